@@ -1,0 +1,89 @@
+"""An executable specification of part of ``oneflow.nn``: ``import spec_ref as flow``."""
+
+from spec_ref import cuda, nn, sbp, utils
+from spec_ref.backend import Backend, BackendUnavailable, load_backend
+from spec_ref.core import dtypes as _dtypes
+from spec_ref.core.autograd import is_grad_enabled, no_grad
+from spec_ref.core.creation import (
+    empty_like,
+    ones,
+    ones_like,
+    tensor,
+    tensor_to_tensor_buffer,
+    zeros,
+    zeros_like,
+)
+from spec_ref.core.devices import Device as _Device
+from spec_ref.core.devices import register_device
+from spec_ref.core.memory_format import MemoryFormat as _MemoryFormat
+from spec_ref.core.placement import Placement as _Placement
+from spec_ref.core.size import Size
+from spec_ref.core.tensor import Tensor
+from spec_ref.kernels.protocol import DeviceKernels, UnsupportedOperator
+from spec_ref.record_writer import OFRecordWriter
+
+__version__ = "0.1.0"
+
+device = _Device
+placement = _Placement
+
+dtype = _dtypes.DType
+bool = _dtypes.bool_
+uint8 = _dtypes.uint8
+int8 = _dtypes.int8
+int32 = _dtypes.int32
+int64 = long = _dtypes.int64
+float16 = half = _dtypes.float16
+float32 = float = _dtypes.float32
+float64 = double = _dtypes.float64
+record = _dtypes.record
+tensor_buffer = _dtypes.tensor_buffer
+
+memory_format = _MemoryFormat
+contiguous_format = _MemoryFormat.contiguous_format
+channels_last = _MemoryFormat.channels_last
+
+__all__ = [
+    "Backend",
+    "BackendUnavailable",
+    "DeviceKernels",
+    "OFRecordWriter",
+    "Size",
+    "Tensor",
+    "UnsupportedOperator",
+    "bool",
+    "channels_last",
+    "contiguous_format",
+    "cuda",
+    "device",
+    "double",
+    "dtype",
+    "empty_like",
+    "float",
+    "float16",
+    "float32",
+    "float64",
+    "half",
+    "int8",
+    "int32",
+    "int64",
+    "is_grad_enabled",
+    "load_backend",
+    "long",
+    "memory_format",
+    "nn",
+    "no_grad",
+    "ones",
+    "ones_like",
+    "placement",
+    "record",
+    "register_device",
+    "sbp",
+    "tensor",
+    "tensor_buffer",
+    "tensor_to_tensor_buffer",
+    "uint8",
+    "utils",
+    "zeros",
+    "zeros_like",
+]

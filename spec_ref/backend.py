@@ -1,0 +1,105 @@
+"""What the conformance suite tests, and how it is found by name."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import pkgutil
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from typing import Any
+
+ENTRY_POINT_GROUP = "spec_ref.backends"
+
+OPERATORS = ("instance_norm", "resample", "crop_mirror_normalize", "observer")
+FLOAT_DTYPES = ("float16", "float32", "float64")
+
+
+class BackendUnavailable(RuntimeError):
+    """The backend cannot start on this machine. The message says why, and what to do."""
+
+
+def _nothing_to_wait_for() -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A namespace shaped like ``oneflow``, and the device on which to test it."""
+
+    name: str
+    flow: Any
+    device: str = "cpu"
+    synchronize: Callable[[], None] = _nothing_to_wait_for
+    """Waits for the device's queued work, and raises any error that it met."""
+    dtypes: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For each of `OPERATORS`, the floating dtypes that it takes. float32 is always required."""
+    device_name: str = ""
+    """The hardware, for the report."""
+    emulated: bool = False
+    """Results are labelled as emulated, and say nothing of speed."""
+    isolate: bool = False
+    """Run in supervised workers, so that a crash or hang costs one case. For native code."""
+    known_failures: Mapping[str, str] = field(default_factory=dict)
+    """A reason for each pattern of cases that is expected to fail."""
+    kernel_launches: Callable[[], Mapping[str, int]] | None = None
+    """How often each kernel variant has run in this process, those that never have included."""
+
+    def __post_init__(self) -> None:
+        for operator, dtypes in self.dtypes.items():
+            if operator not in OPERATORS:
+                raise ValueError(f"dtypes names {operator!r}, but the operators are {OPERATORS}")
+            if not set(dtypes) <= set(FLOAT_DTYPES):
+                raise ValueError(f"dtypes[{operator!r}] must come from {FLOAT_DTYPES}: {dtypes!r}")
+
+    def supports(self, operator: str, dtype: str) -> bool:
+        return dtype == "float32" or dtype in self.dtypes.get(operator, ())
+
+
+def reference() -> Backend:
+    return Backend(
+        name="reference",
+        flow=importlib.import_module("spec_ref"),
+        dtypes=dict.fromkeys(OPERATORS, FLOAT_DTYPES),
+        device_name="NumPy on the CPU",
+    )
+
+
+def load_backend(name: str) -> Backend:
+    """Find a backend: an entry point, else the module ``spec_ref_<name>``, or ``module:attribute``.
+
+    What is found is a `Backend` or a function that returns one; a module has it as ``backend``.
+    """
+    target = _target(name)
+    try:
+        found = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise BackendUnavailable(f"backend {name!r} cannot be imported: {error}") from error
+    backend = found() if callable(found) else found
+    if not isinstance(backend, Backend):
+        raise BackendUnavailable(f"{target} gives a {type(backend).__name__}, not a Backend")
+    return backend
+
+
+def _target(name: str) -> str:
+    if name == "reference":
+        return f"{__name__}:reference"
+    if ":" in name:
+        return name
+    for entry in entry_points(group=ENTRY_POINT_GROUP, name=name):
+        return f"{entry.module}:{entry.attr or 'backend'}"
+    module = "spec_ref_" + name.replace("-", "_")
+    if re.fullmatch(r"\w+", module) and importlib.util.find_spec(module):
+        return f"{module}:backend"
+    raise BackendUnavailable(
+        f"no backend is named {name!r}; use one of {', '.join(_known_names())}, "
+        "or package.module:attribute"
+    )
+
+
+def _known_names() -> list[str]:
+    modules = (module.name for module in pkgutil.iter_modules())
+    names = {m.removeprefix("spec_ref_").replace("_", "-") for m in modules if "spec_ref_" in m}
+    return sorted({"reference", *names, *entry_points(group=ENTRY_POINT_GROUP).names})

@@ -1,0 +1,1 @@
+"""Dtypes, devices, tensors and autograd. Nothing here knows a layer."""

@@ -1,0 +1,142 @@
+"""The tape and its backward pass. It knows no operator."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from spec_ref.core import hooks
+
+if TYPE_CHECKING:
+    from spec_ref.core.tensor import Tensor
+
+Gradients: TypeAlias = "tuple[Tensor | None, ...]"
+
+_recording = ContextVar("recording", default=True)
+
+
+def is_grad_enabled() -> bool:
+    """Whether this thread records operations for a backward pass."""
+    return _recording.get()
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Record nothing inside this ``with`` block or decorated function."""
+    token = _recording.set(False)
+    try:
+        yield
+    finally:
+        _recording.reset(token)
+
+
+class Edge(NamedTuple):
+    """Where a gradient goes: to one output of a node."""
+
+    node: Node
+    output: int
+
+
+class Node:
+    """One recorded operation, which turns its outputs' gradients into its inputs'."""
+
+    _clock = itertools.count()
+
+    def __init__(
+        self,
+        name: str,
+        rule: Callable[[Gradients], Gradients],
+        edges: Sequence[Edge | None] = (),
+        outputs: int = 1,
+    ) -> None:
+        self._name = name
+        self._rule: Callable[[Gradients], Gradients] | None = rule
+        self._edges = tuple(edges)
+        self._outputs = outputs
+        self._time = next(Node._clock)
+        self._hooks: hooks.Hooks = OrderedDict()
+
+    def name(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"<{self._name}>"
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        return tuple((None, 0) if edge is None else tuple(edge) for edge in self._edges)  # type: ignore[misc]
+
+    def register_hook(self, hook: hooks.Hook) -> hooks.RemovableHandle:
+        """Call ``hook(grad_inputs, grad_outputs)`` after this node; it may return new inputs'."""
+        return hooks.register(self._hooks, hook)
+
+    def _run(self, grad_outputs: Gradients, retain_graph: bool) -> Gradients:
+        assert self._rule is not None
+        if all(gradient is None for gradient in grad_outputs):
+            return (None,) * len(self._edges)
+        grad_inputs = self._rule(grad_outputs)
+        for hook in list(self._hooks.values()):
+            grad_inputs = replaced(grad_inputs, hook(grad_inputs, grad_outputs))
+        # A node without edges belongs to a leaf, and serves every graph that uses the leaf.
+        if self._edges and not retain_graph:
+            self._rule = None
+        return grad_inputs
+
+
+def replaced(gradients: Gradients, answer: object) -> Gradients:
+    """The gradients after a hook has given `answer`."""
+    if answer is None:
+        return gradients
+    if not isinstance(answer, (tuple, list)) or len(answer) != len(gradients):
+        got = f"{len(answer)}" if isinstance(answer, (tuple, list)) else type(answer).__name__
+        raise RuntimeError(
+            f"a backward hook must return None or a tuple of {len(gradients)} gradients, got {got}"
+        )
+    for old, new in zip(gradients, answer, strict=True):
+        if old is not None and new is not None and getattr(new, "shape", None) != old.shape:
+            raise RuntimeError(
+                f"a backward hook replaced a gradient of {old.shape} "
+                f"with {getattr(new, 'shape', type(new).__name__)}"
+            )
+    return tuple(answer)
+
+
+def run_backward(root: Edge, gradient: Tensor, retain_graph: bool) -> None:
+    """Run each node once all of its users have run; of those ready, the latest first."""
+    users = _count_users(root.node)
+    pending: dict[Edge, Tensor] = {root: gradient}
+    ready = [(-root.node._time, root.node)]
+    with no_grad():
+        while ready:
+            _, node = heapq.heappop(ready)
+            incoming = tuple(pending.pop(Edge(node, i), None) for i in range(node._outputs))
+            for edge, outgoing in zip(node._edges, node._run(incoming, retain_graph), strict=True):
+                if edge is None:
+                    continue
+                if outgoing is not None:
+                    pending[edge] = pending[edge] + outgoing if edge in pending else outgoing
+                users[edge.node] -= 1
+                if users[edge.node] == 0:
+                    heapq.heappush(ready, (-edge.node._time, edge.node))
+
+
+def _count_users(root: Node) -> Counter[Node]:
+    users: Counter[Node] = Counter()
+    unvisited = [root]
+    while unvisited:
+        node = unvisited.pop()
+        if node._rule is None:
+            raise RuntimeError(
+                f"{node.name()} has been through a backward pass already; "
+                "give the earlier one retain_graph=True"
+            )
+        for edge in filter(None, node._edges):
+            users[edge.node] += 1
+            if users[edge.node] == 1:
+                unvisited.append(edge.node)
+    return users

@@ -1,0 +1,100 @@
+"""Functions that make tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spec_ref.core import dtypes, size
+from spec_ref.core.devices import CPU, DeviceLike, as_device
+from spec_ref.core.dtypes import DType
+from spec_ref.core.placement import Layout
+from spec_ref.core.tensor import Tensor, require_tensor
+from spec_ref.core.values import Values
+from spec_ref.kernels.rounding import ieee
+
+
+@ieee
+def tensor(
+    data: Any,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    *,
+    placement: Any = None,
+    sbp: Any = None,
+) -> Tensor:
+    """A copy of `data`. Python floats give float32, ints int64, and an array keeps its dtype."""
+    host = np.asarray(data)
+    if host.dtype.kind not in "biuf":
+        raise TypeError(f"a tensor is made from real numbers, got {host.dtype}")
+    if dtype is None:
+        keeps_dtype = isinstance(data, (np.ndarray, Tensor)) or host.dtype.kind != "f"
+        dtype = dtypes.from_numpy(host.dtype) if keeps_dtype else dtypes.float32
+    if not dtypes.checked(dtype).is_numeric:
+        raise TypeError(f"a tensor of {dtype} cannot be made from numbers")
+
+    layout = None
+    if placement is not None or sbp is not None:
+        if device is not None:
+            raise RuntimeError("give a device or a placement, not both")
+        layout = Layout.checked(placement, sbp, host.ndim)
+        device = layout.placement.type
+    elif device is None:
+        device = data._values.device if isinstance(data, Tensor) else CPU
+    values = Values.from_host(host.astype(dtype.numpy, order="C"), as_device(device))
+    return Tensor._of(values, layout).requires_grad_(requires_grad)
+
+
+def zeros(*shape: Any, dtype: DType | None = None, **options: Any) -> Tensor:
+    """A tensor of 0, float32 unless told otherwise. The options are those of `tensor`."""
+    return tensor(np.zeros(size.lengths(shape), np.float32), dtype, **options)
+
+
+def ones(*shape: Any, dtype: DType | None = None, **options: Any) -> Tensor:
+    """A tensor of 1, float32 unless told otherwise. The options are those of `tensor`."""
+    return tensor(np.ones(size.lengths(shape), np.float32), dtype, **options)
+
+
+def empty_like(
+    input: Tensor,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor shaped like `input`, with unspecified values."""
+    source = require_tensor(input, "input")._values
+    source.require_numeric("make a tensor like")
+    target = source.device if device is None else as_device(device)
+    values = Values.empty(source.shape, dtypes.checked(dtype or source.dtype), target)
+    layout = input._layout and input._layout.on(target.type)
+    return Tensor._of(values, layout).requires_grad_(requires_grad)
+
+
+def zeros_like(input: Tensor) -> Tensor:
+    return empty_like(input).zero_()
+
+
+def ones_like(input: Tensor) -> Tensor:
+    return empty_like(input).fill_(1)
+
+
+def tensor_to_tensor_buffer(x: Tensor, instance_dims: int) -> Tensor:
+    """A buffer whose elements are the arrays spanned by the last `instance_dims` axes of `x`."""
+    values = require_tensor(x, "x")._values
+    values.require_numeric("make a buffer of")
+    if values.device.type != "cpu":
+        raise RuntimeError(f"tensor buffers live on the CPU, but x is on {values.device}")
+    if not 0 < instance_dims < x.ndim:
+        raise RuntimeError(f"instance_dims must be from 1 to {x.ndim - 1}, got {instance_dims}")
+    outer = x.shape[:-instance_dims]
+    arrays = values.host().copy().reshape(outer.numel(), *x.shape[-instance_dims:])
+    return object_tensor(list(arrays), dtypes.tensor_buffer, x._layout).reshape(outer)
+
+
+def object_tensor(elements: Sequence[object], dtype: DType, layout: Layout | None) -> Tensor:
+    """A 1-D tensor of records or of arrays."""
+    array = np.fromiter(elements, dtype=object, count=len(elements))
+    return Tensor._of(Values(array, CPU, dtype), layout and layout.fitted(1))

@@ -1,0 +1,146 @@
+"""The small differentiable operations of Tensor, each with its derivative beside it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spec_ref.core import dtypes
+from spec_ref.core.devices import Device
+from spec_ref.core.values import Index, Values, broadcast_shape
+
+
+class Result(NamedTuple):
+    """An operation's value, and how to take a gradient back through it."""
+
+    name: str
+    values: Values
+    backward: Callable[[Values], Sequence[Values | None]]
+    """From the result's gradient to one for each input, in any floating dtype."""
+    reads: Sequence[Values] = ()
+    """What `backward` reads, and so must not change before it runs."""
+
+
+def add(left: Values, right: Values) -> Result:
+    a, b = _promoted(left, right)
+    return Result("add", a.add(b), lambda g: (g.sum_to(a.shape), g.sum_to(b.shape)))
+
+
+def subtract(left: Values, right: Values) -> Result:
+    a, b = _promoted(left, right)
+    return Result(
+        "sub", a.add(b.negate()), lambda g: (g.sum_to(a.shape), g.negate().sum_to(b.shape))
+    )
+
+
+def multiply(left: Values, right: Values) -> Result:
+    a, b = _promoted(left, right)
+
+    def backward(g: Values) -> tuple[Values, Values]:
+        return g.multiply(b).sum_to(a.shape), g.multiply(a).sum_to(b.shape)
+
+    return Result("mul", a.multiply(b), backward, reads=(a, b))
+
+
+def scalar_beside(number: float, other: Values) -> Values:
+    """A Python number as an operand: it widens a tensor only to a higher kind of number."""
+    other.require_numeric("compute with")
+    dtype = other.dtype
+    if isinstance(number, (float, np.floating)) and not dtype.is_floating_point:
+        dtype = dtypes.float32
+    elif dtype is dtypes.bool_ and not isinstance(number, (bool, np.bool_)):
+        dtype = dtypes.int64
+    return Values.full((), number, dtype, other.device)
+
+
+def _promoted(left: Values, right: Values) -> tuple[Values, Values]:
+    left.require_numeric("compute with")
+    right.require_numeric("compute with")
+    broadcast_shape(left.shape, right.shape)
+    dtype = dtypes.promote(left.dtype, right.dtype)
+    return left.cast(dtype), right.cast(dtype)
+
+
+def total(x: Values, dim: int | Sequence[int] | None, keepdim: bool) -> Result:
+    x.require_numeric("sum")
+    shape = x.shape
+    dims = range(len(shape)) if dim is None else [dim] if isinstance(dim, int) else dim
+    axes = [axis_number(d, len(shape)) for d in dims]
+    kept = (x if x.dtype.is_floating_point else x.cast(dtypes.int64)).sum(axes)
+    dropped = [length for axis, length in enumerate(shape) if axis not in axes]
+    return Result(
+        "sum",
+        kept if keepdim else kept.reshape(dropped),
+        lambda g: [g.reshape(kept.shape).broadcast_to(shape)],
+    )
+
+
+def convert(x: Values, device: Device, dtype: dtypes.DType) -> Result:
+    return identity("to", x.cast(dtype).moved(device))
+
+
+def identity(name: str, values: Values) -> Result:
+    return Result(name, values, lambda g: [g])
+
+
+def reshape(x: Values, shape: tuple[int, ...]) -> Result:
+    known = math.prod(length for length in shape if length != -1)
+    if shape.count(-1) == 1 and known > 0:
+        shape = tuple(x.size // known if length == -1 else length for length in shape)
+    if min(shape, default=0) < 0 or math.prod(shape) != x.size:
+        raise RuntimeError(f"cannot reshape {x.shape} to {shape}")
+    original = x.shape
+    return Result("reshape", x.reshape(shape), lambda g: [g.reshape(original)])
+
+
+def permute(x: Values, dims: Sequence[int]) -> Result:
+    axes = [axis_number(dim, len(x.shape)) for dim in dims]
+    if sorted(axes) != list(range(len(x.shape))):
+        raise RuntimeError(f"{tuple(dims)} does not name each axis of {x.shape} once")
+    return Result("permute", x.permute(axes), lambda g: [g.permute(np.argsort(axes).tolist())])
+
+
+def select(x: Values, key: object) -> Result:
+    shape, index = x.shape, _full_index(key, x.shape)
+
+    def backward(g: Values) -> list[Values]:
+        whole = Values.full(shape, 0, g.dtype, g.device)
+        whole.select(index).assign(g)
+        return [whole]
+
+    return Result("slice", x.select(index), backward)
+
+
+def _full_index(key: object, shape: tuple[int, ...]) -> Index:
+    parts = list(key) if isinstance(key, tuple) else [key]
+    gaps = [place for place, part in enumerate(parts) if part is Ellipsis]
+    unnamed = len(shape) - sum(part is not None and part is not Ellipsis for part in parts)
+    if unnamed < 0 or len(gaps) > 1:
+        raise IndexError(f"too many indices for a tensor of shape {shape}: {key!r}")
+    gap = gaps[0] if gaps else len(parts)
+    parts[gap : gap + 1] = [slice(None)] * unnamed
+    lengths = iter(shape)
+    return tuple(None if part is None else _bounded(part, next(lengths)) for part in parts)
+
+
+def _bounded(part: object, length: int) -> int | slice:
+    if isinstance(part, slice):
+        start, stop, step = part.indices(length)
+        if step < 0:
+            raise RuntimeError(f"a slice's step must be positive, got {step}")
+        return slice(start, stop, step)
+    if not isinstance(part, (int, np.integer)) or isinstance(part, bool):
+        raise TypeError(f"an index is an int, a slice, None or ..., got {type(part).__name__}")
+    if not -length <= part < length:
+        raise IndexError(f"index {part} is out of range for a length of {length}")
+    return int(part) % length
+
+
+def axis_number(dim: int, ndim: int) -> int:
+    if not -ndim <= operator.index(dim) < ndim:
+        raise IndexError(f"a tensor with {ndim} axes has no dim {dim}")
+    return dim % ndim

@@ -1,0 +1,518 @@
+"""Tensor: values on a device, with their history."""
+
+from __future__ import annotations
+
+import builtins
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from spec_ref.core import dtypes, operations, size
+from spec_ref.core.autograd import Edge, Gradients, Node, is_grad_enabled, run_backward
+from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
+from spec_ref.core.dtypes import DType
+from spec_ref.core.operations import Result
+from spec_ref.core.placement import Layout, Placement, Sbp
+from spec_ref.core.printing import tensor_text
+from spec_ref.core.size import Size
+from spec_ref.core.values import Values
+
+T = TypeVar("T", bound="Tensor")
+Number: TypeAlias = builtins.float
+Operand: TypeAlias = "Tensor | Number"
+Binary: TypeAlias = Callable[[Values, Values], Result]
+NUMBERS = (int, builtins.float, np.integer, np.floating, np.bool_)
+
+
+class Tensor:
+    """An array on a device. ``Tensor(data)`` and ``Tensor(*sizes)`` make one of float32."""
+
+    # NumPy must defer to the reflected operators, or ``np.float32(2) * x`` would lose x's history.
+    __array_ufunc__ = None
+
+    _values: Values
+    _layout: Layout | None = None
+    _requires_grad = False
+    _grad: Tensor | None = None
+    _history: Edge | None = None
+    _accumulator: Node | None = None
+    _view_of: tuple[Tensor, Edge | None] | None = None
+    """The tensor that owns this view's memory, and its history when the view was taken."""
+
+    def __init__(self, *data: Any, device: DeviceLike | None = None) -> None:
+        if len(data) == 1 and not isinstance(data[0], (int, np.integer, Size)):
+            host = np.array(data[0], dtype=np.float32)
+        else:
+            host = np.zeros(size.lengths(data or [0]), dtype=np.float32)
+        self._values = Values.from_host(host, CPU if device is None else as_device(device))
+
+    @classmethod
+    def _of(cls: type[T], values: Values, layout: Layout | None = None) -> T:
+        tensor = cls.__new__(cls)
+        tensor._values, tensor._layout = values, layout
+        return tensor
+
+    # Description
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._values.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._values.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._values.dtype
+
+    @property
+    def device(self) -> Device:
+        if self._layout is not None:
+            raise RuntimeError("a global tensor has a placement, not a device")
+        return self._values.device
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[operations.axis_number(dim, self.ndim)]
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def numel(self) -> int:
+        return self._values.size
+
+    def stride(self, dim: int | None = None) -> Any:
+        strides = self._values.strides
+        return strides if dim is None else strides[operations.axis_number(dim, self.ndim)]
+
+    def storage_offset(self) -> int:
+        return self._values.offset
+
+    def is_contiguous(self) -> bool:
+        return self._values.is_contiguous
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise TypeError("a 0-d tensor has no length")
+        return self._values.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        if self.dtype is dtypes.tensor_buffer:
+            return f"tensor(<arrays>, size={self._values.shape}, dtype={self.dtype})"
+        self._values.require_numeric("print")
+        notes = []
+        if self._layout is not None:
+            notes += [f"placement={self.placement}", f"sbp={self.sbp}"]
+        elif self.device.type != "cpu":
+            notes.append(f"device='{self.device}'")
+        notes.append(f"dtype={self.dtype}")
+        if self.requires_grad:
+            notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
+        return tensor_text(self._values.host(), notes)
+
+    # Python and NumPy values
+
+    def numpy(self) -> Any:
+        """The values, sharing memory on the CPU. A tensor buffer gives a list of arrays."""
+        if self.dtype is dtypes.tensor_buffer:
+            return self._values.host().tolist()
+        self._values.require_numeric("take the values of")
+        return self._values.host().view()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return (np.array if copy else np.asarray)(self.numpy(), dtype=dtype)
+
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
+
+    def item(self) -> Any:
+        if self.numel() != 1:
+            raise RuntimeError(f"only a tensor of one element is a number; this has {self.numel()}")
+        return np.asarray(self).item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> Number:
+        return builtins.float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __getstate__(self) -> dict[str, Any]:
+        values = self._values
+        return {
+            "version": 1,
+            "data": values.host(),
+            "dtype": values.dtype,
+            "device": values.device,
+            "layout": self._layout,
+            "requires_grad": self.requires_grad,
+            "attributes": {name: value for name, value in vars(self).items() if name[0] != "_"},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._values = Values.from_host(state["data"], state["device"], state["dtype"])
+        self._layout, self._requires_grad = state["layout"], state["requires_grad"]
+        vars(self).update(state["attributes"])
+
+    # Gradients
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad or self._history is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted and not self.is_floating_point():
+            raise RuntimeError(f"only floating tensors can require a gradient, not {self.dtype}")
+        if not wanted and not self.is_leaf:
+            raise RuntimeError("only a leaf can stop requiring a gradient; use detach()")
+        self._requires_grad = bool(wanted)
+
+    def requires_grad_(self: T, requires_grad: bool = True) -> T:
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def is_leaf(self) -> bool:
+        return self._history is None
+
+    @property
+    def grad_fn(self) -> Node | None:
+        return None if self._history is None else self._history.node
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            mine, theirs = self._summary(), require_tensor(gradient, "grad")._summary()
+            if mine != theirs:
+                raise RuntimeError(f"a tensor of {mine} cannot have a gradient of {theirs}")
+        self._grad = gradient
+
+    def _summary(self) -> str:
+        return f"shape {self._values.shape}, {self.dtype}, on {self._values.device}"
+
+    @property
+    def data(self) -> Tensor:
+        """The same memory, outside autograd. Assigning swaps the values and keeps the object."""
+        return Tensor._of(self._values.untracked(), self._layout)
+
+    @data.setter
+    def data(self, source: Tensor) -> None:
+        if self.requires_grad and not require_tensor(source, "data").is_floating_point():
+            raise RuntimeError(f"a tensor that requires a gradient cannot hold {source.dtype}")
+        self._values, self._layout = require_tensor(source, "data")._values, source._layout
+        self._view_of = None
+        if self._grad is not None and self._grad._summary() != self._summary():
+            self._grad = None
+
+    def detach(self) -> Tensor:
+        """The same memory, with no history."""
+        return Tensor._of(self._values, self._layout)
+
+    def backward(self, gradient: Tensor | None = None, retain_graph: bool = False) -> None:
+        """Add the gradient of this tensor into ``grad`` of each leaf that it depends on."""
+        edge = self._edge()
+        if edge is None:
+            raise RuntimeError("this tensor depends on none that requires a gradient")
+        if gradient is None:
+            if self.numel() != 1:
+                raise RuntimeError(f"backward on {self.shape} needs a gradient of that shape")
+            seed = Values.full(self.shape, 1, self.dtype, self._values.device)
+        elif require_tensor(gradient, "gradient").shape != self.shape:
+            raise RuntimeError(f"the gradient has {gradient.shape}, the tensor {self.shape}")
+        else:
+            seed = gradient._values.like(self._values)
+        run_backward(edge, Tensor._of(seed), retain_graph)
+
+    def _edge(self) -> Edge | None:
+        """Where this tensor's gradient goes."""
+        if self._view_of is not None and self._view_of[0]._history is not self._view_of[1]:
+            raise RuntimeError("this view's base was changed in place since; take the view again")
+        if self._history is not None or not self._requires_grad:
+            return self._history
+        if self._accumulator is None:
+            self._accumulator = _accumulator(weakref.ref(self))
+        return Edge(self._accumulator, 0)
+
+    # Conversion
+
+    def to(
+        self, *targets: Any, device: Any = None, dtype: Any = None, copy: bool = False
+    ) -> Tensor:
+        """Convert to a device, a dtype, both, or those of a tensor; self if nothing changes."""
+        for target in targets:
+            if isinstance(target, Tensor):
+                device, dtype = target._values.device, target.dtype
+            elif isinstance(target, DType):
+                dtype = target
+            elif target is not None:
+                device = target
+        device = self._values.device if device is None else as_device(device)
+        dtype = self.dtype if dtype is None else dtypes.checked(dtype)
+        if device == self._values.device and dtype is self.dtype:
+            return self.clone() if copy else self
+        converted = record(operations.convert(self._values, device, dtype), self)
+        converted._layout = self._layout and self._layout.on(device.type)
+        return converted
+
+    def cpu(self) -> Tensor:
+        return self.to(CPU)
+
+    def cuda(self, device: DeviceLike | None = None) -> Tensor:
+        target = as_device("cuda" if device is None else device)
+        if target.type != "cuda":
+            raise RuntimeError(f"cuda() needs a CUDA device, got {target}")
+        return self.to(target)
+
+    def half(self) -> Tensor:
+        return self.to(dtypes.float16)
+
+    def float(self) -> Tensor:
+        return self.to(dtypes.float32)
+
+    def double(self) -> Tensor:
+        return self.to(dtypes.float64)
+
+    def clone(self) -> Tensor:
+        return record(operations.identity("clone", self._values.clone()), self)
+
+    def contiguous(self) -> Tensor:
+        return self if self.is_contiguous() else self.clone()
+
+    # Views
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return record(operations.select(self._values, key), self)
+
+    def permute(self, *dims: Any) -> Tensor:
+        return record(operations.permute(self._values, size.integers(dims)), self)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        return record(operations.reshape(self._values, size.integers(shape)), self)
+
+    def _become_view_of(self, source: Tensor) -> None:
+        self._view_of = source._view_of or (source, source._history)
+
+    # Arithmetic
+
+    def _operand(self, other: Operand) -> Tensor:
+        if isinstance(other, NUMBERS):
+            return Tensor._of(operations.scalar_beside(other, self._values), self._layout)
+        return require_tensor(other, "the other operand")
+
+    def _combine(self, operation: Binary, other: Operand, reflected: bool = False) -> Tensor:
+        left, right = (self._operand(other), self) if reflected else (self, self._operand(other))
+        require_together(left=left, right=right)
+        return record(operation(left._values, right._values), left, right)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return self._combine(operations.add, other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return self._combine(operations.subtract, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return self._combine(operations.subtract, other, reflected=True)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return self._combine(operations.multiply, other)
+
+    def __neg__(self) -> Tensor:
+        return self * -1
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+        return record(operations.total(self._values, dim, keepdim), self)
+
+    # Changes in place
+
+    def copy_(self: T, source: Tensor | np.ndarray) -> T:
+        """Copy in `source`, converted to this tensor's dtype and device."""
+        if isinstance(source, (np.ndarray, np.generic)):
+            host = np.array(source, dtype=self.dtype.numpy)
+            source = Tensor._of(Values.from_host(host), self._layout)
+        if require_tensor(source, "source").is_global != self.is_global:
+            raise RuntimeError("cannot copy between a global tensor and a local one")
+        if not self._tracks_change(source):
+            self._values.assign(source._values)
+            return self
+        shape = source._values.shape
+        copied = Result("copy", self._values, lambda g: [g.sum_to(shape)])
+        history = record(copied, source)._history
+        self._values.assign(source._values)
+        self._history = history
+        self._requires_grad = False
+        return self
+
+    def _tracks_change(self, source: Tensor) -> bool:
+        if not is_grad_enabled() or not (self.requires_grad or source.requires_grad):
+            return False
+        if self.is_leaf and self.requires_grad:
+            raise RuntimeError("a trainable leaf can be changed in place only under no_grad()")
+        if self._view_of is not None:
+            raise RuntimeError(
+                "a view that takes part in a gradient cannot be changed in place; clone() it. "
+                "The inputs and outputs of a module with a full backward hook are such views"
+            )
+        return True
+
+    def fill_(self: T, value: Operand) -> T:
+        return self.copy_(self._operand(value))
+
+    def zero_(self: T) -> T:
+        return self.fill_(0)
+
+    def _update(self: T, operation: Binary, other: Operand) -> T:
+        operand = self._operand(other)
+        # A recorded operation may need the old values, which are about to be overwritten.
+        old = self.clone() if self._tracks_change(operand) else self
+        result = old._combine(operation, old if operand is self else operand)
+        if result.is_floating_point() and not self.is_floating_point():
+            raise RuntimeError(f"a result of {result.dtype} cannot be stored in {self.dtype}")
+        return self.copy_(result)
+
+    def add_(self: T, other: Operand) -> T:
+        return self._update(operations.add, other)
+
+    def sub_(self: T, other: Operand) -> T:
+        return self._update(operations.subtract, other)
+
+    def mul_(self: T, other: Operand) -> T:
+        return self._update(operations.multiply, other)
+
+    __iadd__, __isub__, __imul__ = add_, sub_, mul_
+
+    def __setitem__(self, key: Any, value: Operand | np.ndarray) -> None:
+        self[key].copy_(value if isinstance(value, np.ndarray) else self._operand(value))
+
+    # Global tensors
+
+    @property
+    def is_global(self) -> bool:
+        return self._layout is not None
+
+    @property
+    def is_local(self) -> bool:
+        return self._layout is None
+
+    @property
+    def placement(self) -> Placement:
+        return self._require_layout("placement").placement
+
+    @property
+    def sbp(self) -> tuple[Sbp, ...]:
+        return self._require_layout("sbp").sbp
+
+    def _require_layout(self, member: str) -> Layout:
+        if self._layout is None:
+            raise RuntimeError(f"{member} needs a global tensor, and this one is local")
+        return self._layout
+
+    def to_global(self, placement: Any = None, sbp: Any = None, *, copy: bool = False) -> Tensor:
+        """Label this tensor as global. An argument left out is kept, if there is one to keep."""
+        layout = self._global_layout(placement, sbp)
+        if layout == self._layout and not copy:
+            return self
+        on_device = layout.placement.type == self._values.device.type
+        return self.to(None if on_device else layout.placement.type, copy=copy)._relabel(layout)
+
+    def _global_layout(self, placement: Any, sbp: Any) -> Layout:
+        if self._layout is None and (placement is None or sbp is None):
+            raise RuntimeError("a local tensor needs both placement and sbp to become global")
+        if placement is None and sbp is None:
+            raise RuntimeError("to_global needs a placement, an sbp or both")
+        placement = self.placement if placement is None else placement
+        return Layout.checked(placement, self.sbp if sbp is None else sbp, self.ndim)
+
+    def to_local(self, *, copy: bool = False) -> Tensor:
+        """This rank's piece, which in one process is all of it."""
+        self._require_layout("to_local")
+        return self.to(copy=copy)._relabel(None)
+
+    def _relabel(self, layout: Layout | None) -> Tensor:
+        relabelled = record(operations.identity("relabel", self._values), self)
+        relabelled._layout = layout
+        return relabelled
+
+
+def _accumulator(leaf_reference: weakref.ref[Tensor]) -> Node:
+    def accumulate(gradients: Gradients) -> Gradients:
+        leaf, gradient = leaf_reference(), gradients[0]
+        if leaf is not None and leaf.requires_grad and gradient is not None:
+            values = gradient._values.like(leaf._values)
+            if leaf._grad is None:
+                leaf._grad = Tensor._of(values.clone(), leaf._layout)
+            else:
+                leaf._grad._values.assign(leaf._grad._values.add(values))
+        return ()
+
+    return Node("accumulate_grad", accumulate)
+
+
+def record(result: Result, *inputs: Tensor | None) -> Tensor:
+    """Make a tensor of an operation's result, and put the operation on the tape if need be."""
+    name, values, backward, reads = result
+    present = [tensor for tensor in inputs if tensor is not None]
+    layout = present[0]._layout
+    output = Tensor._of(values, layout and layout.fitted(len(values.shape)))
+    if values.storage is present[0]._values.storage:
+        output._become_view_of(present[0])
+    if not (is_grad_enabled() and values.dtype.is_floating_point):
+        return output
+    edges = [None if tensor is None else tensor._edge() for tensor in inputs]
+    if not any(edges):
+        return output
+
+    # The tape holds only these descriptions, so that it does not keep every value alive.
+    kinds = [None if t is None else (t.dtype, t._values.device) for t in inputs]
+    dtype, device = values.dtype, values.device
+    versions = [(read.storage, read.storage.version) for read in reads]
+
+    def rule(grad_outputs: Gradients) -> Gradients:
+        if any(storage.version != version for storage, version in versions):
+            raise RuntimeError(f"the gradient of {name} needs a tensor that was changed in place")
+        assert grad_outputs[0] is not None
+        gradients = backward(grad_outputs[0]._values.cast(dtype).moved(device))
+        return tuple(
+            Tensor._of(gradient.cast(kind[0]).moved(kind[1]))
+            if edge and kind and gradient
+            else None
+            for edge, kind, gradient in zip(edges, kinds, gradients, strict=True)
+        )
+
+    output._history = Edge(Node(f"{name}_backward", rule, edges), 0)
+    return output
+
+
+def require_tensor(value: object, name: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    return value
+
+
+def require_together(**operands: Tensor | None) -> None:
+    """Refuse operands on different devices, and a mix of global and local ones."""
+    (first_name, first), *others = [(n, t) for n, t in operands.items() if t is not None]
+    for name, other in others:
+        if other.is_global != first.is_global:
+            raise RuntimeError(f"one of {first_name} and {name} is global and the other is local")
+        if other._values.device != first._values.device:
+            raise RuntimeError(
+                f"{first_name} is on {first._values.device} but {name} is on "
+                f"{other._values.device}; move one with .to()"
+            )

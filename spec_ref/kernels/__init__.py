@@ -1,0 +1,1 @@
+"""The oracle: each operator as plain NumPy, and the protocol that other devices implement."""

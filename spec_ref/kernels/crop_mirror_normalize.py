@@ -1,0 +1,56 @@
+"""Crop, mirror and normalise uint8 images of shape ``(N, H, W, C)``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spec_ref.kernels.rounding import ieee
+
+
+@dataclass(frozen=True)
+class Crop:
+    """The window, which lies inside the image, and what to do with its pixels."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+    mean: tuple[float, ...]
+    """One per channel, like `std`."""
+    std: tuple[float, ...]
+    channels_last: bool
+    dtype: np.dtype
+
+    def output_shape(self, count: int) -> tuple[int, int, int, int]:
+        if self.channels_last:
+            return count, self.height, self.width, len(self.mean)
+        return count, len(self.mean), self.height, self.width
+
+
+def window_offset(margin: int, position: float) -> int:
+    """Where the window starts, given the pixels to spare and a position from 0 to 1.
+
+    The product is in float32 (oneflow/user/kernels/image_preprocess_kernels.cu), so a margin of
+    90 at 0.7 gives 63, where float64 would give 62.
+    """
+    return min(int(np.float32(margin) * np.float32(position)), margin)
+
+
+@ieee
+def inverse_std(crop: Crop) -> np.ndarray:
+    return np.float32(1) / np.array(crop.std, dtype=np.float32)
+
+
+@ieee
+def forward(images: np.ndarray, mirror: np.ndarray | None, crop: Crop) -> np.ndarray:
+    window = images[:, crop.top : crop.top + crop.height, crop.left : crop.left + crop.width]
+    if mirror is not None:
+        window = np.where(mirror[:, None, None, None] != 0, window[:, :, ::-1], window)
+    # This operator is defined in float32, whatever the output's dtype.
+    mean = np.array(crop.mean, dtype=np.float32)
+    normalized = (window.astype(np.float32) - mean) * inverse_std(crop)
+    if not crop.channels_last:
+        normalized = normalized.transpose(0, 3, 1, 2)
+    return normalized.astype(crop.dtype, order="C")

@@ -1,0 +1,88 @@
+"""Instance normalisation of ``x`` with shape ``(N, C, L)``. A *plane* is one ``x[n, c]``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spec_ref.kernels.rounding import ieee, wide
+
+
+@dataclass(frozen=True)
+class RunningStatistics:
+    """Per-channel buffers. Training blends the batch into them in place; `frozen` uses them."""
+
+    mean: Any
+    variance: Any
+    momentum: float
+    frozen: bool
+
+
+class Statistics(NamedTuple):
+    """What the forward pass leaves for the backward pass."""
+
+    normalized: np.ndarray
+    deviation: np.ndarray
+    frozen: bool
+
+
+def moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each plane's mean, the plane less that mean, and its biased variance."""
+    # Measuring from the first element makes a constant plane centre to exactly zero.
+    origin = np.where(np.isfinite(x[..., :1]), x[..., :1], 0.0)
+    offset = (x - origin).mean(axis=-1, keepdims=True)
+    centred = (x - origin) - offset
+    return origin + offset, centred, np.square(centred).mean(axis=-1, keepdims=True)
+
+
+@ieee
+def forward(
+    x: np.ndarray,
+    weight: np.ndarray | None,
+    bias: np.ndarray | None,
+    eps: float,
+    running: RunningStatistics | None = None,
+) -> tuple[np.ndarray, Statistics]:
+    frozen = running is not None and running.frozen
+    if running is not None and frozen:
+        centred = wide(x) - wide(running.mean)[:, None]
+        variance = wide(running.variance)[:, None]
+    else:
+        mean, centred, variance = moments(wide(x))
+        if running is not None:
+            length = x.shape[-1]
+            _blend(running.mean, mean, running.momentum)
+            _blend(running.variance, variance * length / (length - 1), running.momentum)
+
+    deviation = np.sqrt(variance + eps)
+    y = normalized = centred / deviation
+    if weight is not None:
+        y = y * wide(weight)[:, None]
+    if bias is not None:
+        y = y + wide(bias)[:, None]
+    return y.astype(x.dtype), Statistics(normalized, deviation, frozen)
+
+
+def _blend(buffer: np.ndarray, per_plane: np.ndarray, momentum: float) -> None:
+    buffer[...] = (1 - momentum) * wide(buffer) + momentum * per_plane.mean(axis=(0, 2))
+
+
+@ieee
+def backward(
+    dy: np.ndarray, weight: np.ndarray | None, statistics: Statistics
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gradients of ``x``, ``weight`` and ``bias``."""
+    normalized, deviation, frozen = statistics
+    g = wide(dy)
+    h = g if weight is None else g * wide(weight)[:, None]
+    if not frozen:
+        # The plane's own mean and variance depend on x too.
+        along_mean = h.mean(axis=-1, keepdims=True)
+        along_variance = normalized * (h * normalized).mean(axis=-1, keepdims=True)
+        h = h - along_mean - along_variance
+    dx = h / deviation
+    dweight = (g * normalized).sum(axis=(0, 2))
+    dbias = g.sum(axis=(0, 2))
+    return dx.astype(dy.dtype), dweight.astype(dy.dtype), dbias.astype(dy.dtype)

@@ -1,0 +1,73 @@
+"""The moving-average min/max observer, which chooses a quantiser's scale and zero point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spec_ref.kernels.rounding import ieee, wide
+
+
+@dataclass(frozen=True)
+class Observation:
+    rule: str
+    """``"symmetric"`` or ``"affine"`` for the google formula, else ``"cambricon"``."""
+    bits: int
+    momentum: float
+    training: bool
+    last_step: int
+    """The last training step that updates the state."""
+
+
+@ieee
+def forward(
+    x: np.ndarray,
+    step: np.ndarray,
+    moving_max: np.ndarray,
+    moving_min: np.ndarray,
+    observation: Observation,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Update the two buffers in place if that is due, then return the scale and zero point."""
+    if observation.training and int(step[0]) <= observation.last_step:
+        if observation.rule == "affine":
+            moving_max[...] = _blend(moving_max, x.max(), observation.momentum)
+            moving_min[...] = _blend(moving_min, x.min(), observation.momentum)
+        else:
+            moving_max[...] = _blend(moving_max, np.abs(x).max(), observation.momentum)
+            moving_min[...] = moving_max
+    return quantization_parameters(moving_max, moving_min, observation)
+
+
+def _blend(old: np.ndarray, new: float, momentum: float) -> np.ndarray:
+    # A buffer that holds 0 counts as fresh, and momentum is a float32 even beside float64 data
+    # (oneflow/user/kernels/moving_average_min_max_observer_kernel.cpp).
+    kept = float(np.float32(momentum))
+    return np.where(old == 0, float(new), kept * wide(old) + (1 - kept) * float(new))
+
+
+@ieee
+def quantization_parameters(
+    high: np.ndarray, low: np.ndarray, observation: Observation
+) -> tuple[np.ndarray, np.ndarray]:
+    dtype, bits = high.dtype, observation.bits
+    if observation.rule == "cambricon":
+        return (_exponent(wide(high)) - (bits - 2)).astype(dtype), np.zeros_like(high)
+    if observation.rule == "symmetric":
+        return (wide(high) / (2 ** (bits - 1) - 1)).astype(dtype), np.zeros_like(high)
+
+    scale = ((wide(high) - wide(low)) / (2**bits - 1)).astype(dtype)
+    # The quotient is rounded as a kernel's would be: that decides the tie in a range like [-1, 1].
+    steps = wide(low.astype(np.promote_types(dtype, np.float32)) / scale)
+    return scale, np.where(scale == 0, 0, 0 - _round_half_away(steps)).astype(dtype)
+
+
+def _exponent(values: np.ndarray) -> np.ndarray:
+    """``floor(log2(values))``, exactly: the logarithm of the last float below 8 rounds to 3."""
+    ordinary = np.isfinite(values) & (values > 0)
+    return np.where(ordinary, np.frexp(values)[1] - 1, np.log2(values))
+
+
+def _round_half_away(values: np.ndarray) -> np.ndarray:
+    whole = np.trunc(values)
+    return whole + np.where(np.abs(values - whole) >= 0.5, np.sign(values), 0)

@@ -1,0 +1,95 @@
+"""The endless stream of records behind a reader, with its two shuffles."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from spec_ref.kernels.record_format import Record, read_record
+
+# Parts move in the same order in every run, whatever the reader's seed
+# (oneflow/user/data/ofrecord_dataset.h).
+PART_SHUFFLE_SEED = 524287
+
+
+class PartCycle:
+    """The records of the parts, epoch after epoch. A failed read does not move the position."""
+
+    def __init__(self, paths: Sequence[str], shuffle_after_epoch: bool) -> None:
+        self._paths = [os.path.abspath(path) for path in paths]
+        self._shuffle_after_epoch = shuffle_after_epoch
+        self._epoch = self._part = self._offset = 0
+        self._file: BinaryIO | None = None
+        for path in self._paths:
+            open(path, "rb").close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_file": None}
+
+    def next_record(self) -> Record:
+        # Finishing this epoch and all of the next visits every part, however they are shuffled.
+        for _ in range(2 * len(self._paths) + 1):
+            if self._file is None:
+                self._file = open(self._paths[self._part], "rb")  # noqa: SIM115 - see release
+            self._file.seek(self._offset)
+            record = read_record(self._file)
+            if record is not None:
+                self._offset = self._file.tell()
+                return record
+            self._next_part()
+        directory = os.path.dirname(self._paths[0])
+        raise ValueError(
+            f"no records to read: all {len(self._paths)} parts in {directory} are empty"
+        )
+
+    def release(self) -> None:
+        """Close the file. With none open between batches, a reader can be forked or dropped."""
+        if self._file is not None:
+            self._file.close()
+            self._file = None
+
+    def _next_part(self) -> None:
+        self.release()
+        self._part, self._offset = (self._part + 1) % len(self._paths), 0
+        if self._part == 0:
+            self._epoch += 1
+            if self._shuffle_after_epoch:
+                np.random.default_rng(PART_SHUFFLE_SEED + self._epoch).shuffle(self._paths)
+
+
+class RecordStream:
+    """Batches drawn at random from a window on a `PartCycle`. A window of 1 keeps the order."""
+
+    def __init__(self, parts: PartCycle, window: int, seed: int | None) -> None:
+        self._parts = parts
+        self._window_size = window
+        self._window: list[Record] = []
+        self._random = np.random.default_rng(seed)
+        self._batch: list[Record] = []
+
+    def next_batch(self, size: int) -> list[Record]:
+        """If this raises, the records drawn so far stay at the head of the next batch."""
+        try:
+            while len(self._batch) < size:
+                self._batch.append(self._draw())
+        finally:
+            self._parts.release()
+        batch, self._batch = self._batch, []
+        return batch
+
+    def _draw(self) -> Record:
+        window = self._window
+        try:
+            while len(window) < self._window_size:
+                window.append(self._parts.next_record())
+        except (ValueError, OSError):
+            # Deliver the good records first. The error recurs on each draw until they are gone.
+            if not window:
+                raise
+        if len(window) > 1:
+            slot = self._random.integers(len(window))
+            window[slot], window[-1] = window[-1], window[slot]
+        return window.pop()

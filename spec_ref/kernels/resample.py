@@ -1,0 +1,127 @@
+"""Resampling of ``(N, C, *spatial)``: one sparse matrix per axis; the gradient is its transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from spec_ref.kernels.rounding import ieee, wide
+
+CUBIC_SHARPNESS = -0.75
+
+
+@dataclass(frozen=True)
+class Axis:
+    """How one spatial axis is resampled."""
+
+    mode: str
+    """``"nearest"``, ``"linear"``, ``"cubic"`` or ``"area"``."""
+    source: int
+    target: int
+    scale: float | None = None
+    """The caller's factor if it sets the step; otherwise the two lengths do."""
+    align_corners: bool = False
+
+    @property
+    def step(self) -> float:
+        return self.source / self.target if self.scale is None else 1 / self.scale
+
+
+def positions(axis: Axis) -> np.ndarray:
+    """Where each output lies among the inputs, for the linear and cubic modes."""
+    j = np.arange(axis.target)
+    if axis.align_corners:
+        return j * (axis.source - 1) / max(axis.target - 1, 1)
+    return (j + 0.5) * axis.step - 0.5
+
+
+def matrix(axis: Axis) -> sparse.csr_array:
+    """The ``(target, source)`` weights.
+
+    Zero weights and repeated columns stay as entries: each is a tap, and NaN spreads through it.
+    """
+    counts, columns, weights = _TAPS[axis.mode](axis)
+    starts = np.concatenate([[0], np.cumsum(np.broadcast_to(counts, axis.target))])
+    columns = np.clip(columns, 0, axis.source - 1).astype(np.int64)
+    return sparse.csr_array(
+        (weights.ravel(), columns.ravel(), starts), shape=(axis.target, axis.source)
+    )
+
+
+# The taps of each output: how many there are, their input indices, and their weights.
+Taps = tuple["int | np.ndarray", np.ndarray, np.ndarray]
+
+
+def _nearest(axis: Axis) -> Taps:
+    j = np.arange(axis.target, dtype=np.int64)
+    if axis.scale is None:
+        columns = j * axis.source // axis.target
+    else:
+        # Rounding to float32 lifts 24.999999999999996 to the 25 that was meant
+        # (as oneflow/user/kernels/upsample_kernel.h does).
+        columns = np.floor((j * axis.step).astype(np.float32)).astype(np.int64)
+    return 1, columns, np.ones(axis.target)
+
+
+def _linear(axis: Axis) -> Taps:
+    position = np.maximum(positions(axis), 0)[:, None]
+    columns = np.floor(position) + np.array([0, 1])
+    return 2, columns, 1 - np.abs(position - columns)
+
+
+def _cubic(axis: Axis) -> Taps:
+    position = positions(axis)[:, None]
+    columns = np.floor(position) + np.array([-1, 0, 1, 2])
+    a, d = CUBIC_SHARPNESS, np.abs(position - columns)
+    # Keys' kernel, factored so that the weights keep their sign and precision near d = 1 and 2.
+    inner = (d - 1) * ((a + 2) * d**2 - d - 1)
+    outer = a * (d - 1) * (d - 2) ** 2
+    return 4, columns, np.where(d <= 1, inner, outer)
+
+
+def _area(axis: Axis) -> Taps:
+    j = np.arange(axis.target, dtype=np.int64)
+    first = j * axis.source // axis.target
+    counts = -(-(j + 1) * axis.source // axis.target) - first
+    starts = np.cumsum(counts) - counts
+    columns = np.repeat(first - starts, counts) + np.arange(counts.sum())
+    return counts, columns, np.repeat(1 / counts, counts)
+
+
+_TAPS = {"nearest": _nearest, "linear": _linear, "cubic": _cubic, "area": _area}
+
+
+def apply_matrices(values: np.ndarray, matrices: Sequence[sparse.sparray]) -> np.ndarray:
+    """Multiply each spatial axis of `values` by its matrix."""
+    for dimension, weights in enumerate(matrices, start=2):
+        lines = np.moveaxis(values, dimension, 0)
+        product = weights @ lines.reshape(len(lines), -1)
+        values = np.moveaxis(product.reshape(-1, *lines.shape[1:]), 0, dimension)
+    return values
+
+
+@ieee
+def forward(x: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+    matrices = [matrix(axis) for axis in axes]
+    if axes[0].mode == "nearest":
+        # A selection, not a sum, which would turn -0.0 into 0.0.
+        return np.ascontiguousarray(x[(..., *np.ix_(*(m.indices for m in matrices)))])
+    if x.dtype.kind == "i":
+        return _truncated_mean(x, matrices)
+    return apply_matrices(wide(x), matrices).astype(x.dtype, order="C")
+
+
+def _truncated_mean(x: np.ndarray, matrices: Sequence[sparse.csr_array]) -> np.ndarray:
+    """Area on integers. Summing first keeps the mean of three 1s from truncating to 0."""
+    windows = [m.sign() for m in matrices]
+    sums = apply_matrices(wide(x), windows)
+    counts = apply_matrices(np.ones((1, 1, *x.shape[2:])), windows)
+    return (sums / counts).astype(x.dtype, order="C")
+
+
+@ieee
+def backward(dy: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+    return apply_matrices(wide(dy), [matrix(axis).T for axis in axes]).astype(dy.dtype, order="C")

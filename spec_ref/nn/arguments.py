@@ -1,0 +1,42 @@
+"""Checks that several layers make of their arguments."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+from spec_ref.core.tensor import Tensor
+
+
+def integer(name: str, value: Any, low: int | None = None, high: int | None = None) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, got {value!r}")
+    number = int(value)
+    if (low is not None and number < low) or (high is not None and number > high):
+        bounds = f"at least {low}" if high is None else f"from {low} to {high}"
+        raise ValueError(f"{name} must be {bounds}, got {value}")
+    return number
+
+
+def real(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    return float(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def require_floating(name: str, tensor: Tensor) -> None:
+    if not tensor.is_floating_point():
+        raise RuntimeError(f"{name} must be float16, float32 or float64, got {tensor.dtype}")
+
+
+def warn_if_named(name: str | None) -> None:
+    if name is not None:
+        warnings.warn("the argument name is deprecated and has no effect", stacklevel=3)

@@ -1,0 +1,175 @@
+"""CropMirrorNormalize."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spec_ref.core import dtypes
+from spec_ref.core.dtypes import DType
+from spec_ref.core.tensor import Tensor, require_tensor, require_together
+from spec_ref.core.values import Values
+from spec_ref.kernels.crop_mirror_normalize import Crop, window_offset
+from spec_ref.nn import arguments
+from spec_ref.nn.module import Module
+
+CHANNELS = {"BGR": 3, "RGB": 3, "GRAY": 1}
+LAYOUTS = ("NCHW", "NHWC")
+
+
+class CropMirrorNormalize(Module):
+    """Cuts a window from each uint8 image, flips some left to right, and normalises them.
+
+    Each pixel becomes ``(pixel - mean[c]) * (1 / std[c])``, in float32. There is no gradient.
+
+    Args:
+        color_space: ``"BGR"`` or ``"RGB"`` for three channels, ``"GRAY"`` for one. Channels keep
+            their order.
+        output_layout: ``"NCHW"`` or ``"NHWC"``. It is also NHWC if the environment variable
+            ``ONEFLOW_ENABLE_NHWC`` is ``1`` at construction.
+        crop_h, crop_w: the window's size. If either is 0, the window is the whole image.
+        crop_pos_y, crop_pos_x: where the window lies, from 0 (top, left) to 1 (bottom, right).
+        mean, std: a number, or one for each channel.
+        output_dtype: the floating dtype to which the float32 result is cast.
+
+    >>> import spec_ref as flow
+    >>> row = flow.tensor([[[[10], [20], [30], [40]]]], dtype=flow.uint8)
+    >>> crop = flow.nn.CropMirrorNormalize("GRAY", crop_h=1, crop_w=2, mean=20, std=2)
+    >>> crop(row, flow.tensor([1], dtype=flow.int8))
+    tensor([[[[5., 0.]]]], dtype=oneflow.float32)
+    """
+
+    def __init__(
+        self,
+        color_space: str = "BGR",
+        output_layout: str = "NCHW",
+        crop_h: int = 0,
+        crop_w: int = 0,
+        crop_pos_y: float = 0.5,
+        crop_pos_x: float = 0.5,
+        mean: float | Sequence[float] = [0.0],
+        std: float | Sequence[float] = [1.0],
+        output_dtype: DType = dtypes.float32,
+    ) -> None:
+        super().__init__()
+        arguments.choice("output_layout", output_layout, LAYOUTS)
+        self.color_space = color_space
+        self.output_layout = "NHWC" if os.getenv("ONEFLOW_ENABLE_NHWC") == "1" else output_layout
+        self.crop_h = crop_h
+        self.crop_w = crop_w
+        self.crop_pos_y = crop_pos_y
+        self.crop_pos_x = crop_pos_x
+        # Copied, or editing one module's list would edit the default of all.
+        self.mean = list(mean) if isinstance(mean, list) else mean
+        self.std = list(std) if isinstance(std, list) else std
+        self.output_dtype = output_dtype
+
+    def forward(self, input: Tensor, mirror: Tensor | None = None) -> Tensor:
+        """Process a batch.
+
+        Args:
+            input: uint8 ``(N, H, W, C)``, where a window larger than the image shrinks to it; or a
+                tensor buffer of N images ``(H, W, C)``, each at least as large as the window.
+            mirror: int8 ``(N,)``; a window is flipped where this is not 0.
+        """
+        if require_tensor(input, "input").dtype not in (dtypes.uint8, dtypes.tensor_buffer):
+            raise NotImplementedError(f"input must be uint8 or a tensor buffer, got {input.dtype}")
+        is_buffer = input.dtype is dtypes.tensor_buffer
+        if input.ndim != (1 if is_buffer else 4):
+            due = "(N,)" if is_buffer else "(N, H, W, C)"
+            raise RuntimeError(f"input of {input.dtype} must be {due}, got {tuple(input.shape)}")
+        flips = None
+        if mirror is not None:
+            if (
+                require_tensor(mirror, "mirror").dtype is not dtypes.int8
+                or mirror.shape != input.shape[:1]
+            ):
+                raise RuntimeError(
+                    f"mirror must be int8 of shape ({len(input)},), "
+                    f"got {mirror.dtype} of shape {tuple(mirror.shape)}"
+                )
+            require_together(input=input, mirror=mirror)
+            flips = mirror._values.contiguous().array
+        output = (self._on_buffer if is_buffer else self._on_batch)(input._values, flips)
+        return Tensor._of(output, input._layout)
+
+    def _on_batch(self, images: Values, flips: Any) -> Values:
+        crop = self._crop(images.shape[1:], "each image")
+        if images.size == 0:
+            return Values.empty(
+                crop.output_shape(images.shape[0]), self.output_dtype, images.device
+            )
+        kernel = images.kernels.crop_mirror_normalize
+        return images.beside(kernel(images.contiguous().array, flips, crop))
+
+    def _on_buffer(self, buffer: Values, flips: Any) -> Values:
+        images, window = buffer.host(), self._window()
+        if len(images) == 0:
+            return self._on_batch(
+                Values.from_host(np.empty((0, *(window or (0, 0)), self._channels()), np.uint8)),
+                None,
+            )
+        results = []
+        for n, image in enumerate(images):
+            if image.dtype != np.uint8 or image.ndim != 3:
+                raise RuntimeError(
+                    f"image {n} must be uint8 (H, W, C): {image.dtype} {image.shape}"
+                )
+            crop = self._crop(image.shape, f"image {n}")
+            if window is None and image.shape != images[0].shape:
+                raise RuntimeError(
+                    f"image {n} is {image.shape} but image 0 is {images[0].shape}; "
+                    "give crop_h and crop_w to bring them to one size"
+                )
+            if window is not None and (crop.height, crop.width) != window:
+                raise RuntimeError(f"image {n} is {image.shape}, smaller than the window {window}")
+            flip = None if flips is None else flips[n : n + 1]
+            results.append(buffer.kernels.crop_mirror_normalize(image[None], flip, crop))
+        return Values.from_host(np.concatenate(results))
+
+    def _channels(self) -> int:
+        return CHANNELS[arguments.choice("color_space", self.color_space, CHANNELS)]
+
+    def _window(self) -> tuple[int, int] | None:
+        height = arguments.integer("crop_h", self.crop_h, low=0)
+        width = arguments.integer("crop_w", self.crop_w, low=0)
+        return (height, width) if height and width else None
+
+    def _crop(self, image_shape: tuple[int, ...], which: str) -> Crop:
+        rows, columns, found_channels = image_shape
+        channels = self._channels()
+        mean, std = (
+            _per_channel("mean", self.mean, channels),
+            _per_channel("std", self.std, channels),
+        )
+        height, width = map(min, self._window() or (rows, columns), (rows, columns))
+        top = window_offset(rows - height, _position("crop_pos_y", self.crop_pos_y))
+        left = window_offset(columns - width, _position("crop_pos_x", self.crop_pos_x))
+        layout = arguments.choice("output_layout", self.output_layout, LAYOUTS)
+        if not dtypes.checked(self.output_dtype).is_floating_point:
+            raise RuntimeError(f"output_dtype must be floating, got {self.output_dtype}")
+        if found_channels != channels:
+            raise RuntimeError(
+                f"{which} has {found_channels} channels, but {self.color_space} needs {channels}"
+            )
+        return Crop(top, left, height, width, mean, std, layout == "NHWC", self.output_dtype.numpy)
+
+
+def _position(name: str, value: float) -> float:
+    if not 0 <= arguments.real(name, value) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, got {value}")
+    return value
+
+
+def _per_channel(name: str, value: object, channels: int) -> tuple[float, ...]:
+    if isinstance(value, np.ndarray):
+        raise TypeError(f"{name} must be a number, list or tuple; convert the array with .tolist()")
+    values = value if isinstance(value, (list, tuple)) else [value]
+    if len(values) not in (1, channels):
+        raise ValueError(
+            f"{name} needs 1 value or one for each of {channels} channels, got {value}"
+        )
+    return tuple(arguments.real(name, item) for item in values) * (channels // len(values))

@@ -1,0 +1,191 @@
+"""InstanceNorm2d."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from spec_ref.core import dtypes
+from spec_ref.core.autograd import no_grad
+from spec_ref.core.creation import ones, zeros
+from spec_ref.core.operations import Result
+from spec_ref.core.tensor import Tensor, record, require_tensor, require_together
+from spec_ref.core.values import Values
+from spec_ref.kernels.instance_norm import RunningStatistics
+from spec_ref.nn import arguments
+from spec_ref.nn.module import Module
+from spec_ref.nn.parameter import Parameter
+
+
+class InstanceNorm2d(Module):
+    r"""Normalises each plane ``x[n, c]`` of an ``(N, C, H, W)`` tensor on its own.
+
+    .. math:: y = \frac{x - \mu}{\sqrt{v + \epsilon}} \cdot \text{weight}_c + \text{bias}_c
+
+    where :math:`\mu` and :math:`v` are the plane's mean and biased variance.
+
+    Args:
+        num_features: ``C``. It is compared with the input only if there are parameters or buffers.
+        eps: added to the variance.
+        momentum: the weight of the new batch in the running statistics; None stops their update.
+        affine: whether to learn ``weight`` and ``bias``.
+        track_running_stats: whether training keeps ``running_mean`` and the unbiased
+            ``running_var``, which eval mode then uses for :math:`\mu` and :math:`v`.
+
+    >>> import spec_ref as flow
+    >>> flow.nn.InstanceNorm2d(1, eps=0)(flow.tensor([[[[1.0, 3.0]]]]))
+    tensor([[[[-1.,  1.]]]], dtype=oneflow.float32)
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-05,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+    ) -> None:
+        super().__init__()
+        self.num_features = num_features
+        self.eps = eps
+        self.momentum = momentum
+        self.affine = affine
+        self.track_running_stats = track_running_stats
+        tracks = track_running_stats
+        self.register_parameter("weight", Parameter(ones(num_features)) if affine else None)
+        self.register_parameter("bias", Parameter(zeros(num_features)) if affine else None)
+        self.register_buffer("running_mean", zeros(num_features) if tracks else None)
+        self.register_buffer("running_var", ones(num_features) if tracks else None)
+        self.register_buffer("num_batches_tracked", zeros(dtype=dtypes.int64) if tracks else None)
+
+    def reset_running_stats(self) -> None:
+        """Set the running mean and the counter to 0 and the running variance to 1, in place."""
+        self._fill(running_mean=0, running_var=1, num_batches_tracked=0)
+
+    def reset_parameters(self) -> None:
+        """Reset the running statistics, and set the weight to 1 and the bias to 0, in place."""
+        self.reset_running_stats()
+        self._fill(weight=1, bias=0)
+
+    @no_grad()
+    def _fill(self, **values: int) -> None:
+        for name, value in values.items():
+            if getattr(self, name) is not None:
+                getattr(self, name).fill_(value)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Normalise `x`. The result has the widest dtype among `x` and the parameters."""
+        self._check_input_dim(require_tensor(x, "x"))
+        planes = x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+        return self._forward(planes).reshape(x.shape)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        """Raise ValueError unless `input` has four axes."""
+        if input.ndim != 4:
+            raise ValueError(f"expected 4D input (got {input.ndim}D input)")
+
+    def _forward(self, x: Tensor) -> Tensor:
+        """Normalise an ``(N, C, L)`` tensor over its last axis, then apply weight and bias."""
+        state = self._checked_state(x)
+        eps = arguments.real("eps", self.eps)
+        # Kernels take one dtype. Buffers may widen the computation but not the result.
+        working = dtypes.promote(x.dtype, *(tensor.dtype for tensor in state.values()))
+        result = dtypes.promote(
+            x.dtype, *(p.dtype for p in (self.weight, self.bias) if p is not None)
+        )
+        weight, bias = (None if p is None else p.to(working) for p in (self.weight, self.bias))
+
+        frozen = not self.training
+        if "running_mean" not in state or (self.momentum is None and not frozen) or not x.numel():
+            return _normalize(x.to(working), weight, bias, eps, None).to(result)
+        if not frozen and x.shape[2] == 1:
+            raise ValueError("a running variance needs more than one value in each plane")
+        momentum = 0.0 if frozen else arguments.real("momentum", self.momentum)
+        buffers = (self.running_mean._values, self.running_var._values)
+        mean, variance = (buffer.cast(working).contiguous() for buffer in buffers)
+        running = RunningStatistics(mean.array, variance.array, momentum, frozen)
+        y = _normalize(x.to(working), weight, bias, eps, running)
+        if not frozen:
+            buffers[0].written_through(mean)
+            buffers[1].written_through(variance)
+        return y.to(result)
+
+    def _checked_state(self, x: Tensor) -> dict[str, Tensor]:
+        """The parameters and buffers that this call uses, once they are known to fit `x`."""
+        if require_tensor(x, "x").ndim != 3:
+            raise ValueError(f"expected 3D input (got {x.ndim}D input)")
+        names = ["weight", "bias"]
+        if self.track_running_stats:
+            names += ["running_mean", "running_var"]
+        state = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        for name, tensor in {"x": x, **state}.items():
+            arguments.require_floating(name, tensor)
+        for name, tensor in state.items():
+            if tensor.shape != x.shape[1:2]:
+                raise ValueError(
+                    f"the input has {x.shape[1]} channels, but num_features is {self.num_features} "
+                    f"and {name} has shape {tuple(tensor.shape)}"
+                )
+        require_together(x=x, **state)
+        return state
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load as any module does, but take a missing ``num_batches_tracked`` as 0."""
+        if self.num_batches_tracked is not None:
+            state_dict.setdefault(prefix + "num_batches_tracked", np.zeros((), np.int64))
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+
+    def extra_repr(self) -> str:
+        """The constructor's arguments."""
+        return (
+            f"{self.num_features}, eps={self.eps}, momentum={self.momentum}, "
+            f"affine={self.affine}, track_running_stats={self.track_running_stats}"
+        )
+
+
+def _normalize(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    running: RunningStatistics | None,
+) -> Tensor:
+    if x.numel() == 0:
+        return _normalize_nothing(x, weight, bias)
+    planes = x._values.contiguous()
+    scale, shift = (None if p is None else p._values.contiguous() for p in (weight, bias))
+    kernels, scale_array = planes.kernels, scale and scale.array
+    y, saved = kernels.instance_norm_forward(
+        planes.array, scale_array, shift and shift.array, eps, running
+    )
+    trains = any(p is not None and p.requires_grad for p in (weight, bias))
+
+    def backward(dy: Values) -> list[Values | None]:
+        gradients = kernels.instance_norm_backward(
+            dy.contiguous().array, planes.array, scale_array, saved, trains
+        )
+        return [None if array is None else dy.beside(array) for array in gradients]
+
+    reads = [planes] if scale is None else [planes, scale]
+    return record(Result("instance_norm", planes.beside(y), backward, reads), x, weight, bias)
+
+
+def _normalize_nothing(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    def backward(dy: Values) -> list[Values]:
+        sum_of_nothing = Values.full(dy.shape[1:2], 0, dy.dtype, dy.device)
+        return [dy, sum_of_nothing, sum_of_nothing]
+
+    return record(Result("instance_norm", x._values.clone(), backward), x, weight, bias)

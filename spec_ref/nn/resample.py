@@ -1,0 +1,161 @@
+"""Upsample and interpolate."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from spec_ref.core import dtypes
+from spec_ref.core.operations import Result
+from spec_ref.core.tensor import Tensor, record, require_tensor
+from spec_ref.core.values import Values
+from spec_ref.kernels.resample import Axis
+from spec_ref.nn import arguments
+from spec_ref.nn.module import Module
+
+# For each mode: how it treats one axis, and the only rank that it takes, if it has one.
+MODES: dict[str, tuple[str, int | None]] = {
+    "nearest": ("nearest", None),
+    "linear": ("linear", 3),
+    "bilinear": ("linear", 4),
+    "bicubic": ("cubic", 4),
+    "trilinear": ("linear", 5),
+    "area": ("area", None),
+}
+
+SizeArgument = int | tuple[int, ...] | list[int] | None
+ScaleArgument = float | tuple[float, ...] | None
+
+
+class Upsample(Module):
+    """Resamples the spatial axes of a 3D, 4D or 5D tensor, up or down; see `interpolate`.
+
+    >>> import spec_ref as flow
+    >>> flow.nn.Upsample(scale_factor=2, mode="linear")(flow.tensor([[[0.0, 4.0]]]))
+    tensor([[[0., 1., 3., 4.]]], dtype=oneflow.float32)
+    """
+
+    def __init__(
+        self,
+        size: SizeArgument = None,
+        scale_factor: ScaleArgument = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+    ) -> None:
+        super().__init__()
+        if isinstance(size, Tensor):
+            raise TypeError(
+                "size cannot be a tensor. functional.upsample is the class Upsample: write "
+                "upsample(scale_factor=2)(x), or interpolate(x, scale_factor=2)"
+            )
+        self.size = size
+        self.scale_factor = scale_factor
+        self.mode = mode
+        self.align_corners = align_corners
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Resample `x` with this module's settings."""
+        return interpolate(x, self.size, self.scale_factor, self.mode, self.align_corners)
+
+    def extra_repr(self) -> str:
+        """The factor, or else the size, and the mode."""
+        if self.scale_factor is None:
+            return f"size={self.size}, mode={self.mode}"
+        return f"scale_factor={self.scale_factor}, mode={self.mode}"
+
+
+def interpolate(
+    input: Tensor,
+    size: SizeArgument = None,
+    scale_factor: ScaleArgument = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+) -> Tensor:
+    """Resample each spatial axis of ``(N, C, *spatial)`` on its own, without antialiasing.
+
+    Args:
+        input: float16, float32 or float64. ``"area"`` also takes int32, and truncates.
+        size: the output's lengths, or one length for every axis.
+        scale_factor: instead of `size`; a length ``n`` becomes ``floor(n * scale_factor)``, and
+            outputs lie ``1 / scale_factor`` inputs apart.
+        mode: ``"nearest"`` or ``"area"`` (3D to 5D), ``"linear"`` (3D), ``"bilinear"`` or
+            ``"bicubic"`` (4D), or ``"trilinear"`` (5D).
+        align_corners: put the first and last outputs on the first and last inputs. It must be
+            None for ``"nearest"`` and ``"area"``.
+        recompute_scale_factor: space the outputs by the two lengths, as with `size`.
+    """
+    shape = require_tensor(input, "input").shape
+    if mode in ("nearest", "area") and align_corners is not None:
+        raise ValueError(f"align_corners must be None with mode {mode!r}")
+    axis_mode, rank = MODES[arguments.choice("mode", mode, MODES)]
+    if size is not None and scale_factor is not None:
+        raise ValueError("only one of size or scale_factor should be defined")
+    if rank is not None and 3 <= len(shape) <= 5 and len(shape) != rank:
+        raise NotImplementedError(f"Got {len(shape)}D input, but {mode} mode needs {rank}D input")
+    sources = shape[2:]
+    targets, scales = _targets(sources, size, scale_factor)
+    if recompute_scale_factor and size is not None:
+        raise ValueError("recompute_scale_factor needs a scale_factor, not a size")
+    if not 3 <= len(shape) <= 5:
+        raise NotImplementedError(f"only 3D, 4D and 5D input is supported, got {len(shape)}D")
+    if min(sources) < 1 or min(targets) < (0 if mode == "area" else 1):
+        raise RuntimeError(
+            f"cannot resample {tuple(sources)} to {targets}: lengths must be positive"
+        )
+    if not (mode == "area" and input.dtype is dtypes.int32):
+        arguments.require_floating("input", input)
+
+    axes = tuple(
+        Axis(
+            axis_mode,
+            source,
+            target,
+            None if recompute_scale_factor else scale,
+            bool(align_corners),
+        )
+        for source, target, scale in zip(sources, targets, scales, strict=True)
+    )
+    return record(_resample(input._values, axes), input)
+
+
+def _targets(
+    sources: tuple[int, ...], size: Any, scale_factor: Any
+) -> tuple[tuple[int, ...], tuple[float | None, ...]]:
+    """Each axis's output length, and the factor that gave it, if one did."""
+    if size is not None:
+        targets = _per_axis("size", size, (tuple, list), len(sources))
+        if not all(isinstance(n, int) and not isinstance(n, bool) for n in targets):
+            raise TypeError(f"size must be a Python int, or a tuple or list of them, got {size!r}")
+        return targets, (None,) * len(sources)
+    if scale_factor is None:
+        raise ValueError("either size or scale_factor should be defined")
+    if isinstance(scale_factor, list):
+        raise TypeError(f"scale_factor must be a number or a tuple, got the list {scale_factor}")
+    factors = _per_axis("scale_factor", scale_factor, (tuple,), len(sources))
+    scales = tuple(arguments.real("scale_factor", factor) for factor in factors)
+    if not all(map(math.isfinite, scales)):
+        raise ValueError(f"scale_factor must be finite, got {scale_factor}")
+    return tuple(math.floor(n * scale) for n, scale in zip(sources, scales, strict=True)), scales
+
+
+def _per_axis(name: str, value: Any, sequences: tuple[type, ...], count: int) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, sequences) else (value,) * count  # type: ignore[arg-type]
+    if len(values) != count:
+        raise ValueError(
+            f"{name} has {len(values)} entries, but the input has {count} spatial axes"
+        )
+    return values
+
+
+def _resample(x: Values, axes: tuple[Axis, ...]) -> Result:
+    source, target = x.shape, (*x.shape[:2], *(axis.target for axis in axes))
+    if math.prod(target) == 0:
+        nothing = Values.empty(target, x.dtype, x.device)
+        return Result("resample", nothing, lambda dy: [Values.full(source, 0, dy.dtype, dy.device)])
+
+    def backward(dy: Values) -> list[Values]:
+        return [dy.beside(dy.kernels.resample_backward(dy.contiguous().array, axes))]
+
+    y = x.kernels.resample_forward(x.contiguous().array, axes)
+    return Result("resample", x.beside(y), backward)

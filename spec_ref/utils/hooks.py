@@ -1,0 +1,5 @@
+"""``flow.utils.hooks``."""
+
+from spec_ref.core.hooks import RemovableHandle
+
+__all__ = ["RemovableHandle"]
