@@ -1,0 +1,352 @@
+// Instance normalisation of (N, C, L), forward and backward.
+//
+// A group of threads holds one chunk of a plane in registers: part of a warp for a small plane, a
+// block for a larger one. If the plane is a single chunk, the `resident` kernels read it once and
+// do everything. A longer plane takes three steps: sums per chunk, a merge, and `apply`.
+// V is the elements per access: 16 bytes' worth, or 1 where planes are not aligned to that.
+
+constexpr int NORM_BLOCK = 512;
+constexpr int BYTES_HELD = 128;  // per thread and tensor
+
+struct Planes {
+  long long count;
+  long long length;
+  long long channels;
+  int chunks;  // per plane
+  int chunk_length;
+};
+
+struct Moments { double mean, variance; };
+
+template <class A> struct alignas(2 * sizeof(A)) Normalizer {
+  A mean, inverse_deviation;
+  __device__ __forceinline__ A operator()(A x) const { return (x - mean) * inverse_deviation; }
+};
+
+__device__ __forceinline__ bool suits_float(double variance) {
+  return variance > 1e-30 && variance < 1e30;
+}
+
+template <class A>
+__device__ __forceinline__ Normalizer<A> make_normalizer(Moments moments, double eps) {
+  const double variance = moments.variance + eps;
+  if (sizeof(A) == sizeof(float) && suits_float(variance)) {
+    return {A(moments.mean), A(rsqrtf(float(variance)))};
+  }
+  return {A(moments.mean), A(1.0 / sqrt(variance))};
+}
+
+__device__ __forceinline__ int length_of_chunk(const Planes& planes, int chunk) {
+  const long long rest = planes.length - static_cast<long long>(chunk) * planes.chunk_length;
+  return static_cast<int>(least<long long>(rest, planes.chunk_length));
+}
+
+// This group's share of the work. A group past the end has length 0: it touches no memory, but
+// still joins the reductions, since it may share a warp with one that does.
+struct Chunk {
+  long long number, plane, channel, offset;
+  int length;
+
+  __device__ __forceinline__ explicit Chunk(const Planes& planes) {
+    number = group_in_grid();
+    plane = number / planes.chunks;
+    channel = plane % planes.channels;
+    const int chunk = static_cast<int>(number - plane * planes.chunks);
+    offset = plane * planes.length + static_cast<long long>(chunk) * planes.chunk_length;
+    length = plane < planes.count ? length_of_chunk(planes, chunk) : 0;
+  }
+
+  __device__ __forceinline__ bool leads() const { return threadIdx.x == 0 && length > 0; }
+};
+
+// One thread's elements of a chunk. Slot s of thread t is pack s * blockDim.x + t, so a warp's
+// accesses are contiguous. Every loop unrolls, which keeps `at` in registers.
+template <class T, int V> struct Held {
+  static constexpr int SLOTS = BYTES_HELD / sizeof(Acc<T>) / V;
+  Acc<T> at[SLOTS][V];
+  int length;
+
+  static __device__ __forceinline__ int start(int slot) {
+    return (slot * blockDim.x + threadIdx.x) * V;
+  }
+
+  __device__ __forceinline__ Held(const T* tensor, const Chunk& chunk) : length(chunk.length) {
+    // Every load is issued before the first conversion waits for one.
+    Pack<T, V> packs[SLOTS] = {};
+#pragma unroll
+    for (int slot = 0; slot < SLOTS; ++slot) {
+      if (start(slot) < length) packs[slot] = load<V>(tensor + chunk.offset + start(slot));
+    }
+#pragma unroll
+    for (int slot = 0; slot < SLOTS; ++slot) {
+#pragma unroll
+      for (int i = 0; i < V; ++i) at[slot][i] = widen(packs[slot].at[i]);
+    }
+  }
+
+  template <class Visit> __device__ __forceinline__ void each(Visit visit) const {
+#pragma unroll
+    for (int slot = 0; slot < SLOTS; ++slot) {
+      if (start(slot) >= length) break;
+#pragma unroll
+      for (int i = 0; i < V; ++i) visit(slot, i);
+    }
+  }
+
+  template <class Compute>
+  __device__ __forceinline__ void write(T* tensor, const Chunk& chunk, Compute compute) const {
+#pragma unroll
+    for (int slot = 0; slot < SLOTS; ++slot) {
+      if (start(slot) >= length) break;
+      Acc<T> results[V];
+#pragma unroll
+      for (int i = 0; i < V; ++i) results[i] = compute(slot, i);
+      store_rounded(tensor + chunk.offset + start(slot), results);
+    }
+  }
+};
+
+// The mean, then the variance about it, in precision W. The second pass also measures the first
+// one's rounding error, so a large mean costs no accuracy and a constant plane has variance 0.
+template <class W, class T, int V>
+__device__ __forceinline__ Moments moments_in(const Held<T, V>& x) {
+  W sum = 0;
+  x.each([&](int slot, int i) { sum += x.at[slot][i]; });
+  const W rough_mean = group_sum(sum) / x.length;
+
+  Pair<W> sums = {};
+  x.each([&](int slot, int i) {
+    const W deviation = x.at[slot][i] - rough_mean;
+    sums.first += deviation;
+    sums.second += deviation * deviation;
+  });
+  sums = group_sum(sums);
+  const W error = sums.first / x.length;
+  const W variance = sums.second / x.length - error * error;
+  return {double(rough_mean) + error, variance < 0 ? W(0) : variance};
+}
+
+template <class T, int V>
+__device__ __forceinline__ Moments measure(const Held<T, V>& x, double eps) {
+  Moments moments = moments_in<Acc<T>>(x);
+  if constexpr (sizeof(T) == sizeof(float)) {
+    // Squares of float32 can leave its range. The vote keeps a warp's groups together, and all
+    // the warps of a larger group hold the same moments.
+    const bool out_of_range = x.length > 0 && !suits_float(moments.variance + eps);
+    if (__any_sync(WHOLE_WARP, out_of_range)) {
+      const Moments exact = moments_in<double>(x);
+      if (out_of_range) moments = exact;
+    }
+  }
+  return moments;
+}
+
+template <class T>
+__device__ __forceinline__ Acc<T> of_channel(const T* values, const Chunk& chunk, Acc<T> absent) {
+  return values == nullptr ? absent : widen(values[chunk.channel]);
+}
+
+template <class T, int V>
+__device__ __forceinline__ void write_output(T* y, const Held<T, V>& x, const Chunk& chunk,
+                                             Normalizer<Acc<T>> normalize, const T* weight,
+                                             const T* bias) {
+  const Acc<T> scale = of_channel(weight, chunk, 1), shift = of_channel(bias, chunk, 0);
+  x.write(y, chunk, [&](int slot, int i) { return normalize(x.at[slot][i]) * scale + shift; });
+}
+
+// `moments` is null unless running statistics need them.
+template <class T, int V>
+__global__ void __launch_bounds__(NORM_BLOCK)
+    norm_forward_resident(const T* x, const T* weight, const T* bias, T* y,
+                          Normalizer<Acc<T>>* normalizers, Moments* moments, Planes planes,
+                          double eps) {
+  const Chunk chunk(planes);
+  const Held<T, V> held(x, chunk);
+  const Moments measured = measure(held, eps);
+  const Normalizer<Acc<T>> normalize = make_normalizer<Acc<T>>(measured, eps);
+  if (chunk.leads()) {
+    normalizers[chunk.plane] = normalize;
+    if (moments != nullptr) moments[chunk.plane] = measured;
+  }
+  write_output(y, held, chunk, normalize, weight, bias);
+}
+
+template <class T, int V>
+__global__ void __launch_bounds__(NORM_BLOCK)
+    norm_chunk_moments(const T* x, Moments* moments, Planes planes, double eps) {
+  const Chunk chunk(planes);
+  const Moments measured = measure(Held<T, V>(x, chunk), eps);
+  if (chunk.leads()) moments[chunk.number] = measured;
+}
+
+// In the merges a block takes a channel, a group takes a plane, and a thread takes some chunks.
+// All groups go round equally often, as they share warps; `chunks` is 0 for those past the end.
+template <class Visit> __device__ __forceinline__ void each_plane(Planes planes, Visit visit) {
+  const long long batch = planes.count / planes.channels;
+  for (long long first = 0; first < batch; first += blockDim.y) {
+    const long long n = first + threadIdx.y;
+    visit(n * planes.channels + blockIdx.x, n < batch ? planes.chunks : 0);
+  }
+}
+
+// Merges each plane's chunks into `normalizers`, and each channel's planes into the running
+// statistics. Either may be null.
+template <class T>
+__global__ void __launch_bounds__(BLOCK)
+    norm_merge_moments(const Moments* moments, Normalizer<Acc<T>>* normalizers, T* running_mean,
+                       T* running_variance, Planes planes, double eps, double momentum) {
+  Pair<double> of_batch = {};
+  each_plane(planes, [&](long long plane, int chunks) {
+    const long long first = plane * planes.chunks;
+    // Measured from the first chunk's mean, the terms are small and a constant plane is exact.
+    const double origin = chunks > 0 ? moments[first].mean : 0.0;
+    double sum = 0, squares = 0;
+    for (int chunk = threadIdx.x; chunk < chunks; chunk += blockDim.x) {
+      sum += (moments[first + chunk].mean - origin) * length_of_chunk(planes, chunk);
+    }
+    const double mean = origin + group_sum(sum) / planes.length;
+    for (int chunk = threadIdx.x; chunk < chunks; chunk += blockDim.x) {
+      const Moments part = moments[first + chunk];
+      const double apart = part.mean - mean;
+      squares += (part.variance + apart * apart) * length_of_chunk(planes, chunk);
+    }
+    const double variance = group_sum(squares) / planes.length;
+    if (threadIdx.x == 0 && chunks > 0) {
+      if (normalizers != nullptr) {
+        normalizers[plane] = make_normalizer<Acc<T>>({mean, variance}, eps);
+      }
+      of_batch = Add{}(of_batch, Pair<double>{mean, variance});
+    }
+  });
+  if (running_mean == nullptr) return;
+
+  of_batch = block_sum(of_batch);
+  if (threadIdx.x == 0 && threadIdx.y == 0) {
+    const double batch = planes.count / planes.channels;
+    const double unbiased = of_batch.second / batch * planes.length / (planes.length - 1);
+    T &mean = running_mean[blockIdx.x], &variance = running_variance[blockIdx.x];
+    mean = narrow<T>((1 - momentum) * widen(mean) + momentum * (of_batch.first / batch));
+    variance = narrow<T>((1 - momentum) * widen(variance) + momentum * unbiased);
+  }
+}
+
+// Eval mode: one thread per plane takes its channel's running statistics.
+template <class T>
+__global__ void __launch_bounds__(BLOCK)
+    norm_frozen_normalizers(const T* running_mean, const T* running_variance,
+                            Normalizer<Acc<T>>* normalizers, Planes planes, double eps) {
+  const long long plane = thread_in_grid(), channel = plane % planes.channels;
+  if (plane >= planes.count) return;
+  const Moments moments = {widen(running_mean[channel]), widen(running_variance[channel])};
+  normalizers[plane] = make_normalizer<Acc<T>>(moments, eps);
+}
+
+template <class T, int V>
+__global__ void __launch_bounds__(NORM_BLOCK)
+    norm_forward_apply(const T* x, const T* weight, const T* bias, T* y,
+                       const Normalizer<Acc<T>>* normalizers, Planes planes) {
+  const Chunk chunk(planes);
+  if (chunk.length == 0) return;
+  write_output(y, Held<T, V>(x, chunk), chunk, normalizers[chunk.plane], weight, bias);
+}
+
+// What the backward kernels hold: dy, and u, the normalised x.
+template <class T, int V> struct Backward {
+  using A = Acc<T>;
+  Held<T, V> dy, u;
+  Normalizer<A> normalize;
+
+  __device__ __forceinline__ Backward(const T* gradient, const T* x,
+                                      const Normalizer<A>* normalizers, const Chunk& chunk)
+      : dy(gradient, chunk), u(x, chunk), normalize() {
+    if (chunk.length > 0) normalize = normalizers[chunk.plane];
+    u.each([&](int slot, int i) { u.at[slot][i] = normalize(u.at[slot][i]); });
+  }
+
+  // The sums of dy and of dy * u over the chunk.
+  __device__ __forceinline__ Pair<A> sums() const {
+    Pair<A> own = {};
+    dy.each([&](int slot, int i) {
+      own.first += dy.at[slot][i];
+      own.second += dy.at[slot][i] * u.at[slot][i];
+    });
+    return group_sum(own);
+  }
+
+  __device__ __forceinline__ void write(T* dx, const Chunk& chunk, const T* weight,
+                                        Pair<A> plane_sums, long long length) const {
+    const A gain = of_channel(weight, chunk, 1) * normalize.inverse_deviation;
+    const A mean_dy = plane_sums.first / length, mean_dy_u = plane_sums.second / length;
+    dy.write(dx, chunk, [&](int slot, int i) {
+      return (dy.at[slot][i] - mean_dy - u.at[slot][i] * mean_dy_u) * gain;
+    });
+  }
+};
+
+// `sums` is null unless the parameters need gradients.
+template <class T, int V>
+__global__ void __launch_bounds__(NORM_BLOCK)
+    norm_backward_resident(const T* dy, const T* x, const T* weight,
+                           const Normalizer<Acc<T>>* normalizers, T* dx, Pair<Acc<T>>* sums,
+                           Planes planes) {
+  const Chunk chunk(planes);
+  const Backward<T, V> held(dy, x, normalizers, chunk);
+  const Pair<Acc<T>> plane_sums = held.sums();
+  if (sums != nullptr && chunk.leads()) sums[chunk.plane] = plane_sums;
+  held.write(dx, chunk, weight, plane_sums, planes.length);
+}
+
+template <class T, int V>
+__global__ void __launch_bounds__(NORM_BLOCK)
+    norm_chunk_sums(const T* dy, const T* x, const Normalizer<Acc<T>>* normalizers,
+                    Pair<Acc<T>>* sums, Planes planes) {
+  const Chunk chunk(planes);
+  const Pair<Acc<T>> chunk_sums = Backward<T, V>(dy, x, normalizers, chunk).sums();
+  if (chunk.leads()) sums[chunk.number] = chunk_sums;
+}
+
+// Merges each plane's chunks into `plane_sums`, and each channel's planes into the parameters'
+// gradients, in a fixed order. Either may be null.
+template <class T>
+__global__ void __launch_bounds__(BLOCK)
+    norm_merge_sums(const Pair<Acc<T>>* sums, Pair<Acc<T>>* plane_sums, T* dweight, T* dbias,
+                    Planes planes) {
+  Pair<double> of_batch = {};
+  each_plane(planes, [&](long long plane, int chunks) {
+    Pair<double> own = {};
+    for (int chunk = threadIdx.x; chunk < chunks; chunk += blockDim.x) {
+      const Pair<Acc<T>> part = sums[plane * planes.chunks + chunk];
+      own = Add{}(own, Pair<double>{part.first, part.second});
+    }
+    of_batch = Add{}(of_batch, own);
+    const Pair<double> total = group_sum(own);
+    if (plane_sums != nullptr && threadIdx.x == 0 && chunks > 0) {
+      plane_sums[plane] = {Acc<T>(total.first), Acc<T>(total.second)};
+    }
+  });
+  if (dweight == nullptr) return;
+
+  of_batch = block_sum(of_batch);
+  if (threadIdx.x == 0 && threadIdx.y == 0) {
+    dbias[blockIdx.x] = narrow<T>(of_batch.first);
+    dweight[blockIdx.x] = narrow<T>(of_batch.second);
+  }
+}
+
+// `plane_sums` is null in eval mode, where the statistics are constants and x plays no part.
+template <class T, int V>
+__global__ void __launch_bounds__(NORM_BLOCK)
+    norm_backward_apply(const T* dy, const T* x, const T* weight,
+                        const Normalizer<Acc<T>>* normalizers, const Pair<Acc<T>>* plane_sums,
+                        T* dx, Planes planes) {
+  const Chunk chunk(planes);
+  if (chunk.length == 0) return;
+  if (plane_sums == nullptr) {
+    const Acc<T> gain = of_channel(weight, chunk, 1) * normalizers[chunk.plane].inverse_deviation;
+    const Held<T, V> held(dy, chunk);
+    held.write(dx, chunk, [&](int slot, int i) { return held.at[slot][i] * gain; });
+  } else {
+    const Backward<T, V> held(dy, x, normalizers, chunk);
+    held.write(dx, chunk, weight, plane_sums[chunk.plane], planes.length);
+  }
+}

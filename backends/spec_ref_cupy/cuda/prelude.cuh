@@ -1,0 +1,105 @@
+// Put in front of every kernel file. Kernels keep to what both NVRTC and the emulator take: no
+// standard headers, inline PTX, CUB, atomics, cooperative groups or waiting between blocks.
+#include <cuda_fp16.h>
+
+constexpr int WARP = 32;
+constexpr unsigned WHOLE_WARP = 0xffffffffu;
+constexpr int BLOCK = 256;
+
+extern __shared__ __align__(16) unsigned char dynamic_shared[];
+
+// Arithmetic on T is done in Acc<T>.
+template <class T> struct Accumulator { using type = float; };
+template <> struct Accumulator<double> { using type = double; };
+template <class T> using Acc = typename Accumulator<T>::type;
+
+template <class T> __device__ __forceinline__ T widen(T value) { return value; }
+__device__ __forceinline__ float widen(__half value) { return __half2float(value); }
+
+template <class T> struct Rounder {
+  template <class A> static __device__ __forceinline__ T round(A value) { return T(value); }
+};
+template <> struct Rounder<__half> {
+  static __device__ __forceinline__ __half round(float value) { return __float2half(value); }
+  static __device__ __forceinline__ __half round(double value) { return __double2half(value); }
+};
+template <class T, class A> __device__ __forceinline__ T narrow(A value) {
+  return Rounder<T>::round(value);
+}
+
+template <class A> __device__ __forceinline__ A least(A a, A b) { return a < b ? a : b; }
+
+// V neighbouring elements, moved by one instruction. The launcher checks the alignment.
+template <class T, int V> struct alignas(sizeof(T) * V) Pack { T at[V]; };
+
+template <int V, class T> __device__ __forceinline__ Pack<T, V> load(const T* address) {
+  return *reinterpret_cast<const Pack<T, V>*>(address);
+}
+
+template <int V, class T> __device__ __forceinline__ void store(T* address, Pack<T, V> pack) {
+  *reinterpret_cast<Pack<T, V>*>(address) = pack;
+}
+
+template <class T, int V, class A>
+__device__ __forceinline__ void store_rounded(T* address, const A (&values)[V]) {
+  Pack<T, V> pack;
+#pragma unroll
+  for (int i = 0; i < V; ++i) pack.at[i] = narrow<T>(values[i]);
+  store(address, pack);
+}
+
+__device__ __forceinline__ long long thread_in_grid() {
+  return static_cast<long long>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+// A group is one row of a block: blockDim.x threads that share a piece of work.
+__device__ __forceinline__ long long group_in_grid() {
+  return static_cast<long long>(blockIdx.x) * blockDim.y + threadIdx.y;
+}
+
+template <class A> struct alignas(2 * sizeof(A)) Pair { A first, second; };
+
+template <class A> __device__ __forceinline__ A exchange(A value, int distance) {
+  return __shfl_xor_sync(WHOLE_WARP, value, distance);
+}
+template <class A> __device__ __forceinline__ Pair<A> exchange(Pair<A> value, int distance) {
+  return {exchange(value.first, distance), exchange(value.second, distance)};
+}
+
+struct Add {
+  template <class A> __device__ __forceinline__ A operator()(A a, A b) const { return a + b; }
+  template <class A> __device__ __forceinline__ Pair<A> operator()(Pair<A> a, Pair<A> b) const {
+    return {a.first + b.first, a.second + b.second};
+  }
+};
+
+// Combines the values of `lanes` neighbouring threads, and gives each of them the same result.
+// `lanes` is a power of two up to a warp, or else the whole block. Every thread of the block must
+// call this, and the block must be made of whole warps.
+template <class Value, class Combine>
+__device__ __forceinline__ Value reduce(Value value, int lanes, Value neutral, Combine combine) {
+  for (int distance = least(lanes, WARP) / 2; distance > 0; distance /= 2) {
+    value = combine(value, exchange(value, distance));
+  }
+  if (lanes <= WARP) return value;
+
+  __shared__ Value of_warp[WARP];
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+  const int lane = thread % WARP;
+  if (lane == 0) of_warp[thread / WARP] = value;
+  __syncthreads();
+  value = lane < lanes / WARP ? of_warp[lane] : neutral;
+  __syncthreads();  // The next call writes the same cells.
+  for (int distance = WARP / 2; distance > 0; distance /= 2) {
+    value = combine(value, exchange(value, distance));
+  }
+  return value;
+}
+
+template <class Value> __device__ __forceinline__ Value group_sum(Value value) {
+  return reduce(value, blockDim.x, Value{}, Add{});
+}
+
+template <class Value> __device__ __forceinline__ Value block_sum(Value value) {
+  return reduce(value, blockDim.x * blockDim.y, Value{}, Add{});
+}

@@ -1,0 +1,107 @@
+// The part of CUDA C++ that the emulator offers, for g++. Anything else fails to compile.
+// It includes no standard header, as NVRTC has none.
+#pragma once
+
+#include "interface.h"
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline __attribute__((always_inline))
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// All of a block's threads are fibers on one host thread, so this is one copy for the block.
+#define __shared__ thread_local
+
+#define threadIdx (::emulator::thread_index())
+#define blockIdx (::emulator::block_index())
+#define blockDim (::emulator::block_size())
+#define gridDim (::emulator::grid_size())
+
+#define EMULATOR_UNCHECKED __attribute__((no_sanitize("thread", "alignment")))
+
+constexpr int warpSize = 32;
+
+struct alignas(8) float2 { float x, y; };
+struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(16) double2 { double x, y; };
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+
+#define EMULATOR_MATH(name)                                            \
+  __forceinline__ double name(double x) { return __builtin_##name(x); } \
+  __forceinline__ float name(float x) { return __builtin_##name##f(x); } \
+  __forceinline__ float name##f(float x) { return __builtin_##name##f(x); }
+EMULATOR_MATH(sqrt)
+EMULATOR_MATH(fabs)
+EMULATOR_MATH(floor)
+EMULATOR_MATH(round)
+EMULATOR_MATH(rint)
+EMULATOR_MATH(log2)
+EMULATOR_MATH(logb)
+__forceinline__ float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
+__forceinline__ double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
+
+__forceinline__ void __syncthreads() { emulator::barrier(); }
+
+namespace emulator {
+
+template <class T>
+__forceinline__ T shuffled(Shuffle kind, unsigned mask, T value, int operand, int width) {
+  static_assert(sizeof(T) <= 8, "a shuffle moves at most 8 bytes");
+  union { unsigned long long bits; T value; } word = {0};
+  word.value = value;
+  word.bits = shuffle(kind, mask, word.bits, operand, width);
+  return word.value;
+}
+
+template <class T> constexpr Kind kind_of = VALUE;
+template <class T> constexpr Kind kind_of<T*> = POINTER;
+template <class T> constexpr Kind kind_of<const T*> = READ_ONLY_POINTER;
+
+template <class T> EMULATOR_UNCHECKED T unpacked(const void* bytes) {
+  T value;
+  __builtin_memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+// Takes a kernel's signature from the compiler, and calls it with a launch's packed arguments.
+template <auto kernel> struct Exported;
+template <class... P, void (*kernel)(P...)> struct Exported<kernel> {
+  static constexpr Parameter parameters[sizeof...(P) + 1] = {{sizeof(P), kind_of<P>}...};
+  static constexpr int count = sizeof...(P);
+
+  template <int... I> EMULATOR_UNCHECKED static void call(void** arguments) {
+    kernel(unpacked<P>(arguments[I])...);
+  }
+  static void run(void** arguments) { call<__integer_pack(count)...>(arguments); }
+};
+
+}  // namespace emulator
+
+#define EMULATOR_SHUFFLE(name, kind)                                                         \
+  template <class T> __forceinline__ T name(unsigned mask, T value, int operand, int width = 32) { \
+    return emulator::shuffled(emulator::kind, mask, value, operand, width);                  \
+  }
+EMULATOR_SHUFFLE(__shfl_sync, FROM_LANE)
+EMULATOR_SHUFFLE(__shfl_up_sync, UP)
+EMULATOR_SHUFFLE(__shfl_down_sync, DOWN)
+EMULATOR_SHUFFLE(__shfl_xor_sync, BUTTERFLY)
+
+__forceinline__ unsigned __ballot_sync(unsigned mask, int predicate) {
+  return emulator::shuffle(emulator::BALLOT, mask, predicate != 0, 0, 32);
+}
+__forceinline__ int __any_sync(unsigned mask, int predicate) {
+  return __ballot_sync(mask, predicate) != 0;
+}
+
+// Every `extern __shared__` array is linked to this one.
+extern "C" {
+thread_local __align__(16) unsigned char emulator_dynamic_shared[emulator::MAX_DYNAMIC_SHARED];
+}
+
+#define EMULATOR_EXPORT(max_threads, ...)                                                  \
+  using EmulatorKernel = emulator::Exported<&__VA_ARGS__>;                                 \
+  extern "C" const emulator::Entry emulator_entry = {                                      \
+      EmulatorKernel::run, [] { return +emulator_dynamic_shared; }, EmulatorKernel::parameters, \
+      EmulatorKernel::count, max_threads};

@@ -1,0 +1,59 @@
+// What a compiled kernel, the runtime and Python share. emulator.py mirrors the plain structs.
+#pragma once
+
+struct uint3 { unsigned x, y, z; };
+
+namespace emulator {
+
+constexpr unsigned MAX_DYNAMIC_SHARED = 227 * 1024;
+
+enum Kind : int { VALUE, READ_ONLY_POINTER, POINTER };
+
+struct Parameter { int bytes; Kind kind; };
+
+// One kernel, as its library exports it.
+struct Entry {
+  void (*run)(void** arguments);
+  unsigned char* (*dynamic_shared)();
+  const Parameter* parameters;
+  int parameter_count;
+  int max_threads;
+};
+
+// The allocation behind one or more pointer arguments.
+struct Region {
+  unsigned long long begin, bytes;
+  int writable;
+  int argument;
+  unsigned long long bytes_read, bytes_written;
+};
+
+struct Launch {
+  const Entry* entry;
+  void** arguments;
+  Region* regions;
+  int region_count;
+  uint3 grid, block;
+  unsigned shared_bytes;
+  int reverse;
+  // Set on a fault: what happened, and the offset of the instruction in the kernel's library.
+  unsigned long long fault_offset;
+  char fault[512];
+};
+
+// Calls rather than variables, so that the checker does not see them as memory accesses.
+__attribute__((const)) uint3 thread_index();
+__attribute__((const)) uint3 block_index();
+__attribute__((const)) uint3 block_size();
+__attribute__((const)) uint3 grid_size();
+
+enum Shuffle { FROM_LANE, UP, DOWN, BUTTERFLY, BALLOT };
+
+void barrier();
+unsigned long long shuffle(Shuffle kind, unsigned mask, unsigned long long value, int operand,
+                           int width);
+
+__attribute__((const)) unsigned short to_half(double value);
+__attribute__((const)) float from_half(unsigned short bits);
+
+}  // namespace emulator

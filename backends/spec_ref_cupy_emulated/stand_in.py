@@ -1,0 +1,165 @@
+"""A stand-in for one GPU. Its methods replace CuPy's CUDA entry points of the same names.
+
+Work is done at once, so streams and events have nothing to wait for. An entry point that is not
+here still goes to the real CUDA runtime, which reports that there is no driver.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import os
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from spec_ref_cupy_emulated import emulator
+from spec_ref_cupy_emulated.device_memory import DeviceMemory
+from spec_ref_cupy_emulated.emulator import EmulatedKernel, KernelFault, Traffic
+
+NAME = "CPU emulator (no GPU)"
+CUDA_VERSION = 13000
+# By cudaDeviceAttr. So few multiprocessors make small inputs take grid-stride loops round again.
+ATTRIBUTES = {
+    1: emulator.MAX_THREADS,
+    8: emulator.DEFAULT_DYNAMIC_SHARED,
+    10: 32,  # warp size
+    16: 2,  # multiprocessors
+    75: 9,  # compute capability, major
+    76: 0,  # and minor
+    97: emulator.MAX_DYNAMIC_SHARED,
+}
+HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, INFERRED = 1, 2, 3, 4
+UNREGISTERED_MEMORY, DEVICE_MEMORY = 0, 2
+MAX_DYNAMIC_SHARED_ATTRIBUTE = 8
+
+
+class LaunchRecord(NamedTuple):
+    expression: str
+    traffic: dict[int, Traffic]
+
+
+class StandIn:
+    def __init__(self) -> None:
+        self.memory = DeviceMemory()
+        self.reverse = os.getenv("SPEC_REF_EMULATOR_ORDER") == "reverse"
+        self.recent_launches: deque[LaunchRecord] = deque(maxlen=64)
+        self.copies: Counter[int] = Counter()
+        """How many there have been in each direction."""
+        self._handles = itertools.count(0x1000)
+        self._pinned: dict[int, Any] = {}
+        self._programs: dict[int, tuple[str, dict[str, str]]] = {}
+        self._kernels: dict[int, EmulatedKernel] = {}
+
+    def compiling(self, compile_module: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap CuPy's compiler, to learn the source of each module. NVRTC still builds it too."""
+
+        def compile_and_note(source: str, *args: Any, **kwargs: Any) -> Any:
+            if "cupy/carray.cuh" in source:
+                raise KernelFault(
+                    "one of CuPy's own kernels was launched, by astype, fill, copy or an array "
+                    "expression; the emulator runs only raw kernels"
+                )
+            module = compile_module(source, *args, **kwargs)
+            expressions = {mangled: name for name, mangled in (module.mapping or {}).items()}
+            self._programs[module.ptr] = source, expressions
+            return module
+
+        return compile_and_note
+
+    def _new_handle(self, *arguments: Any) -> int:
+        return next(self._handles)
+
+    def _done_already(self, *arguments: Any) -> None:
+        return None
+
+    def _zero(self, *arguments: Any) -> int:
+        return 0
+
+    # The device
+
+    getDevice = ctxGetDevice = streamIsCapturing = streamQuery = eventQuery = _zero
+    deviceSynchronize = streamSynchronize = eventSynchronize = _done_already
+    eventRecord = streamWaitEvent = streamDestroy = eventDestroy = _done_already
+    moduleUnload = _ensure_context = _done_already
+    streamCreate = streamCreateWithFlags = streamCreateWithPriority = _new_handle
+    eventCreate = eventCreateWithFlags = moduleLoadData = ctxGetCurrent = _new_handle
+
+    def getDeviceCount(self) -> int:
+        return 1
+
+    def setDevice(self, device: int) -> None:
+        if device != 0:
+            raise ValueError(f"the emulator is device 0; there is no device {device}")
+
+    def driverGetVersion(self) -> int:
+        return CUDA_VERSION
+
+    runtimeGetVersion = driverGetVersion
+
+    def deviceGetAttribute(self, attribute: int, device: int) -> int:
+        return ATTRIBUTES.get(attribute, 0)
+
+    def getDeviceProperties(self, device: int) -> dict[str, bytes]:
+        return {"name": NAME.encode()}
+
+    def eventElapsedTime(self, start: int, end: int) -> float:
+        raise RuntimeError("the emulator keeps no time: its speed says nothing of a GPU's")
+
+    # Memory
+
+    def malloc(self, size: int) -> int:
+        return self.memory.allocate(size)
+
+    def free(self, address: int) -> None:
+        self.memory.free(address)
+
+    def hostAlloc(self, size: int, flags: int) -> int:
+        buffer = ctypes.create_string_buffer(size)
+        self._pinned[ctypes.addressof(buffer)] = buffer
+        return ctypes.addressof(buffer)
+
+    def freeHost(self, address: int) -> None:
+        del self._pinned[address]
+
+    def pointerGetMemoryType(self, address: int) -> int:
+        return DEVICE_MEMORY if self.memory.find(address) else UNREGISTERED_MEMORY
+
+    def memcpy(self, destination: int, source: int, size: int, kind: int, stream: int = 0) -> None:
+        ends = ((destination, HOST_TO_DEVICE), (source, DEVICE_TO_HOST))
+        for address, direction in ends:
+            if kind in (direction, DEVICE_TO_DEVICE) or self.memory.find(address):
+                self.memory.checked(address, size)
+        self.copies[kind] += 1
+        ctypes.memmove(destination, source, size)
+
+    def memset(self, address: int, value: int, size: int, stream: int = 0) -> None:
+        ctypes.memset(self.memory.checked(address, size), value, size)
+
+    memcpyAsync, memsetAsync = memcpy, memset
+
+    # Kernels
+
+    def moduleGetFunction(self, module: int, name: str) -> int:
+        if module not in self._programs:
+            raise KernelFault(f"{name} comes from a binary, and the emulator needs its source")
+        source, expressions = self._programs[module]
+        handle = self._new_handle()
+        self._kernels[handle] = EmulatedKernel(source, expressions.get(name, name), self.memory)
+        return handle
+
+    def funcSetAttribute(self, function: int, attribute: int, value: int) -> None:
+        if attribute == MAX_DYNAMIC_SHARED_ATTRIBUTE:
+            if value > emulator.MAX_DYNAMIC_SHARED:
+                raise KernelFault(f"no GPU has {value} bytes of shared memory for a block")
+            self._kernels[function].dynamic_shared_limit = value
+
+    def launchKernel(self, function: int, *launch: int) -> None:
+        kernel = self._kernels[function]
+        grid, block, (shared_bytes, _stream, arguments, _extra) = (
+            launch[:3],
+            launch[3:6],
+            launch[6:],
+        )
+        traffic = kernel.launch_packed(grid, block, arguments, shared_bytes, self.reverse)
+        self.recent_launches.append(LaunchRecord(kernel.expression, traffic))

@@ -1,0 +1,86 @@
+"""Builds shared libraries with g++, and keeps them on disk by content."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from spec_ref import BackendUnavailable
+
+NATIVE = Path(__file__).parent / "native"
+COMMON_FLAGS = ("-std=gnu++17", "-fPIC", f"-I{NATIVE}")
+
+
+class CompileError(RuntimeError):
+    """g++ refused a source."""
+
+
+@cache
+def compiler() -> str:
+    path = shutil.which("g++")
+    if path is None:
+        raise BackendUnavailable(
+            "the emulator needs g++, and there is none on PATH (Debian and Ubuntu: apt install g++)"
+        )
+    return path
+
+
+@cache
+def cache_directory() -> Path:
+    base = os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache"
+    directory = Path(base, "oneflow-nn-spec", "emulator")
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
+    except OSError:
+        return Path(tempfile.mkdtemp(prefix="oneflow-nn-spec-"))
+    return directory
+
+
+@cache
+def _fingerprint() -> bytes:
+    """Everything besides its own source and flags on which a build depends."""
+    version = _run(compiler(), "--version") + _run(compiler(), "-dumpmachine")
+    return version.encode() + b"".join(path.read_bytes() for path in sorted(NATIVE.iterdir()))
+
+
+def _run(*command: str | Path, source: str = "") -> str:
+    result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise CompileError(f"{Path(command[0]).name} failed:\n{result.stderr}")
+    return result.stdout
+
+
+def build(source: str, flags: Sequence[str], link: Sequence[str] = ()) -> Path:
+    """The library for `source`. Linking is apart, so that `flags` pull in no sanitizer runtime."""
+    key = hashlib.sha256(_fingerprint() + repr((source, flags, link)).encode()).hexdigest()[:24]
+    library = cache_directory() / f"{key}.so"
+    # Workers often want the same kernel at once; one builds it while the others wait.
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not library.exists():
+            with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+                compiled, linked = Path(scratch, "unit.o"), Path(scratch, "unit.so")
+                options = (*COMMON_FLAGS, *flags, "-xc++", "-c", "-")
+                _run(compiler(), *options, "-o", compiled, source=source)
+                _run(compiler(), "-shared", compiled, *link, "-o", linked)
+                linked.replace(library)
+    return library
+
+
+def source_lines(library: Path, offset: int) -> list[str]:
+    """Where an instruction came from, innermost call first. Empty without addr2line."""
+    try:
+        # The offset is a return address, so the call itself is just before it.
+        text = _run("addr2line", "-i", "-s", "-e", library, hex(offset - 1))
+    except (OSError, CompileError):
+        return []
+    return re.findall(r"^(?!cuda_shim\.h)[^\s?]+:\d+", text, flags=re.MULTILINE)
