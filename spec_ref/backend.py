@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -43,7 +44,9 @@ class Backend:
     isolate: bool = False
     """Run in supervised workers, so that a crash or hang costs one case. For native code."""
     known_failures: Mapping[str, str] = field(default_factory=dict)
-    """A reason for each pattern of cases that is expected to fail."""
+    """A reason for each pattern of clause or case ids that is expected to fail."""
+    unsupported: Mapping[str, str] = field(default_factory=dict)
+    """A reason for each pattern of clause or case ids that is not to be tried."""
     kernel_launches: Callable[[], Mapping[str, int]] | None = None
     """How often each kernel variant has run in this process, those that never have included."""
 
@@ -67,20 +70,29 @@ def reference() -> Backend:
     )
 
 
-def load_backend(name: str) -> Backend:
+def load_backend(name: str, device: str | None = None, preload: Sequence[str] = ()) -> Backend:
     """Find a backend: an entry point, else the module ``spec_ref_<name>``, or ``module:attribute``.
 
     What is found is a `Backend` or a function that returns one; a module has it as ``backend``.
+
+    Args:
+        device: instead of the backend's own. A function with a parameter ``device`` is given it.
+        preload: modules to import before that function is called, such as one that registers
+            a vendor's device.
     """
     target = _target(name)
     try:
         found = pkgutil.resolve_name(target)
+        for module in preload:
+            importlib.import_module(module)
     except (ImportError, AttributeError, ValueError) as error:
         raise BackendUnavailable(f"backend {name!r} cannot be imported: {error}") from error
+    if device and callable(found) and "device" in inspect.signature(found).parameters:
+        found = found(device=device)
     backend = found() if callable(found) else found
     if not isinstance(backend, Backend):
         raise BackendUnavailable(f"{target} gives a {type(backend).__name__}, not a Backend")
-    return backend
+    return replace(backend, device=device) if device else backend
 
 
 def _target(name: str) -> str:

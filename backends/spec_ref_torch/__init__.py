@@ -1,0 +1,51 @@
+"""PyTorch as a backend, for what it has: Module, instance norm and resampling."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from spec_ref import Backend, BackendUnavailable
+from spec_ref.backend import FLOAT_DTYPES
+from spec_ref_torch.differences import CPU_DIFFERENCES, DIFFERENCES, MISSING, WITHOUT_CUDA
+
+__all__ = ["backend"]
+
+
+class _Renamed:
+    """A module, with some names standing for something else in it."""
+
+    def __init__(self, module: Any, **names: Any) -> None:
+        self._module = module
+        vars(self).update(names)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def backend(device: str = "cpu") -> Backend:
+    try:
+        torch = importlib.import_module("torch")
+    except ImportError as error:
+        raise BackendUnavailable(f"PyTorch cannot be imported ({error}); install torch") from None
+
+    # OneFlow's functional.upsample is the class. PyTorch's function of that name is another thing.
+    functional = _Renamed(torch.nn.functional, upsample=torch.nn.Upsample)
+    flow = _Renamed(torch, nn=_Renamed(torch.nn, functional=functional))
+
+    def synchronize() -> None:
+        torch.get_device_module(torch.device(device)).synchronize(device)
+
+    return Backend(
+        name="torch",
+        flow=flow,
+        device=device,
+        synchronize=synchronize,
+        dtypes=dict.fromkeys(("instance_norm", "resample"), FLOAT_DTYPES),
+        device_name=f"PyTorch {torch.__version__}",
+        isolate=True,
+        known_failures=DIFFERENCES
+        | (CPU_DIFFERENCES if device == "cpu" else {})
+        | ({} if torch.backends.cuda.is_built() else WITHOUT_CUDA),
+        unsupported=MISSING,
+    )

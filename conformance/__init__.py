@@ -1,0 +1,1 @@
+"""The conformance suite: ``pytest conformance --backend=NAME``."""

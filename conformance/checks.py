@@ -1,0 +1,58 @@
+"""Expectations about plain Python values. The runner adds the clause, the call and the source."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+LONGEST_TEXT = 600
+
+
+class Mismatch(AssertionError):
+    """The backend broke a clause. Each keyword becomes a labelled line of the failure message."""
+
+    def __init__(self, **lines: str) -> None:
+        super().__init__(lines)
+        self.lines = lines
+
+
+def shown(value: object) -> str:
+    try:
+        text = " ".join(repr(value).split("\n"))
+    except Exception:  # The backend's repr may be what is broken.
+        text = f"a {type(value).__name__}"
+    return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + "..."
+
+
+def holds(condition: object, expected: str) -> None:
+    if not condition:
+        raise Mismatch(expected=expected)
+
+
+def equal(got: object, expected: object) -> None:
+    if got != expected:
+        raise Mismatch(got=shown(got), expected=shown(expected))
+
+
+def same(got: object, expected: object) -> None:
+    if got is not expected:
+        raise Mismatch(got=shown(got), expected=f"the very object {shown(expected)}")
+
+
+def same_items(got: Iterable[object], expected: Iterable[object]) -> None:
+    """By identity, since ``==`` on a framework's tensors compares their elements."""
+    found, due = list(got), list(expected)
+    if list(map(id, found)) != list(map(id, due)):
+        raise Mismatch(got=shown(found), expected=f"the very objects {shown(due)}")
+
+
+@contextmanager
+def warns(count: int) -> Iterator[None]:
+    """The block gives exactly this many of UserWarning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    texts = [str(w.message) for w in caught if issubclass(w.category, UserWarning)]
+    if len(texts) != count:
+        raise Mismatch(got=f"the warnings {shown(texts)}", expected=f"{count} of UserWarning")

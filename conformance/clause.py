@@ -1,0 +1,66 @@
+"""A clause is one normative sentence, with the cases and the check that test it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from spec_ref.backend import FLOAT_DTYPES
+
+FLOAT32 = ("float32",)
+FLOATS = FLOAT_DTYPES
+
+Check = TypeVar("Check", bound=Callable[..., None])
+
+
+class Arguments(NamedTuple):
+    values: Mapping[str, Any]
+    dtypes: Sequence[str] | None
+
+
+def given(dtypes: Sequence[str] | None = None, /, **values: Any) -> Arguments:
+    """The keyword arguments of a check, and the dtypes to run in if not all of the clause's."""
+    return Arguments(values, dtypes)
+
+
+@dataclass(frozen=True)
+class Clause:
+    id: str
+    statement: str
+    classes: Sequence[str]
+    members: Sequence[str]
+    check: Callable[..., None]
+    cases: Mapping[str, Arguments] = field(default_factory=dict)
+    dtypes: Sequence[str] = FLOAT32
+    kind: str = "behaviour"
+
+
+REGISTRY: dict[str, Clause] = {}
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """A decorator that makes clauses about some classes. A check's docstring is its statement."""
+
+    prefix: str
+    classes: Sequence[str]
+
+    def __call__(
+        self,
+        name: str,
+        *members: str,
+        cases: Mapping[str, Arguments] | None = None,
+        dtypes: Sequence[str] = FLOAT32,
+    ) -> Callable[[Check], Check]:
+        """The check runs for each class, member, case and dtype, with a `Kit` and the case."""
+
+        def register(check: Check) -> Check:
+            id, statement = f"{self.prefix}.{name}", " ".join((inspect.getdoc(check) or "").split())
+            if id in REGISTRY:
+                raise ValueError(f"two clauses have the id {id}")
+            REGISTRY[id] = Clause(id, statement, self.classes, members, check, cases or {}, dtypes)
+            return check
+
+        return register

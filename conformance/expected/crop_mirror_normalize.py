@@ -1,0 +1,48 @@
+"""Crop, mirror and normalise. The arithmetic is float32 whatever the output's dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from conformance.tolerances import Expected, storage, unit
+from spec_ref.kernels import crop_mirror_normalize as oracle
+from spec_ref.kernels.rounding import ieee
+
+
+@ieee
+def forward(
+    images: np.ndarray,
+    mirror: np.ndarray | None,
+    dtype: str = "float32",
+    *,
+    color_space: str = "BGR",
+    output_layout: str = "NCHW",
+    crop_h: int = 0,
+    crop_w: int = 0,
+    crop_pos_y: float = 0.5,
+    crop_pos_x: float = 0.5,
+    mean: float | Sequence[float] = 0.0,
+    std: float | Sequence[float] = 1.0,
+) -> Expected:
+    _, rows, columns, channels = images.shape
+    height, width = (
+        (min(crop_h, rows), min(crop_w, columns)) if crop_h and crop_w else (rows, columns)
+    )
+    means, stds = np.broadcast_to(mean, channels), np.broadcast_to(std, channels)
+    crop = oracle.Crop(
+        top=oracle.window_offset(rows - height, crop_pos_y),
+        left=oracle.window_offset(columns - width, crop_pos_x),
+        height=height,
+        width=width,
+        mean=tuple(means),
+        std=tuple(stds),
+        channels_last=output_layout == "NHWC",
+        dtype=np.dtype(np.float64),
+    )
+    values = oracle.forward(images, mirror, crop)
+    # A fused pixel * (1 / std) - mean / std cancels, so the error follows the terms.
+    shift = np.abs(means / stds).reshape(-1, *([] if crop.channels_last else [1, 1]))
+    arithmetic = 4 * unit(np.float32) * (np.abs(values) + 2 * shift)
+    return Expected(values, arithmetic + storage(dtype, np.abs(values)))

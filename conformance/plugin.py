@@ -1,0 +1,73 @@
+"""The suite's pytest options, and the choice of processes for a run.
+
+It is loaded by ``-p conformance.plugin``, not as a global plugin, since other projects have a
+``--backend`` of their own. The runner is imported only for runs that include the suite.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+SUITE = Path(__file__).parent.resolve()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("conformance", "oneflow.nn conformance")
+    group.addoption(
+        "--backend",
+        metavar="NAME",
+        help="the backend to test: reference (the default), another installed one such as cupy "
+        "or cupy-emulated, or package.module:attribute",
+    )
+    group.addoption("--device", help="the device to test on, instead of the backend's own")
+    group.addoption(
+        "--preload",
+        metavar="MODULE",
+        action="append",
+        default=[],
+        help="import this first, such as a module that registers a device; may be repeated",
+    )
+    group.addoption("--report-dir", metavar="DIR", type=Path, help="write report.json here")
+    group.addoption(
+        "--known-failures",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        default=[],
+        help="a TOML list of the cases that are expected to fail; may be repeated",
+    )
+    group.addoption(
+        "--case-timeout",
+        metavar="SECONDS",
+        type=float,
+        default=60.0,
+        help="fail a case that runs this long in a supervised worker (default: 60)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "perf: timed, after the others, in a process of its own")
+
+
+# A wrapper, so that it comes before pytest-xdist reads its own options.
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    if _runs_suite(config):
+        from conformance.runner import roles
+
+        roles.assume(config)
+    return (yield)
+
+
+def _runs_suite(config: pytest.Config) -> bool:
+    option = config.option
+    only_listing = ("help", "version", "markers", "collectonly", "showfixtures", "cacheshow")
+    if any(getattr(option, name, None) for name in only_listing):
+        return False
+    if option.backend or (option.pyargs and any(a.startswith(SUITE.name) for a in config.args)):
+        return True
+    paths = [(config.invocation_params.dir / arg.split("::")[0]).resolve() for arg in config.args]
+    return any(SUITE.is_relative_to(path) or path.is_relative_to(SUITE) for path in paths)

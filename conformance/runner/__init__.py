@@ -1,0 +1,1 @@
+"""Running the cases and judging the results. Nothing here knows an operator."""

@@ -1,0 +1,152 @@
+"""Starts the backend once, in a process of its own, before any case relies on it."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import subprocess
+import sys
+import traceback
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+import spec_ref
+from spec_ref import Backend, BackendUnavailable
+
+COPIED_DTYPES = ("float32", "uint8", "int8", "int64")
+# Odd, and past a page and a thread block, since copies go wrong at their ends.
+COPIED_SHAPES = ((1,), (3, 5), (7, 1231))
+LOG_LINES_SHOWN = 25
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the command line says of the backend."""
+
+    name: str
+    device: str | None
+    preload: list[str]
+
+    def load(self) -> Backend:
+        return spec_ref.load_backend(self.name, self.device, self.preload)
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the supervising process needs to know of a backend that it never loads."""
+
+    name: str
+    device: str
+    device_name: str
+    emulated: bool
+    isolate: bool
+    known_failures: dict[str, str]
+    unsupported: dict[str, str]
+    kernel_variants: list[str]
+
+
+def describe(backend: Backend) -> Description:
+    return Description(
+        name=backend.name,
+        device=backend.device,
+        device_name=backend.device_name,
+        emulated=backend.emulated,
+        # A namespace other than the reference's may hold native code without saying so.
+        isolate=backend.isolate or backend.flow is not spec_ref,
+        known_failures=dict(backend.known_failures),
+        unsupported=dict(backend.unsupported),
+        kernel_variants=list(backend.kernel_launches() if backend.kernel_launches else ()),
+    )
+
+
+def check_copies(backend: Backend) -> None:
+    """Raise BackendUnavailable unless values come back from the device as they went."""
+    flow, random = backend.flow, np.random.RandomState(0)
+    for dtype in COPIED_DTYPES:
+        for shape in COPIED_SHAPES:
+            sent = (random.uniform(1, 127, shape)).astype(dtype)
+            try:
+                tensor = flow.tensor(sent.copy(), dtype=getattr(flow, dtype), device=backend.device)
+                backend.synchronize()
+                problem = _difference(np.asarray(tensor.cpu().numpy()), sent)
+            except Exception as error:
+                problem = f"raised {type(error).__name__}: {error}"
+            if problem:
+                raise BackendUnavailable(
+                    f"preflight: backend {backend.name!r} cannot copy to device "
+                    f"{backend.device!r} and back: {dtype}{list(shape)} {problem}"
+                )
+
+
+def _difference(got: np.ndarray, sent: np.ndarray) -> str:
+    if (got.shape, got.dtype) != (sent.shape, sent.dtype):
+        return f"came back as {got.dtype}{list(got.shape)}"
+    wrong = np.flatnonzero(got != sent)
+    if wrong.size:
+        return f"came back with {got.flat[wrong[0]]} for {sent.flat[wrong[0]]} at {wrong[0]}"
+    return ""
+
+
+def child_environment() -> dict[str, str]:
+    """So that a child process can import whatever this one can."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+
+
+def log_tail(path: Path) -> str:
+    """The last words of a process: up to the innermost frames of faulthandler's traceback."""
+    lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+    told = [
+        line[:300]
+        for line in lines
+        if line.strip()
+        and not line.startswith("Extension modules:")
+        and not any(f"{os.sep}{name}{os.sep}" in line for name in ("_pytest", "pluggy", "execnet"))
+    ]
+    if len(told) > 2 * LOG_LINES_SHOWN:
+        told[LOG_LINES_SHOWN:-LOG_LINES_SHOWN] = ["..."]
+    return "\n".join(told)
+
+
+def run(choice: Choice, scratch: Path, seconds: float) -> Description:
+    answer, log = scratch / "preflight.json", scratch / "preflight.log"
+    command = [
+        sys.executable,
+        "-m",
+        __name__,
+        json.dumps(asdict(choice)),
+        str(answer),
+        str(seconds),
+    ]
+    with log.open("w") as output:
+        child = subprocess.run(
+            command, stdout=output, stderr=output, env=child_environment(), check=False
+        )
+    if not answer.exists():
+        raise BackendUnavailable(
+            f"preflight: backend {choice.name!r} crashed or hung while it started "
+            f"(exit status {child.returncode}):\n{log_tail(log)}"
+        )
+    found = json.loads(answer.read_text())
+    if "error" in found:
+        raise BackendUnavailable(found["error"])
+    return Description(**found)
+
+
+def _answer(choice: Choice) -> dict[str, object]:
+    try:
+        backend = choice.load()
+        check_copies(backend)
+        return asdict(describe(backend))
+    except BackendUnavailable as error:
+        return {"error": str(error)}
+    except Exception:
+        return {"error": f"backend {choice.name!r} failed to start:\n{traceback.format_exc()}"}
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(float(sys.argv[3]), exit=True)
+    Path(sys.argv[2]).write_text(json.dumps(_answer(Choice(**json.loads(sys.argv[1])))))

@@ -1,0 +1,85 @@
+"""The table and the verdicts at the end of a run."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from conformance.runner.ledger import FAILURES, Ledger, verdict
+from conformance.runner.outcome import Status
+from conformance.runner.preflight import Description
+
+COLOURS = {"conformant": "green", "nonconformant": "red", "partial": "yellow", "not run": "dim"}
+NAMES_SHOWN = 12
+
+
+def headline(backend: Description) -> str:
+    hardware = f" ({backend.device_name})" if backend.device_name else ""
+    label = "; emulated, so it says nothing of speed" if backend.emulated else ""
+    return f"backend {backend.name} on {backend.device}{hardware}{label}"
+
+
+def render(ledger: Ledger, width: int, colour: bool) -> str:
+    console = Console(width=max(width, 100), force_terminal=colour, no_color=not colour)
+    with console.capture() as capture:
+        console.print(Text(headline(ledger.backend)), _class_table(ledger), sep="\n")
+        for line in (*_notes(ledger), *_verdicts(ledger)):
+            console.print(line, markup=False, highlight=False, soft_wrap=True)
+    return capture.get()
+
+
+def _class_table(ledger: Ledger) -> Table:
+    order = (Status.PASSED, Status.FAILED, Status.KNOWN, Status.UNSUPPORTED, Status.INHERITED)
+    columns = (*order, Status.NOT_RUN)
+    table = Table("class", box=box.SIMPLE_HEAD)
+    for status in columns:
+        table.add_column(status.value, justify="right")
+    for name, counts in ledger.tally(lambda case: case.class_name).items():
+        table.add_row(name, *(str(counts[status]) for status in columns))
+    return table
+
+
+def _notes(ledger: Ledger) -> list[str]:
+    failed = [ledger.cases[id] for id, o in ledger.outcomes.items() if o.status is Status.FAILED]
+    known = [ledger.cases[id] for id, o in ledger.outcomes.items() if o.status is Status.KNOWN]
+    notes = []
+    if failed:
+        members = Counter(f"{case.class_name}.{case.member}" for case in failed)
+        notes.append(f"members to fix: {_some([f'{m} ({n})' for m, n in members.items()])}")
+    if known:
+        origins = Counter(map(ledger.known_origin, known))
+        notes.append(
+            f"known failures: {origins['erratum']} of OneFlow's errata, "
+            f"{origins['0.9.0']} where 0.9.0 differs, {origins['backend']} of the backend's own"
+        )
+    for pattern in ledger.stale_known_failures():
+        notes.append(f"ERROR: every case of the known failure {pattern!r} passes; remove it")
+    if total := len(ledger.backend.kernel_variants):
+        idle = ledger.idle_kernel_variants()
+        rest = f"; not executed: {_some(idle)}" if 0 < len(idle) <= NAMES_SHOWN else ""
+        notes.append(f"kernel variants executed: {total - len(idle)} of {total}{rest}")
+    return notes
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more
+
+
+def _verdicts(ledger: Ledger) -> list[Text]:
+    lines = []
+    for profile, counts in ledger.by_profile().items():
+        word = verdict(counts)
+        label = " (emulated)" if ledger.backend.emulated and word != "not run" else ""
+        ordered = sorted(counts, key=lambda status: (status not in FAILURES, status))
+        detail = ", ".join(f"{counts[status]} {status.value}" for status in ordered)
+        lines.append(
+            Text.assemble(
+                f"{profile + ':':<13}", (word + label, COLOURS[word]), f"  [{detail or 'no cases'}]"
+            )
+        )
+    return lines

@@ -1,0 +1,99 @@
+"""The side of a run that loads the backend and executes cases."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TextIO
+
+import pytest
+
+from conformance.corpus import Case
+from conformance.runner import preflight
+from conformance.runner.outcome import Outcome, Status, run_case
+from spec_ref import Backend, BackendUnavailable
+
+STDERR = 2
+# Backends may compile on first use, and starting is slower than any case.
+STARTUP_TIMEOUTS = 5
+
+
+def case_log(scratch: Path, worker: str) -> Path:
+    return scratch / f"{worker}.log"
+
+
+class Worker:
+    """`name` is empty when nobody supervises this process, and it must not be ended."""
+
+    def __init__(self, choice: preflight.Choice, scratch: Path, name: str, seconds: float) -> None:
+        self._choice, self._scratch, self._name, self._seconds = choice, scratch, name, seconds
+        self._latest: Outcome | None = None
+
+    @cached_property
+    def backend(self) -> Backend:
+        with self._supervised(STARTUP_TIMEOUTS * self._seconds):
+            return self._choice.load()
+
+    def execute(self, case: Case) -> None:
+        backend = self.backend
+        with self._supervised(self._seconds):
+            outcome = self._latest = run_case(backend, case, self._scratch)
+            if outcome.status is Status.FAILED and self._name:
+                self._exit_if_ruined(outcome)
+        if outcome.status is Status.FAILED:
+            pytest.fail(outcome.message, pytrace=False)
+        if outcome.status is Status.UNSUPPORTED:
+            pytest.skip(f"unsupported: {outcome.message}")
+        if outcome.status is Status.NOT_RUN:
+            pytest.skip(outcome.message)
+
+    def _exit_if_ruined(self, outcome: Outcome) -> None:
+        """Some errors, such as a bad address on a GPU, fail all later work in the process."""
+        try:
+            preflight.check_copies(self.backend)
+        except BackendUnavailable:
+            os.write(
+                STDERR, f"the device stopped working after this:\n{outcome.message}\n".encode()
+            )
+            os._exit(1)
+
+    @cached_property
+    def _log(self) -> TextIO:
+        return case_log(self._scratch, self._name).open("a+", errors="replace")
+
+    @contextmanager
+    def _supervised(self, seconds: float) -> Iterator[None]:
+        """End the process if it hangs, and keep its last words where the supervisor finds them."""
+        if not self._name:
+            yield
+            return
+        log, captured = self._log, os.dup(STDERR)
+        os.dup2(log.fileno(), STDERR)
+        faulthandler.enable(log)
+        # This watchdog is a native thread, so it works while the GIL is held.
+        faulthandler.dump_traceback_later(seconds, exit=True, file=log)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            os.dup2(captured, STDERR)
+            os.close(captured)
+            log.seek(0)
+            sys.stderr.write(log.read())
+            log.truncate(0)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "call" and self._latest is not None:
+            # Plain data, since it may cross to another process.
+            status = self._latest.status.value
+            vars(report)["conformance"] = {**asdict(self._latest), "status": status}
+            self._latest = None
+        return report

@@ -1,0 +1,87 @@
+"""The classes under test, and a typical use of each for the clauses that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from conformance import part_files
+
+if TYPE_CHECKING:
+    from conformance.kit import Kit
+
+
+@dataclass(frozen=True)
+class Subject:
+    path: str
+    """Where it is in the namespace."""
+    operator: str = ""
+    """The key under which a backend declares its dtypes, if it computes on the device."""
+    arguments: Callable[[Kit], dict[str, Any]] = lambda kit: {}
+    inputs: Callable[[Kit], tuple[Any, ...]] = lambda kit: ()
+    """New values on each call, of the same shapes."""
+    read: Callable[[Kit, Any], Any] = lambda kit, output: kit.host(output).tolist()
+    """An output as plain lists."""
+    name: str = ""
+    extra_repr: str = ""
+    parameters: tuple[str, ...] = ()
+    buffers: tuple[str, ...] = ()
+
+
+SUBJECTS = {
+    "InstanceNorm2d": Subject(
+        "nn.InstanceNorm2d",
+        "instance_norm",
+        arguments=lambda kit: {"num_features": 2, "affine": True, "track_running_stats": True},
+        inputs=lambda kit: (kit.input(kit.normal((2, 2, 3, 4))),),
+        name="InstanceNorm2d",
+        extra_repr="2, eps=1e-05, momentum=0.1, affine=True, track_running_stats=True",
+        parameters=("weight", "bias"),
+        buffers=("running_mean", "running_var", "num_batches_tracked"),
+    ),
+    "upsample": Subject(
+        "nn.functional.upsample",
+        "resample",
+        arguments=lambda kit: {"scale_factor": 2.0, "mode": "bilinear"},
+        inputs=lambda kit: (kit.input(kit.normal((2, 2, 3, 4))),),
+        name="Upsample",
+        extra_repr="scale_factor=2.0, mode=bilinear",
+    ),
+    "CropMirrorNormalize": Subject(
+        "nn.CropMirrorNormalize",
+        "crop_mirror_normalize",
+        arguments=lambda kit: {"crop_h": 2, "crop_w": 3, "mean": [1.0, 2.0, 3.0], "std": [4.0]},
+        inputs=lambda kit: (
+            kit.input(kit.random.randint(0, 256, (2, 4, 5, 3), np.uint8)),
+            kit.input(np.array([0, 1], np.int8)),
+        ),
+        name="CropMirrorNormalize",
+    ),
+    "MovingAverageMinMaxObserver": Subject(
+        "nn.MovingAverageMinMaxObserver",
+        "observer",
+        arguments=lambda kit: {"quantization_scheme": "affine", "momentum": 0.5},
+        inputs=lambda kit: (kit.input(kit.normal((3, 4))), kit.input(np.array([0], np.int64))),
+        read=lambda kit, outputs: [kit.host(output).tolist() for output in outputs],
+        name="MovingAverageMinMaxObserver",
+        buffers=("moving_max", "moving_min"),
+    ),
+    "OFRecordReader": Subject(
+        "nn.OFRecordReader",
+        arguments=lambda kit: {
+            "ofrecord_dir": part_files.write_parts(kit, part_files.numbered(range(7))),
+            "batch_size": 2,
+        },
+        read=part_files.ids,
+        name="OFRecordReader",
+    ),
+    "interpolate": Subject("nn.functional.interpolate", "resample"),
+    "OFRecordRawDecoder": Subject("nn.OFRecordRawDecoder"),
+    "OFRecordBytesDecoder": Subject("nn.OFRecordBytesDecoder"),
+}
+
+TENSOR_LAYERS = ("InstanceNorm2d", "upsample", "CropMirrorNormalize", "MovingAverageMinMaxObserver")
+FIVE = (*TENSOR_LAYERS, "OFRecordReader")

@@ -1,0 +1,33 @@
+"""The tests: one for each case of the corpus, named by its class and member."""
+
+from __future__ import annotations
+
+import pytest
+
+from conformance import corpus
+from conformance.corpus import Case
+from conformance.runner.roles import WORKER
+
+try:
+    corpus.require_coverage()
+except corpus.UncoveredMembers as gaps:
+    raise pytest.Collector.CollectError(str(gaps)) from None
+
+
+def each(kind: str) -> pytest.MarkDecorator:
+    return pytest.mark.parametrize("case", corpus.cases_of_kind(kind), ids=lambda case: case.id)
+
+
+@each("presence")
+def test_presence(case: Case, pytestconfig: pytest.Config) -> None:
+    pytestconfig.stash[WORKER].execute(case)
+
+
+@each("signature")
+def test_signature(case: Case, pytestconfig: pytest.Config) -> None:
+    pytestconfig.stash[WORKER].execute(case)
+
+
+@each("behaviour")
+def test_behaviour(case: Case, pytestconfig: pytest.Config) -> None:
+    pytestconfig.stash[WORKER].execute(case)

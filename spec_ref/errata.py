@@ -1,0 +1,40 @@
+"""Where OneFlow departs from its own documentation or breaks, and what this spec requires."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+@dataclass(frozen=True)
+class Erratum:
+    id: str
+    input: str
+    upstream: str
+    required: str
+    why: str
+    cases: Sequence[str]
+    """Patterns of the suite's clause or case ids that pin the requirement."""
+    fails_in: Sequence[str] = ("0.9", "1.0")
+    """The releases that fail those cases on a CPU. None do where the spec follows upstream."""
+    in_kernel: bool = False
+    """It lies in a kernel, so the kernels of another device may not have it."""
+
+
+@cache
+def load() -> tuple[Erratum, ...]:
+    text = resources.files(__package__).joinpath("errata.toml").read_text(encoding="utf-8")
+    document = tomllib.loads(text)
+    reasons = document["why"]
+    return tuple(
+        Erratum(**entry | {"id": id, "why": reasons[entry["why"]]})
+        for id, entry in document["errata"].items()
+    )
