@@ -27,6 +27,8 @@ CASTS = {"float16": "half", "float64": "double"}
 
 
 class Kit:
+    random: np.random.RandomState
+
     def __init__(self, backend: Backend, case: Case, scratch: Path) -> None:
         self.flow = backend.flow
         self.synchronize = backend.synchronize

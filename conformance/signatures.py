@@ -22,6 +22,7 @@ ZEROS, ONES = [0.0], [1.0]
 
 ATTRIBUTES = {"_grad_t"}
 
+# fmt: off
 MODULE: Signatures = {
     **dict.fromkeys(
         (
@@ -57,9 +58,8 @@ MODULE: Signatures = {
         lambda hook: ...,
     ),
     "_load_from_state_dict": (
-        lambda state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs: (
-            ...
-        )  # noqa: E501
+        lambda state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys,
+        error_msgs: ...
     ),
     "_maybe_warn_non_full_backward_hook": lambda args, res, grad_fn: ...,
     "_named_members": lambda get_members_fn, prefix="", recurse=True: ...,
@@ -79,7 +79,6 @@ MODULE: Signatures = {
     "zero_grad": lambda set_to_none=False: ...,
 }
 
-# fmt: off
 OWN: dict[str, Signatures] = {
     "InstanceNorm2d": {
         "__init__": (

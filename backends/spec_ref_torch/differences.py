@@ -24,7 +24,7 @@ DIFFERENCES = {
     "*.forward-member.signature": "PyTorch calls the argument input",
     "*.state_dict-member.signature": "PyTorch wants state_dict's arguments by keyword",
     "*.zero_grad-member.signature": "PyTorch's set_to_none is true by default",
-    "*._maybe_warn_non_full_backward_hook-member.signature": "PyTorch names the arguments otherwise",
+    "*._maybe_warn_non_full_backward_hook-member.signature": "PyTorch has other argument names",
     "module.apply-keeps-ties": "PyTorch converts a tied tensor once for each slot",
     "module.apply-two-parents": "PyTorch converts a module once for each parent (see MOD-9)",
     "module.copy-drops-hooks": "PyTorch copies hooks",
@@ -50,7 +50,7 @@ DIFFERENCES = {
     "resample.nearest-index": "PyTorch rounds the step to float32 (see OP-9)",
     "resample.tensor-as-size": "PyTorch's Upsample stores any size (see OP-6)",
     "resample.text": "PyTorch quotes the mode",
-    "resample.zero-factor-with-size": "PyTorch's Upsample takes a factor of 0 as absent (see OP-12)",
+    "resample.zero-factor-with-size": "PyTorch takes a factor of 0 as absent (see OP-12)",
     "resample.area-integers": "PyTorch has no area kernel for integers",
 }
 

@@ -14,7 +14,7 @@ from conformance.layouts import VIEWS
 
 clause = Chapter("crop", ["CropMirrorNormalize"])
 
-IMAGENET = {"mean": [123.68, 116.779, 103.939], "std": [58.393, 57.12, 57.375]}
+IMAGENET: dict[str, Any] = {"mean": [123.68, 116.779, 103.939], "std": [58.393, 57.12, 57.375]}
 GRAY = {"color_space": "GRAY", "mean": [100.5], "std": [3.0]}
 ROW = np.array([10, 20, 30, 40], np.uint8).reshape(1, 1, 4, 1)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from conformance.checks import equal, holds, same, same_items
+from conformance.checks import equal, holds, same_items
 from conformance.kit import Kit
 from conformance.scaffolding import clause, noting
 

@@ -39,7 +39,7 @@ def to_global(kit: Kit) -> None:
 
 @clause("to-global-again", "to_global")
 def to_global_again(kit: Kit) -> None:
-    """On a global module, to_global keeps the parameter objects and an argument that is left out."""
+    """On a global module, to_global keeps the parameter objects and any omitted argument."""
     module, split = furnished(kit), kit.flow.sbp.split(0)
     if hasattr(module, "num_batches_tracked"):
         module.num_batches_tracked = None

@@ -275,7 +275,7 @@ def nearest_index_by_factor(kit: Kit, rank: int, axis: int) -> None:
 
 @clause("nearest-near-doubling", "forward")
 def nearest_near_doubling(kit: Kit) -> None:
-    """A factor sets the step even where the lengths happen to double: 3 at 2.2 takes 0 0 0 1 1 2."""
+    """A factor sets the step even where lengths happen to double: 3 at 2.2 takes 0 0 0 1 1 2."""
     x, chosen = kit.normal((1, 2, 3, 3)), [0, 0, 0, 1, 1, 2]
     kit.expect(kit.run(kit.make(scale_factor=2.2), kit.input(x)), x[..., chosen, :][..., chosen])
 
@@ -333,17 +333,21 @@ def non_finite(kit: Kit, mode: str, size: int) -> None:
         lost = np.isinf(due.values) & np.isnan(kit.host(result)) & (mode in INTERPOLATING)
         kit.expect(result, due.worked(np.where(lost, np.nan, due.values)))
 
+    def spikes(length: int) -> np.ndarray:
+        channels = np.zeros((3,) + (length,) * rank)
+        for channel, value in zip(channels, (np.nan, np.inf, -np.inf), strict=True):
+            channel[(length // 2,) * rank] = value
+        return kit.array(channels[None])
+
     rank = usual_rank(mode)
-    module, x = kit.make(size=size, mode=mode), kit.array(np.zeros((1, 3) + (8,) * rank))
-    x[(0, slice(None), *[4] * rank)] = np.nan, np.inf, -np.inf
+    module, x = kit.make(size=size, mode=mode), spikes(8)
     axes = expected.axes_for(x.shape, size=size, mode=mode)
     tensor = kit.input(x, gradient=True)
     y = kit.run(module, tensor)
     expect(y, expected.forward(x, axes))
     taps = {"nearest": 2, "area": 2, "bicubic": 8}.get(mode, 4) if size == 16 else 1
     equal(np.count_nonzero(kit.host(y)), 3 * taps**rank)
-    dy = kit.array(np.zeros(tuple(y.shape)))
-    dy[(0, slice(None), *[size // 2] * rank)] = np.nan, np.inf, -np.inf
+    dy = spikes(size)
     kit.backward(y, dy)
     expect(tensor.grad, expected.backward(dy, axes))
 
