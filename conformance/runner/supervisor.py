@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,13 @@ class Supervisor:
         report.location = (*report.location[:2], crashitem.rpartition("::")[2])
         report.longrepr = crash_message(crashitem, case_log(self._scratch, report.node.gateway.id))
 
-    # First, so that everything else in pytest sees a known failure as an expected one.
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+    # A wrapper, so that pytest's own count of failures sees a known one as expected.
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
+        self._record(report)
+        yield
+
+    def _record(self, report: pytest.TestReport) -> None:
         case = case_of(report.nodeid)
         if case is None:
             return
