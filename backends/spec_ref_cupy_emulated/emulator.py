@@ -25,6 +25,8 @@ MAX_DYNAMIC_SHARED = 227 * 1024
 KERNEL_FLAGS = (
     "-O1",
     "-g1",
+    # addr2line misreads the first file name of DWARF 5.
+    "-gdwarf-4",
     "-fno-strict-aliasing",
     "-fno-extern-tls-init",
     "-fno-gnu-unique",

@@ -1,0 +1,53 @@
+"""The CuPy backend, as far as a machine without a GPU can check it."""
+
+import pytest
+
+from tests.running import run_python, run_suite
+
+pytestmark = pytest.mark.cupy
+
+
+def test_the_kernels_conform_on_the_emulator():
+    run = run_suite("--backend=cupy-emulated")
+    assert run.status == 0, run.output
+    for profile in ("core", "float16", "float64", "companions"):
+        assert run.report["verdicts"][profile] == "conformant"
+    assert run.report["verdicts"]["performance"] == "not run"
+    assert run.report["backend"]["emulated"] is True
+    assert "conformant (emulated)" in run.output
+    assert run.report["kernel_variants"]["all"]
+    assert run.report["kernel_variants"]["idle"] == []
+
+
+def test_without_a_gpu_there_is_one_message():
+    run = run_suite("--backend=cupy", env={"CUDA_VISIBLE_DEVICES": "-1"})
+    assert run.status == pytest.ExitCode.USAGE_ERROR
+    (message,) = run.output.strip().splitlines()
+    assert "CuPy finds no usable GPU" in message
+    assert "--backend=cupy-emulated" in message
+
+
+def test_the_launchers_read_each_signature_as_the_compiler_does():
+    checked = run_python("""
+from spec_ref_cupy import device, launcher, sources
+from spec_ref_cupy_emulated.device_memory import DeviceMemory
+from spec_ref_cupy_emulated.emulator import EmulatedKernel
+
+for variant in launcher.VARIANTS:
+    compiled = EmulatedKernel(sources.program(variant.file), variant.expression, DeviceMemory())
+    read = [8 if p.is_pointer else p.dtype.itemsize for p in variant.parameters]
+    assert read == compiled.parameter_sizes, variant.expression
+    print(variant.expression)
+""")
+    assert len(checked.splitlines()) > 100
+
+
+def test_the_emulator_cannot_come_after_cupy():
+    said = run_python("""
+import cupy, spec_ref
+try:
+    spec_ref.load_backend("cupy-emulated")
+except spec_ref.BackendUnavailable as error:
+    print(error)
+""")
+    assert "before" in said
