@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from conformance.checks import equal, holds, same
+from conformance.clause import given
 from conformance.kit import Kit
 from conformance.scaffolding import clause, furnished, give_gradients, snapshot, tensors
 
@@ -17,19 +18,28 @@ def global_kinds(module: Any) -> set[bool]:
     return {tensor.is_global for tensor in tensors(module).values()}
 
 
-@clause("to-global", "to_global")
-def to_global(kit: Kit) -> None:
+def splittable(kit: Kit) -> Any:
+    """A furnished module without a 0-d tensor."""
+    module = furnished(kit)
+    if hasattr(module, "num_batches_tracked"):
+        module.num_batches_tracked = None
+    return module
+
+
+@clause(
+    "to-global", "to_global", cases={"broadcast": given(split=False), "split": given(split=True)}
+)
+def to_global(kit: Kit, split: bool) -> None:
     """to_global gives every parameter and buffer the placement and sbp, and returns the module.
     Local parameters are replaced by new ones with the same values, ties and requires_grad."""
-    module, placement, broadcast = furnished(kit), one_rank(kit), kit.flow.sbp.broadcast
+    module, placement = (splittable if split else furnished)(kit), one_rank(kit)
+    sbp = kit.flow.sbp.split(0) if split else kit.flow.sbp.broadcast
     module.child.tied, module.loose = module.w, kit.tensor([9])
     module.child.v.requires_grad = False
     before, old = snapshot(kit, module), module.w
-    same(module.to_global(placement=placement, sbp=broadcast), module)
+    same(module.to_global(placement=placement, sbp=sbp), module)
     for name, tensor in tensors(module).items():
-        equal(
-            (tensor.is_global, tensor.placement, tuple(tensor.sbp)), (True, placement, (broadcast,))
-        )
+        equal((tensor.is_global, tensor.placement, tuple(tensor.sbp)), (True, placement, (sbp,)))
         equal(kit.host(tensor.to_local()).tolist(), before[name])
     holds(module.w is not old and isinstance(module.w, kit.nn.Parameter), "a new Parameter")
     same(module.child.tied, module.w)
@@ -40,9 +50,7 @@ def to_global(kit: Kit) -> None:
 @clause("to-global-again", "to_global")
 def to_global_again(kit: Kit) -> None:
     """On a global module, to_global keeps the parameter objects and any omitted argument."""
-    module, split = furnished(kit), kit.flow.sbp.split(0)
-    if hasattr(module, "num_batches_tracked"):
-        module.num_batches_tracked = None
+    module, split = splittable(kit), kit.flow.sbp.split(0)
     w = module.to_global(one_rank(kit), kit.flow.sbp.broadcast).w
     module.to_global(sbp=split)
     same(module.w, w)

@@ -151,14 +151,13 @@ def shuffle_window(kit: Kit, size: int | None) -> None:
     options = {} if size is None else {"shuffle_buffer_size": size}
     size = size or 1024
     # A given record stays in the buffer through this many draws less than once in 10^13 runs.
-    count = 31 * size + 600
+    count = 31 * (size + 20)
     module = reader(
-        kit, (count, size), batch_size=count, random_shuffle=True, random_seed=7, **options
+        kit, (count, size), batch_size=size + 20, random_shuffle=True, random_seed=7, **options
     )
-    drawn = read(kit, module, 1)
+    drawn = read(kit, module, 31)
     equal([(k, id) for k, id in enumerate(drawn) if id >= k + size], [])
     equal([id for id, times in Counter(drawn).items() if times > 1], [])
-    equal(set(range(min(size, 600))) - set(drawn), set())
     equal(set(range(count - 31 * size)) - set(drawn), set())
     holds(any(id == k + size - 1 for k, id in enumerate(drawn)), "the newest record can be drawn")
     holds(any(id < k - size // 2 for k, id in enumerate(drawn)), "an old record can stay")
