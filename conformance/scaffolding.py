@@ -37,6 +37,10 @@ def furnished(kit: Kit, **overrides: Callable[..., Any]) -> Any:
     return module
 
 
+def one_rank(kit: Kit) -> Any:
+    return kit.flow.placement(kit.flow.device(kit.device).type, ranks=[0])
+
+
 def own_keys(kit: Kit) -> list[str]:
     """The state of a furnished module, without its child's."""
     return [*kit.subject.parameters, "w", *kit.subject.buffers, "b"]

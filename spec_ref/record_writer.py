@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from spec_ref.kernels.record_format import encode_record
+from spec_ref.kernels.record_encoding import encode_record
 
 
 class OFRecordWriter:

@@ -16,6 +16,7 @@ ABSENT_MEMBERS = (
 MISSING = {
     **{f"{name}.*": f"PyTorch has no {name.rstrip('*')}" for name in ABSENT_CLASSES},
     **{f"*.{member}-*": f"PyTorch has no {member}" for member in ABSENT_MEMBERS},
+    "layer.operands-together": "PyTorch has no to_global",
     "module.memory-format-walk": "PyTorch has no to_memory_format",
     "*-module.*params-group*": "PyTorch has no make_contiguous_params_group",
 }
@@ -42,6 +43,7 @@ DIFFERENCES = {
     "*-norm.empty-batch-samples": "PyTorch raises IndexError with affine (see OP-3)",
     "norm.load-without-counter": "PyTorch keeps the counter (see MOD-19)",
     "norm.mixed-dtypes": "PyTorch refuses mixed dtypes",
+    "norm.running-narrow-buffers": "PyTorch refuses mixed dtypes",
     "norm.rank": "PyTorch takes unbatched input",
     "norm.single-value": "PyTorch refuses a plane of one value",
     "norm.text": "PyTorch shows a norm's bias",
@@ -51,6 +53,7 @@ DIFFERENCES = {
     "resample.tensor-as-size": "PyTorch's Upsample stores any size (see OP-6)",
     "resample.text": "PyTorch quotes the mode",
     "resample.zero-factor-with-size": "PyTorch takes a factor of 0 as absent (see OP-12)",
+    "resample.area-to-nothing": "PyTorch refuses the gradient of an empty output",
     "resample.area-integers": "PyTorch has no area kernel for integers",
 }
 

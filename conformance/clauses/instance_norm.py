@@ -188,16 +188,21 @@ def no_spread(kit: Kit) -> None:
     kit.expect(kit.run(kit.make(1, eps=0.0), x), np.full((1, 1, 2, 2), np.nan))
 
 
-@clause("single-value", "forward", dtypes=FLOATS)
-def single_value(kit: Kit) -> None:
+@clause(
+    "single-value",
+    "forward",
+    dtypes=FLOATS,
+    cases={"planes": given(samples=2, channels=3), "in-all": given(samples=1, channels=1)},
+)
+def single_value(kit: Kit, samples: int, channels: int) -> None:
     """A plane of one value normalises to 0, and so gives the bias and no gradient."""
-    module, weight, bias = norm(kit, 3, affine=True)
-    x, dy = kit.normal((2, 3, 1, 1)), kit.normal((2, 3, 1, 1))
+    module, weight, bias = norm(kit, channels, affine=True)
+    x, dy = kit.normal((2, samples, channels, 1, 1))
     due, tensor = Normalization(x, weight, bias), kit.input(x, gradient=True)
     y = kit.run(module, tensor)
-    kit.expect(y, due.y.worked(np.tile(bias, 2)))
+    kit.expect(y, due.y.worked(np.tile(bias, samples)))
     kit.backward(y, dy)
-    kit.expect(tensor.grad, due.gradients(dy)[0].worked([0] * 6))
+    kit.expect(tensor.grad, due.gradients(dy)[0].worked([0] * x.size))
 
 
 @clause(

@@ -12,6 +12,7 @@ from conformance.clauses.instance_norm import WORKED_PLANE, clause, norm, output
 from conformance.expected.instance_norm import Normalization, running_update
 from conformance.kit import Kit
 from conformance.scaffolding import snapshot, tensors
+from conformance.tolerances import Expected
 
 KINDS = {
     "plain": given(affine=False, track_running_stats=False),
@@ -176,6 +177,15 @@ def running_train_then_eval(kit: Kit) -> None:
         bounds = Normalization(x, eps=2.0, frozen=(np.array([mean]), np.array([variance]))).y
         due = bounds._replace(allowed=4 * bounds.allowed).worked((x - mean) / np.sqrt(variance + 2))
         kit.expect(kit.run(module.eval(), kit.input(x)), due)
+
+
+@clause("running-narrow-buffers", "forward", dtypes=("float64",))
+def running_narrow_buffers(kit: Kit) -> None:
+    """Buffers that are narrower than the input are updated too, and keep their dtype."""
+    module = kit.make(1, momentum=0.25, track_running_stats=True).float()
+    kit.run(module, kit.input(WORKED_PLANE))
+    kit.expect(module.running_mean, Expected([0.25], 1e-6), "float32")
+    kit.expect(module.running_var, Expected([2], 1e-6), "float32")
 
 
 @clause("running-without-momentum", "forward")

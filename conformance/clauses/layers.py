@@ -10,12 +10,14 @@ from types import FrameType
 from conformance.checks import equal
 from conformance.clause import Chapter
 from conformance.kit import Kit
+from conformance.scaffolding import one_rank, snapshot
 from conformance.subjects import FIVE, TENSOR_LAYERS
 from spec_ref import DeviceKernels
 from spec_ref.kernels.host import HostMemory
 
 tensor_layer = Chapter("layer", TENSOR_LAYERS)
 any_layer = Chapter("layer", FIVE)
+several_operands = Chapter("layer", [name for name in TENSOR_LAYERS if name != "upsample"])
 
 # Past the length of any sensible ring of reused buffers.
 CALLS_HELD = 34
@@ -63,6 +65,19 @@ def fresh_results(kit: Kit) -> None:
         equal(read(kit, output), read(kit, kit.run(untouched, values.clone(), *rest)))
         for tensor in output if isinstance(output, tuple) else (output,):
             tensor.detach().fill_(77)
+
+
+@several_operands("operands-together", "forward")
+def operands_together(kit: Kit) -> None:
+    """An input is a RuntimeError if it is global and the other operands are local, or if it is on
+    another device than they are. The state is left untouched."""
+    module, (x, *rest) = kit.module(), kit.subject.inputs(kit)
+    before = snapshot(kit, module)
+    strays = [x.to_global(one_rank(kit), kit.flow.sbp.broadcast)]
+    for stray in strays + [x.cpu()] * (x.device.type != "cpu"):
+        with kit.raises(RuntimeError):
+            kit.run(module, stray, *rest)
+    equal(snapshot(kit, module), before)
 
 
 @contextmanager

@@ -151,7 +151,7 @@ def full_hook_in_place(kit: Kit) -> None:
 def last_operation_hook(kit: Kit) -> None:
     """A non-full hook sees the gradients of the last operation behind the first output tensor, and
     a returned tuple replaces them. Without a gradient in the output it does nothing."""
-    for wrap in (lambda y: y, lambda y: [y], lambda y: {"text": "", 0: y}):
+    for wrap in (lambda y: y, lambda y: [y, y * 2], lambda y: {"text": "", 0: y}):
         log: list[Any] = []
         module = kit.module(forward=lambda self, x, wrap: wrap(x * 3 * self.w))
         module.w = parameter(kit, 5)

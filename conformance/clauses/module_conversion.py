@@ -220,14 +220,21 @@ def to_lone_argument(kit: Kit) -> None:
 
 @clause("to-other-forms", "to")
 def to_other_forms(kit: Kit) -> None:
-    """An unknown keyword, a dtype before a device, and a dtype's name as text are TypeErrors."""
-    module = furnished(kit)
-    with kit.raises(TypeError):
-        module.to(bogus=1)
-    with kit.raises(TypeError):
-        module.to(kit.flow.float64, device="cpu")
-    with kit.raises(TypeError):
-        module.to(dtype="float64")
+    """These are TypeErrors: an unknown keyword, a dtype before a device, a dtype or memory format
+    as text, a device given twice, and a dtype beside a tensor."""
+    module, double = furnished(kit), kit.flow.float64
+    calls: list[tuple[list[Any], dict[str, Any]]] = [
+        ([], {"bogus": 1}),
+        ([double], {"device": "cpu"}),
+        ([], {"dtype": "float64"}),
+        ([], {"memory_format": "channels_last"}),
+        (["cpu"], {"device": "cpu"}),
+        ([kit.tensor([1])], {"dtype": double}),
+        (["cpu", double, "cpu"], {}),
+    ]
+    for args, kwargs in calls:
+        with kit.raises(TypeError):
+            module.to(*args, **kwargs)
     kit.expect(module.w, [1, 2])
 
 

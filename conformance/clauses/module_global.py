@@ -7,11 +7,7 @@ from typing import Any
 from conformance.checks import equal, holds, same
 from conformance.clause import given
 from conformance.kit import Kit
-from conformance.scaffolding import clause, furnished, give_gradients, snapshot, tensors
-
-
-def one_rank(kit: Kit) -> Any:
-    return kit.flow.placement(kit.flow.device(kit.device).type, ranks=[0])
+from conformance.scaffolding import clause, furnished, give_gradients, one_rank, snapshot, tensors
 
 
 def global_kinds(module: Any) -> set[bool]:

@@ -50,6 +50,7 @@ def requires_grad(kit: Kit) -> None:
         equal({p.requires_grad for p in module.parameters()}, {flag})
         equal({buffer.requires_grad for buffer in module.buffers()}, {False})
     module.count = kit.nn.Parameter(kit.tensor([1], "int64"), requires_grad=False)
+    same(module.requires_grad_(False).w.requires_grad, False)
     with kit.raises(RuntimeError):
         module.requires_grad_()
 

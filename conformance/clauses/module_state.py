@@ -11,7 +11,16 @@ import numpy as np
 
 from conformance.checks import equal, holds, same, same_items
 from conformance.kit import Kit
-from conformance.scaffolding import all_keys, clause, furnished, noting, own_keys, snapshot, tensors
+from conformance.scaffolding import (
+    all_keys,
+    clause,
+    furnished,
+    noting,
+    own_keys,
+    plain,
+    snapshot,
+    tensors,
+)
 
 
 def other_state(kit: Kit, module: Any) -> dict[str, Any]:
@@ -200,6 +209,8 @@ def load_keys(kit: Kit) -> None:
     for one_sided in ({**state, "extra": state["w"]}, {k: v for k, v in state.items() if k != "b"}):
         with kit.raises(RuntimeError):
             module.load_state_dict(one_sided)
+        text = repr(module.load_state_dict(one_sided, strict=False))
+        holds("missing_keys=" in text, f"a text that lists the keys, not {text}")
 
 
 @clause("load-stray-keys", "load_state_dict")
@@ -223,6 +234,21 @@ def load_shapes(kit: Kit) -> None:
             module.load_state_dict(state, strict=strict)
         equal(snapshot(kit, module)[key], before[key])
         kit.expect(module.child.v, [15])
+
+
+@clause("load-metadata", "load_state_dict")
+def load_metadata(kit: Kit) -> None:
+    """Each module is given the entry of the dict's _metadata for its own path, or an empty one."""
+    log: list[Any] = []
+    module = kit.module()
+    module.first, module.second = (plain(kit, _load_from_state_dict=noting(log)) for _ in range(2))
+    state = module.state_dict()
+    state._metadata = {"": {"version": 2}, "first": {"version": 7}}
+    module.load_state_dict(state)
+    equal(
+        [(prefix, entry) for _, _, prefix, entry, *_ in log],
+        [("first.", {"version": 7}), ("second.", {})],
+    )
 
 
 @clause("load-non-tensors", "load_state_dict")

@@ -102,6 +102,22 @@ def shape(kit: Kit) -> None:
         y = decoded(kit, features, given_shape, "float32")
         kit.expect(y, rows.reshape(3, *given_shape), device="cpu")
     kit.expect(decoded(kit, [feature("float", [1.5])] * 2, (), "float32"), [1.5, 1.5], device="cpu")
+    kit.expect(decoded(kit, [feature("float", [])], (0,), "float32"), [[]], device="cpu")
+
+
+@raw("arguments", "__init__")
+def arguments(kit: Kit) -> None:
+    """The arguments blob_name, shape, dtype, dim1_varying_length=False and truncate=False are kept
+    as attributes of their names."""
+    names = ("blob_name", "shape", "dtype", "dim1_varying_length", "truncate")
+    required = ["x", (2,), kit.flow.int32]
+    for rest, due in [
+        ([], [False, False]),
+        ([True], [True, False]),
+        ([False, True], [False, True]),
+    ]:
+        module = kit.make(*required, *rest)
+        equal([getattr(module, name) for name in names], required + due)
 
 
 @raw("conversion", "forward", cases={dtype: given(dtype=dtype) for dtype in DTYPES})
@@ -217,6 +233,7 @@ def empty_string(kit: Kit) -> None:
     cases={
         "absent": given(payload=entry("other", ONE_TWO)),
         "numbers": given(payload=entry("blob", ONE_TWO)),
+        "one-number": given(payload=entry("blob", feature("int32", [1]))),
         "two-strings": given(payload=entry("blob", feature("bytes", [b"a", b"b"]))),
     },
 )

@@ -190,7 +190,7 @@ def shuffle_seed(kit: Kit) -> None:
     for seed in (0, 7):
         equal(drawn(seed, batch_size=4), drawn(seed))
     equal(drawn(7 + 2**32), drawn(7))
-    orders = [tuple(drawn(seed)) for seed in (0, 7, 8, 7 + 2**16, -1, -1, None, None)]
+    orders = [tuple(drawn(seed)) for seed in (0, 6, 7, 8, 7 + 2**16, -1, -1, None, None)]
     equal(len(set(orders)), len(orders))
 
 
@@ -370,13 +370,18 @@ def missing_part(kit: Kit, present: int) -> None:
 @clause(
     "empty-parts",
     "forward",
-    cases={"some": given(sizes=(0, 2, 0, 0, 1, 0)), "all": given(sizes=(0, 0))},
+    cases={
+        "some": given(sizes=(0, 2, 0, 0, 1, 0)),
+        "shuffled": given(sizes=(0, 0, 3, 0), shuffle_after_epoch=True),
+        "all": given(sizes=(0, 0)),
+        "the-only-one": given(sizes=(0,)),
+    },
 )
-def empty_parts(kit: Kit, sizes: tuple[int, ...]) -> None:
+def empty_parts(kit: Kit, sizes: tuple[int, ...], **options: Any) -> None:
     """A part of no bytes is passed over. If all are empty, that is a ValueError."""
-    module = reader(kit, sizes, batch_size=7)
+    module = reader(kit, sizes, batch_size=40, **options)
     if any(sizes):
-        equal(read(kit, module, 1), [0, 1, 2, 0, 1, 2, 0])
+        equal(read(kit, module, 3), [0, 1, 2] * 40)
     else:
         with kit.raises(ValueError):
             kit.run(module)

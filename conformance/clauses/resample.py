@@ -35,6 +35,7 @@ GEOMETRIES: dict[int, dict[str, tuple[tuple[int, ...], dict[str, Any]]]] = {
         "factor": ((1, 2, 13), {"scale_factor": 1.7}),
         "from-1": ((2, 2, 1), {"size": 5}),
         "to-1": ((2, 2, 6), {"size": 1}),
+        "to-2": ((2, 2, 6), {"size": 2}),
         "past-4096": ((1, 2, 4099), {"size": 6151}),
     },
     2: {
@@ -53,6 +54,7 @@ GEOMETRIES: dict[int, dict[str, tuple[tuple[int, ...], dict[str, Any]]]] = {
         "unchanged": ((1, 2, 5, 6), {"size": (5, 6)}),
         "from-1": ((2, 2, 1, 1), {"size": (3, 4)}),
         "to-1": ((2, 2, 5, 6), {"size": (1, 1)}),
+        "to-2": ((2, 2, 5, 6), {"size": 2}),
         "past-4096": ((1, 2, 67, 63), {"size": (101, 149)}),
         "far-up": ((1, 2, 2, 3), {"size": (71, 131)}),
         "far-down": ((1, 2, 71, 131), {"size": (1, 3)}),
@@ -62,6 +64,7 @@ GEOMETRIES: dict[int, dict[str, tuple[tuple[int, ...], dict[str, Any]]]] = {
         "up": ((2, 2, 3, 4, 5), {"size": (5, 7, 11)}),
         "up-and-down": ((1, 2, 7, 3, 9), {"size": (3, 8, 4)}),
         "factors": ((1, 2, 5, 7, 3), {"scale_factor": (1.5, 0.6, 2.5)}),
+        "to-2": ((1, 2, 3, 4, 5), {"size": 2}),
         "from-and-to-1": ((2, 1, 1, 4, 3), {"size": (3, 1, 5)}),
     },
 }

@@ -105,13 +105,13 @@ def zero_factor_with_size(kit: Kit) -> None:
 @clause("bad-rank", "forward", cases={mode: given(mode=mode) for mode in RANKS})
 def bad_rank(kit: Kit, mode: str) -> None:
     """A rank that does not fit the mode, or lies outside 3 to 5, is a NotImplementedError."""
-    for rank in {3, 4, 5, 6} - {axes + 2 for axes in RANKS[mode]}:
+    for rank in {2, 3, 4, 5, 6} - {axes + 2 for axes in RANKS[mode]}:
         says = f"Got {rank}D input, but {mode} mode needs {RANKS[mode][0] + 2}D input"
         refused(
             kit,
             NotImplementedError,
             (2,) * rank,
-            says if rank < 6 and mode != "bicubic" else "",
+            says if 2 < rank < 6 and mode != "bicubic" else "",
             size=3,
             mode=mode,
         )
@@ -137,6 +137,7 @@ def bad_types(kit: Kit, **options: Any) -> None:
     cases={
         "size-0": given(size=0),
         "negative-size": given(size=(2, -1), mode="bilinear"),
+        "negative-area": given(size=(2, -1), mode="area"),
         "factor-too-small": given(scale_factor=0.1),
         "empty-axis": given(shape=(1, 1, 0, 3), size=2, mode="bilinear"),
     },
@@ -148,9 +149,12 @@ def bad_lengths(kit: Kit, **case: Any) -> None:
 
 @clause("area-to-nothing", "forward")
 def area_to_nothing(kit: Kit) -> None:
-    """Area alone allows an output length of 0, and gives an empty tensor."""
-    y = kit.run(kit.make(size=(0, 2), mode="area"), kit.input(kit.normal((1, 2, 3, 3))))
+    """Area alone allows an output length of 0, and gives an empty tensor and a gradient of 0."""
+    x = kit.input(kit.normal((1, 2, 3, 3)), gradient=True)
+    y = kit.run(kit.make(size=(0, 2), mode="area"), x)
     kit.expect(y, np.zeros((1, 2, 0, 2)))
+    kit.backward(y, kit.normal((1, 2, 0, 2)))
+    kit.expect(x.grad, np.zeros((1, 2, 3, 3)))
 
 
 @clause("integers", "forward", cases={mode: given(mode=mode) for mode in ("nearest", "bilinear")})

@@ -14,9 +14,7 @@ if sys.argv[1:] == ["--check"]:
         recorded.assert_agree(call(flow), answers[name_of(call)], roundings)
     print(f"OneFlow {flow.__version__} gives the {len(answers)} recorded answers")
 else:
-    lines = ",\n".join(
-        f"{json.dumps(name_of(call))}: {json.dumps([recorded.plain(value) for value in call(flow)])}"
-        for call, _ in all_calls()
-    )
+    answers = {name_of(call): list(map(recorded.plain, call(flow))) for call, _ in all_calls()}
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(a)}" for name, a in answers.items())
     head = f'"version": {recorded.FORMAT_VERSION}, "oneflow": "{flow.__version__}"'
     recorded.ANSWERS.write_text(f'{{{head}, "answers": {{\n{lines}\n}}}}\n', encoding="utf-8")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
+from spec_ref import nn
 from spec_ref.core.creation import object_tensor
 
 
@@ -19,16 +20,16 @@ def test_the_examples_in_the_docstrings_run():
 
 
 def test_a_variance_beyond_float32_is_no_obstacle():
-    y = flow.nn.InstanceNorm2d(1)(flow.tensor([[[[1e20, -1e20]]]]))
+    y = nn.InstanceNorm2d(1)(flow.tensor([[[[1e20, -1e20]]]]))
     assert y.tolist() == [[[[1, -1]]]]
 
 
 def test_nearest_keeps_the_sign_of_zero():
-    assert np.signbit(flow.nn.Upsample(size=2)(flow.tensor([[[-0.0]]])).numpy()).all()
+    assert np.signbit(nn.Upsample(size=2)(flow.tensor([[[-0.0]]])).numpy()).all()
 
 
 def test_a_refused_to_global_changes_nothing():
-    norm = flow.nn.InstanceNorm2d(2, affine=True, track_running_stats=True)
+    norm = nn.InstanceNorm2d(2, affine=True, track_running_stats=True)
     weight = norm.weight
     with pytest.raises(RuntimeError, match="0 axes"):
         norm.to_global(flow.placement("cpu", [0]), flow.sbp.split(0))
@@ -42,7 +43,7 @@ def ragged(*widths):
 
 
 def test_each_image_of_a_buffer_has_its_own_window():
-    crop = flow.nn.CropMirrorNormalize("GRAY", crop_h=1, crop_w=2)
+    crop = nn.CropMirrorNormalize("GRAY", crop_h=1, crop_w=2)
     y = crop(ragged(2, 6, 9), flow.tensor([0, 0, 1], dtype=flow.int8))
     assert y.reshape(3, 2).tolist() == [[0, 1], [2, 3], [4, 3]]
     assert crop(ragged()).shape == (0, 1, 1, 2)
@@ -50,13 +51,13 @@ def test_each_image_of_a_buffer_has_its_own_window():
 
 def test_images_of_different_sizes_need_a_window():
     with pytest.raises(RuntimeError, match=r"image 1 is \(1, 6, 1\) but image 0 is \(1, 2, 1\)"):
-        flow.nn.CropMirrorNormalize("GRAY")(ragged(2, 6))
+        nn.CropMirrorNormalize("GRAY")(ragged(2, 6))
 
 
 def test_a_small_network_learns():
     random = np.random.RandomState(0)
-    norm = flow.nn.InstanceNorm2d(2, affine=True)
-    network = flow.nn.Sequential(flow.nn.Upsample(scale_factor=2, mode="bicubic"), norm)
+    norm = nn.InstanceNorm2d(2, affine=True)
+    network = nn.Sequential(nn.Upsample(scale_factor=2, mode="bicubic"), norm)
     x = flow.tensor(random.standard_normal((4, 2, 3, 3)), dtype=flow.float32)
     target = network(x).detach() * 3 - 1
     for _ in range(40):
@@ -67,3 +68,47 @@ def test_a_small_network_learns():
             for parameter in network.parameters():
                 parameter -= parameter.grad * 1e-3
     np.testing.assert_allclose([norm.weight.tolist(), norm.bias.tolist()], [[3, 3], [-1, -1]], 1e-4)
+
+
+def test_a_refused_conversion_changes_nothing():
+    norm = nn.InstanceNorm2d(2, affine=True).requires_grad_(False)
+    norm.count = nn.Parameter(flow.tensor([1]), requires_grad=False)
+    with pytest.raises(RuntimeError, match=r"count is oneflow\.int64"):
+        norm.requires_grad_()
+    norm.to_global(flow.placement("cpu", [0]), flow.sbp.broadcast)
+    norm.register_buffer("local", flow.zeros(1))
+    with pytest.raises(RuntimeError, match="to_local needs a global tensor"):
+        norm.to_local()
+    assert (norm.weight.requires_grad, norm.weight.is_global) == (False, True)
+
+
+IMAGES = flow.zeros(1, 2, 2, 3, dtype=flow.uint8)
+PLANES = flow.zeros(1, 1, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "says"),
+    [
+        (lambda: nn.CropMirrorNormalize(mean=np.ones(3))(IMAGES), TypeError, "tolist"),
+        (lambda: nn.CropMirrorNormalize(std=[1, 2])(IMAGES), ValueError, "each of 3 channels"),
+        (lambda: nn.CropMirrorNormalize(crop_h=-1)(IMAGES), ValueError, "crop_h must be at least"),
+        (lambda: nn.InstanceNorm2d(1, eps="0")(PLANES), TypeError, "eps must be a number"),
+        (lambda: nn.InstanceNorm2d(1)._forward(PLANES), ValueError, "expected 3D input"),
+        (lambda: nn.Upsample(scale_factor=np.inf)(PLANES), ValueError, "must be finite"),
+        (lambda: nn.Upsample((2, 2, 2))(PLANES), ValueError, "3 entries, but the input has 2"),
+        (lambda: nn.OFRecordReader(None)(), TypeError, "ofrecord_dir must be a str or a path"),
+        (lambda: nn.OFRecordReader(".", 1, 1, 5)(), TypeError, "part_name_prefix must be a str"),
+        (lambda: nn.OFRecordBytesDecoder(5)(PLANES), TypeError, "blob_name must be a str"),
+        (lambda: nn.Module().load_state_dict({5: PLANES}), TypeError, "keys must be str"),
+    ],
+)
+def test_a_bad_argument_is_named(call, error, says):
+    with pytest.raises(error, match=says):
+        call()
+
+
+def test_a_deprecated_argument_warns():
+    with pytest.warns(UserWarning, match="name is deprecated"):
+        nn.OFRecordReader(".", name="old")
+    with pytest.warns(UserWarning, match="use truncate"):
+        nn.OFRecordRawDecoder("x", (), flow.int32, auto_zero_padding=True)

@@ -14,8 +14,8 @@ from tests.strength.mutation.mutants import mutants_of
 from tests.strength.mutation.twin import PACKAGE
 
 EXPLAINED = Path(__file__).with_name("survivors.toml")
-# These serve a device's author or a clause's scaffolding. The pages do not specify them.
-LEFT_OUT = {"__init__", "protocol", "linear", "sequential", "parameter", "functional"}
+# These serve a device's author, the writer or a clause's scaffolding, and are not specified.
+LEFT_OUT = {"__init__", "protocol", "linear", "sequential", "parameter", "record_encoding"}
 
 
 def all_files():

@@ -67,11 +67,12 @@ def _is_an_effect(node):
 
 
 def _inert_spans(tree):
-    """Annotations, and the wording of errors and warnings."""
+    """Annotations, the wording of errors and warnings, and zip's own check of lengths."""
     for node in ast.walk(tree):
         parts = [getattr(node, "annotation", None), getattr(node, "returns", None)]
         parts += [node] if isinstance(node, ast.JoinedStr) else []
-        parts += [node.value] if isinstance(node, ast.keyword) and node.arg == "stacklevel" else []
+        if isinstance(node, ast.keyword) and node.arg in ("stacklevel", "strict"):
+            parts.append(node.value)
         for part in filter(None, parts):
             yield (part.lineno, part.col_offset), (part.end_lineno, part.end_col_offset)
 

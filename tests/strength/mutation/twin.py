@@ -46,6 +46,9 @@ def backend(replaced):
         del sys.modules[name]
     sys.meta_path.insert(0, _Importer(replaced))
     try:
-        return replace(spec_ref.load_backend("reference"), flow=importlib.import_module(NAME))
+        flow = importlib.import_module(NAME)
+        # Off the CPU, so that a change to how tensors move between devices shows.
+        flow.register_device("trial", flow.kernels.host.OracleKernels)
+        return replace(spec_ref.load_backend("reference"), flow=flow, device="trial")
     finally:
         del sys.meta_path[0]

@@ -1,0 +1,247 @@
+"""Backends that are right, but compute otherwise than the reference. None calls its kernels."""
+
+import random
+
+import numpy as np
+
+from spec_ref import nn
+from spec_ref.kernels.host import HostMemory
+from spec_ref.kernels.rounding import ieee
+from tests.running import with_classes, with_kernels
+
+
+def working(values):
+    return values.astype(np.promote_types(values.dtype, np.float32))
+
+
+def in_rows(values, width):
+    """The last axis cut into rows, the last of them filled up with zeros."""
+    padding = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % width)]
+    return np.pad(values, padding).reshape(*values.shape[:-1], -1, width)
+
+
+class Float32(HostMemory):
+    """float32 throughout, for sums, positions and weights."""
+
+    def total(self, values):
+        return np.ascontiguousarray(values).sum(-1)
+
+    def multiply_add(self, a, b, c):
+        return a * b + c
+
+    def stored(self, values, dtype):
+        return np.ascontiguousarray(values, dtype)
+
+    def in_order(self, steps):
+        return list(steps)
+
+    def mean(self, values):
+        return self.total(values)[..., None] / values.shape[-1]
+
+    def moments(self, x):
+        mean = self.mean(x)
+        return mean, self.mean(np.square(x - mean))
+
+    def normalized(self, x, mean, inverse):
+        return (x - mean) * inverse
+
+    @ieee
+    def instance_norm_forward(self, x, weight, bias, eps, running):
+        values, frozen = working(x), running is not None and running.frozen
+        if frozen:
+            mean, variance = working(running.mean)[:, None], working(running.variance)[:, None]
+        else:
+            mean, variance = self.moments(values)
+        if running is not None and not frozen:
+            unbiased = variance * (x.shape[-1] / (x.shape[-1] - 1))
+            for buffer, new in ((running.mean, mean), (running.variance, unbiased)):
+                step = self.mean(new[..., 0].T)[:, 0] - buffer
+                buffer[...] = self.multiply_add(step, running.momentum, buffer)
+        inverse = 1 / np.sqrt(variance + eps)
+        y = u = self.normalized(values, mean, inverse)
+        if weight is not None:
+            y = self.multiply_add(u, weight[:, None], bias[:, None])
+        return self.stored(y, x.dtype), (u, inverse, frozen)
+
+    @ieee
+    def instance_norm_backward(self, dy, x, weight, saved, parameter_gradients):
+        (u, inverse, frozen), g = saved, working(dy)
+        inner = g if frozen else self.multiply_add(u, -self.mean(g * u), g - self.mean(g))
+        dx = inner * (inverse if weight is None else inverse * weight[:, None])
+        sums = (self.total(self.total(terms).T) for terms in (g * u, g))
+        return tuple(self.stored(gradient, dy.dtype) for gradient in (dx, *sums))
+
+    def taps(self, axis, real):
+        """Pairs of arrays: an input and a weight for each output."""
+        j, n, m = np.arange(axis.target), axis.source, axis.target
+        if axis.mode == "nearest":
+            exact = j * n // m if axis.scale is None else np.float32(j * axis.step).astype(int)
+            return [(exact, np.ones(m, real))]
+        if axis.mode == "area":
+            first, end = j * n // m, ((j + 1) * n + m - 1) // m
+            share = 1 / (end - first).astype(real)
+            steps = range((end - first).max())
+            return [(np.minimum(first + k, end - 1), share * (first + k < end)) for k in steps]
+        if axis.align_corners:
+            position = j.astype(real) * real((n - 1) / max(m - 1, 1))
+        else:
+            position = self.multiply_add(j.astype(real) + real(0.5), real(axis.step), real(-0.5))
+        if axis.mode == "linear":
+            position = np.maximum(position, 0)
+        floor, t = np.floor(position).astype(int), position - np.floor(position)
+        if axis.mode == "linear":
+            return [(floor, 1 - t), (floor + 1, t)]
+        near = [(1.25 * d - 2.25) * d * d + 1 for d in (t, 1 - t)]
+        far = [((-0.75 * d + 3.75) * d - 6) * d + 3 for d in (1 + t, 2 - t)]
+        return [(floor + k, w) for k, w in enumerate((far[0], *near, far[1]), start=-1)]
+
+    @ieee
+    def resample_forward(self, x, axes):
+        values = working(x)
+        for dimension, axis in self.in_order(enumerate(axes, start=2)):
+            lines, result = np.swapaxes(values, dimension, -1), values.dtype.type(0)
+            for places, weights in self.in_order(self.taps(axis, values.dtype.type)):
+                result = self.multiply_add(lines.take(places, -1, mode="clip"), weights, result)
+            values = np.swapaxes(result, dimension, -1)
+        return self.stored(values, x.dtype)
+
+    @ieee
+    def resample_backward(self, dy, axes):
+        """Scatters, as a kernel with atomic additions does."""
+        values = working(dy)
+        for dimension, axis in self.in_order(enumerate(axes, start=2)):
+            lines = np.swapaxes(values, dimension, -1)
+            result = np.zeros((*lines.shape[:-1], axis.source), values.dtype)
+            for places, weights in self.in_order(self.taps(axis, values.dtype.type)):
+                np.add.at(result, (..., places.clip(0, axis.source - 1)), lines * weights)
+            values = np.swapaxes(result, dimension, -1)
+        return self.stored(values, dy.dtype)
+
+    def scaled_pixels(self, pixels, mean, std):
+        return (pixels - mean) / std
+
+    @ieee
+    def crop_mirror_normalize(self, images, mirror, crop):
+        window = images[:, crop.top :, crop.left :][:, : crop.height, : crop.width].astype("f4")
+        if mirror is not None:
+            window[mirror != 0] = window[mirror != 0, :, ::-1]
+        y = self.scaled_pixels(window, np.float32(crop.mean), np.float32(crop.std))
+        return self.stored(y if crop.channels_last else np.moveaxis(y, 3, 1), crop.dtype)
+
+    @ieee
+    def observe(self, x, step, moving_max, moving_min, observation):
+        rule, bits, kept = observation.rule, observation.bits, np.float32(observation.momentum)
+        if observation.training and step[0] <= observation.last_step:
+            x = working(x).reshape(1, -1)
+            extremes = (x.max(1), x.min(1)) if rule == "affine" else (np.abs(x).max(1),) * 2
+            for buffer, new in zip((moving_max, moving_min), extremes, strict=True):
+                blend = self.multiply_add(working(buffer), kept, new * (1 - kept))
+                buffer[...] = self.stored(np.where(buffer == 0, new, blend), buffer.dtype)
+        high, low, zero_point = working(moving_max), working(moving_min), np.zeros(1)
+        if rule == "cambricon":
+            ordinary = np.isfinite(high) & (high > 0)
+            scale = np.where(ordinary, np.frexp(high)[1] - 1, np.log2(high)) + 2 - bits
+        elif rule == "symmetric":
+            scale = high * (1 / (2 ** (bits - 1) - 1))
+        else:
+            scale = (high - low) / (2**bits - 1)
+            steps = low / scale
+            zero_point = np.where(scale == 0, 0, -np.trunc(steps + np.copysign(0.5, steps)))
+        return self.stored(scale, moving_max.dtype), self.stored(zero_point, moving_max.dtype)
+
+
+class Welford(Float32):
+    """Welford's update in each of 256 lanes, which are then merged."""
+
+    def moments(self, x):
+        length = x.shape[-1]
+        lanes = min(length, 256)
+        means, squares, counts = (np.zeros((*x.shape[:2], lanes), x.dtype) for _ in range(3))
+        for start in range(0, length, lanes):
+            row = x[..., start : start + lanes]
+            used = (..., slice(row.shape[-1]))
+            counts[used] += 1
+            surprise = row - means[used]
+            means[used] += surprise / counts[used]
+            squares[used] += surprise * (row - means[used])
+        mean = self.total(means * counts)[..., None] / length
+        return mean, self.total(squares + counts * np.square(means - mean))[..., None] / length
+
+
+class Pairwise(Float32):
+    """Sums are a strict binary tree."""
+
+    def total(self, values):
+        while values.shape[-1] > 1:
+            values = in_rows(values, 2).sum(-1)
+        return values[..., 0]
+
+
+class Fused(Float32):
+    """Fused multiply-add, with the mean folded into the constant term."""
+
+    def multiply_add(self, a, b, c):
+        wider = np.float64 if a.dtype == np.float32 else np.longdouble
+        return (a.astype(wider) * b + c).astype(a.dtype)
+
+    def normalized(self, x, mean, inverse):
+        return self.multiply_add(x, inverse, -mean * inverse)
+
+    def scaled_pixels(self, pixels, mean, std):
+        if not std.all():
+            return super().scaled_pixels(pixels, mean, std)
+        return self.multiply_add(pixels, 1 / std, -mean / std)
+
+
+class Backwards(Float32):
+    """Sums run last to first, one term at a time in blocks of 64, and so do axes and taps."""
+
+    def total(self, values):
+        while values.shape[-1] > 1:
+            rows = in_rows(values[..., ::-1], min(64, values.shape[-1]))
+            values = np.cumsum(rows, axis=-1)[..., -1]
+        return values[..., 0]
+
+    def in_order(self, steps):
+        return list(steps)[::-1]
+
+
+class Flushing(Float32):
+    """Subnormal results are flushed to 0, in every dtype."""
+
+    def stored(self, values, dtype):
+        values = super().stored(values, dtype)
+        return np.where(np.abs(values) < np.finfo(dtype).smallest_normal, values * 0, values)
+
+
+class OFRecordReader(nn.OFRecordReader):
+    """Both shuffles use Python's Mersenne Twister."""
+
+    def _open(self):
+        stream = super()._open()
+        stream._random = _Twister(None if self.seed == -1 else self.seed % 2**32)
+        parts = stream._parts
+        if parts._shuffle_after_epoch:
+            parts._shuffle_after_epoch, next_part, orders = False, parts._next_part, _Twister(1)
+
+            def next_part_reordering():
+                next_part()
+                if parts._part == 0:
+                    orders.shuffle(parts._paths)
+
+            parts._next_part = next_part_reordering
+        return stream
+
+
+class _Twister(random.Random):
+    integers = random.Random.randrange
+
+
+KERNELS = (Float32, Welford, Pairwise, Fused, Backwards, Flushing)
+VARIANTS = (*KERNELS, OFRecordReader)
+
+
+def backend(variant):
+    if variant in KERNELS:
+        return with_kernels(variant)
+    return with_classes(OFRecordReader=variant)
