@@ -17,6 +17,10 @@ class Mismatch(AssertionError):
         self.lines = lines
 
 
+class NotMeasured(Exception):
+    """A timed case has no figures in this run, which is never a pass."""
+
+
 def shown(value: object) -> str:
     try:
         text = " ".join(repr(value).split("\n"))

@@ -35,6 +35,8 @@ class Clause:
     cases: Mapping[str, Arguments] = field(default_factory=dict)
     dtypes: Sequence[str] = FLOAT32
     kind: str = "behaviour"
+    accelerators_only: bool = False
+    """A device with the host's memory has no such cases, nor one that lacks their dtype."""
 
 
 REGISTRY: dict[str, Clause] = {}
@@ -46,6 +48,8 @@ class Chapter:
 
     prefix: str
     classes: Sequence[str]
+    kind: str = "behaviour"
+    accelerators_only: bool = False
 
     def __call__(
         self,
@@ -60,7 +64,17 @@ class Chapter:
             id, statement = f"{self.prefix}.{name}", " ".join((inspect.getdoc(check) or "").split())
             if id in REGISTRY:
                 raise ValueError(f"two clauses have the id {id}")
-            REGISTRY[id] = Clause(id, statement, self.classes, members, check, cases or {}, dtypes)
+            REGISTRY[id] = Clause(
+                id,
+                statement,
+                self.classes,
+                members,
+                check,
+                cases or {},
+                dtypes,
+                self.kind,
+                self.accelerators_only,
+            )
             return check
 
         return register

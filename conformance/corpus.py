@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from conformance import clauses, interface
+from conformance import clauses, interface, workloads
 from conformance.autosummary import read_pages
 from conformance.clause import FLOAT32, REGISTRY, Clause, given
 from conformance.subjects import FIVE
@@ -52,8 +52,9 @@ class UncoveredMembers(LookupError):
 
 @cache
 def all_cases() -> dict[str, Case]:
-    for module in pkgutil.iter_modules(clauses.__path__):
-        importlib.import_module(f"{clauses.__name__}.{module.name}")
+    for package in (clauses, workloads):
+        for module in pkgutil.iter_modules(package.__path__):
+            importlib.import_module(f"{package.__name__}.{module.name}")
     listed = [c for page in read_pages() for c in interface.clauses_for(page)]
     cases: dict[str, Case] = {}
     for clause in (*listed, *REGISTRY.values()):

@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from conformance import layouts
-from conformance.checks import Mismatch, shown
+from conformance.checks import Mismatch, NotMeasured, shown
 from conformance.subjects import SUBJECTS
 from conformance.tolerances import Expected, compare
 from spec_ref import Backend, UnsupportedOperator
 
 if TYPE_CHECKING:
     from conformance.corpus import Case
+    from conformance.timing.bench import Bench
 
 CASTS = {"float16": "half", "float64": "double"}
 
@@ -29,10 +30,14 @@ CASTS = {"float16": "half", "float64": "double"}
 class Kit:
     random: np.random.RandomState
 
-    def __init__(self, backend: Backend, case: Case, scratch: Path) -> None:
+    def __init__(
+        self, backend: Backend, case: Case, scratch: Path, bench: Bench | None = None
+    ) -> None:
+        self.backend, self.case = backend, case
         self.flow = backend.flow
         self.synchronize = backend.synchronize
         self.device = backend.device
+        self.record_device = backend.device if backend.reads_records else "cpu"
         self.class_name, self.member, self.dtype = case.class_name, case.member, case.dtype
         self.subject = SUBJECTS[case.class_name]
         # NumPy keeps this generator's stream the same in every release.
@@ -40,7 +45,8 @@ class Kit:
         self.last_call = ""
         self.allowance_used = 0.0
         self.read_from_device = False
-        self._scratch = scratch
+        self.measurement: dict[str, Any] | None = None
+        self._scratch, self._bench = scratch, bench
         self._texts: dict[int, tuple[object, str]] = {}
         self._unchanging: list[tuple[str, Any, np.ndarray]] = []
 
@@ -51,6 +57,24 @@ class Kit:
     @property
     def cls(self) -> Any:
         return attrgetter(self.subject.path)(self.flow)
+
+    def on(self, backend: Backend) -> Kit:
+        """The same case on another backend."""
+        return Kit(backend, self.case, self._scratch)
+
+    def unsupported_reason(self) -> str:
+        backend, operator = self.backend, self.subject.operator
+        for pattern, reason in backend.unsupported.items():
+            if self.case.matches(pattern):
+                return reason
+        if operator and not backend.supports(operator, self.dtype):
+            return f"{backend.name} does not declare {self.dtype} for {operator}"
+        return ""
+
+    def require_bench(self) -> Bench:
+        if self._bench is None:
+            raise NotMeasured("this is not the timing process")
+        return self._bench
 
     def folder(self) -> Path:
         """A new empty folder. It outlives the case, since a reader may still be reading ahead."""
@@ -116,6 +140,12 @@ class Kit:
         return self._texts[id(value)][1] if id(value) in self._texts else shown(value)
 
     def construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self.record_device != "cpu" and cls.__name__ == "OFRecordReader":
+            kwargs = (
+                kwargs
+                if kwargs.keys() & {"device", "placement", "sbp"}
+                else kwargs | {"device": self.device}
+            )
         self.last_call = self._call_text(cls.__name__, args, kwargs)
         return self.named(cls(*args, **kwargs), self.last_call)
 

@@ -40,6 +40,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="a TOML list of the cases that are expected to fail; may be repeated",
     )
     group.addoption(
+        "--peer", metavar="NAME[@DEVICE]", help="another backend to time beside this one"
+    )
+    group.addoption(
+        "--min-bandwidth-share",
+        metavar="SHARE",
+        type=float,
+        default=0.0,
+        help="fail a large workload below this share of the device's copy bandwidth, such as 0.5",
+    )
+    group.addoption(
+        "--baseline",
+        metavar="REPORT",
+        type=Path,
+        help="fail a large workload that has become slower since this report.json",
+    )
+    group.addoption(
         "--case-timeout",
         metavar="SECONDS",
         type=float,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import pytest
 
 from conformance import corpus
 from conformance.corpus import Case
-from conformance.runner.roles import WORKER
+from conformance.runner.roles import BASELINE, WORKER
+from conformance.timing.bench import Bench
 
 try:
     corpus.require_coverage()
@@ -31,3 +34,10 @@ def test_signature(case: Case, pytestconfig: pytest.Config) -> None:
 @each("behaviour")
 def test_behaviour(case: Case, pytestconfig: pytest.Config) -> None:
     pytestconfig.stash[WORKER].execute(case)
+
+
+@pytest.mark.perf
+@each("performance")
+def test_performance(case: Case, pytestconfig: pytest.Config, benchmark: Any) -> None:
+    worker, least_share = pytestconfig.stash[WORKER], pytestconfig.option.min_bandwidth_share
+    worker.execute(case, Bench(benchmark, worker.peer, least_share, pytestconfig.stash[BASELINE]))

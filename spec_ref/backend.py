@@ -12,6 +12,9 @@ from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from typing import Any
 
+from spec_ref.core.devices import loaded_kernels
+from spec_ref.kernels.host import HostMemory
+
 ENTRY_POINT_GROUP = "spec_ref.backends"
 
 OPERATORS = ("instance_norm", "resample", "crop_mirror_normalize", "observer")
@@ -49,6 +52,8 @@ class Backend:
     """A reason for each pattern of clause or case ids that is not to be tried."""
     kernel_launches: Callable[[], Mapping[str, int]] | None = None
     """How often each kernel variant has run in this process, those that never have included."""
+    reads_records: bool = False
+    """The device has record kernels, so readers are given it as their ``device``."""
 
     def __post_init__(self) -> None:
         for operator, dtypes in self.dtypes.items():
@@ -59,6 +64,11 @@ class Backend:
 
     def supports(self, operator: str, dtype: str) -> bool:
         return dtype == "float32" or dtype in self.dtypes.get(operator, ())
+
+    def uses_host_memory(self) -> bool:
+        """Whether the device is a CPU under any name. Ask once a tensor has been there."""
+        type = self.device.partition(":")[0]
+        return type == "cpu" or isinstance(loaded_kernels(type), HostMemory)
 
 
 def reference() -> Backend:

@@ -43,7 +43,6 @@ DIFFERENCES = {
     "*-norm.empty-batch-samples": "PyTorch raises IndexError with affine (see OP-3)",
     "norm.load-without-counter": "PyTorch keeps the counter (see MOD-19)",
     "norm.mixed-dtypes": "PyTorch refuses mixed dtypes",
-    "norm.running-narrow-buffers": "PyTorch refuses mixed dtypes",
     "norm.rank": "PyTorch takes unbatched input",
     "norm.single-value": "PyTorch refuses a plane of one value",
     "norm.text": "PyTorch shows a norm's bias",

@@ -11,6 +11,7 @@ from conformance import corpus
 from conformance.corpus import Case
 from conformance.runner.outcome import Outcome, Status
 from conformance.runner.preflight import Description
+from conformance.subjects import SUBJECTS
 from spec_ref import errata
 
 PROFILES = ("core", "performance", "float16", "float64", "companions", "distributed")
@@ -33,8 +34,12 @@ class Ledger:
     def __init__(self, backend: Description, known_failures: Mapping[str, str]) -> None:
         self.backend = backend
         self.known_failures = known_failures
-        self.cases = corpus.all_cases()
+        self.cases = {id: case for id, case in corpus.all_cases().items() if self.applies(case)}
         self.outcomes = dict.fromkeys(self.cases, Outcome(Status.NOT_RUN))
+
+    def applies(self, case: Case) -> bool:
+        dtypes = self.backend.accelerator_dtypes.get(SUBJECTS[case.class_name].operator, ())
+        return not case.clause.accelerators_only or case.dtype in dtypes
 
     def known_reason(self, case: Case) -> str:
         return next((why for p, why in self.known_failures.items() if case.matches(p)), "")
@@ -68,7 +73,10 @@ class Ledger:
         """Patterns whose cases have all had their turn, with passes among them and no failure."""
         stale = []
         for pattern in self.known_failures:
-            seen = {self.outcomes[case.id].status for case in corpus.matching(pattern)}
+            seen = {
+                self.outcomes[case.id].status
+                for case in filter(self.applies, corpus.matching(pattern))
+            }
             if seen & PASSES and seen <= PASSES | {Status.UNSUPPORTED}:
                 stale.append(pattern)
         return stale

@@ -11,12 +11,16 @@ import warnings
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import spec_ref
-from conformance.checks import Mismatch, shown
+from conformance.checks import Mismatch, NotMeasured, shown
 from conformance.corpus import Case
 from conformance.kit import Kit, environment
 from spec_ref import Backend, UnsupportedOperator
+
+if TYPE_CHECKING:
+    from conformance.timing.bench import Bench
 
 SUITE = Path(__file__).parent.parent
 CLAUSES = SUITE / "clauses"
@@ -42,16 +46,13 @@ class Outcome:
     allowance_used: float = 0.0
     kernels: list[str] = field(default_factory=list)
     """The kernel variants that the case launched, if the backend counts them."""
+    measurement: dict[str, Any] | None = None
 
 
-def run_case(backend: Backend, case: Case, scratch: Path) -> Outcome:
+def run_case(backend: Backend, case: Case, scratch: Path, bench: Bench | None = None) -> Outcome:
     """`scratch` is a folder that lasts as long as the process."""
-    kit = Kit(backend, case, scratch)
-    for pattern, reason in backend.unsupported.items():
-        if case.matches(pattern):
-            return Outcome(Status.UNSUPPORTED, reason)
-    if kit.subject.operator and not backend.supports(kit.subject.operator, case.dtype):
-        reason = f"{backend.name} does not declare {case.dtype} for {kit.subject.operator}"
+    kit = Kit(backend, case, scratch, bench)
+    if reason := kit.unsupported_reason():
         return Outcome(Status.UNSUPPORTED, reason)
 
     count_launches = backend.kernel_launches or dict
@@ -63,6 +64,8 @@ def run_case(backend: Backend, case: Case, scratch: Path) -> Outcome:
             kit.finish()
     except UnsupportedOperator as error:
         return Outcome(Status.UNSUPPORTED, str(error))
+    except NotMeasured as error:
+        return Outcome(Status.NOT_RUN, f"not measured: {error}")
     except (Exception, SystemExit) as error:
         _drain(backend)
         status, message = Status.FAILED, _explain(error, case, kit.last_call)
@@ -71,7 +74,7 @@ def run_case(backend: Backend, case: Case, scratch: Path) -> Outcome:
         status = Status.INHERITED if borrowed and not kit.read_from_device else Status.PASSED
         message = ""
     launched = [name for name, count in count_launches().items() if count > before.get(name, 0)]
-    return Outcome(status, message, kit.allowance_used, launched)
+    return Outcome(status, message, kit.allowance_used, launched, kit.measurement)
 
 
 def _drain(backend: Backend) -> None:

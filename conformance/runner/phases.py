@@ -15,8 +15,9 @@ from typing import Any
 
 import pytest
 
+from conformance.runner.ledger import Ledger
 from conformance.runner.preflight import child_environment
-from conformance.runner.supervisor import crash_message
+from conformance.runner.supervisor import case_of, crash_message
 from conformance.runner.worker import case_log
 
 HANDOVER = "ONEFLOW_CONFORMANCE_TIMING"
@@ -75,13 +76,17 @@ class TimingPhase:
 class TimingLauncher:
     """In the supervisor: starts the timing process, and again after each test that ends it."""
 
-    def __init__(self, config: pytest.Config, scratch: Path) -> None:
-        self._config, self._scratch = config, scratch
+    def __init__(self, config: pytest.Config, scratch: Path, ledger: Ledger) -> None:
+        self._config, self._scratch, self._ledger = config, scratch, ledger
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         result = yield
-        pending = _read_pending(self._scratch)
+        pending = [
+            nodeid
+            for nodeid in _read_pending(self._scratch)
+            if (case := case_of(nodeid)) is None or self._ledger.applies(case)
+        ]
         session.testscollected += len(pending)
         while pending and not (session.shouldfail or session.shouldstop):
             _write_pending(self._scratch, pending)

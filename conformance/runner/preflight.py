@@ -15,6 +15,7 @@ import numpy as np
 
 import spec_ref
 from spec_ref import Backend, BackendUnavailable
+from spec_ref.backend import FLOAT_DTYPES, OPERATORS
 
 COPIED_DTYPES = ("float32", "uint8", "int8", "int64")
 # Odd, and past a page and a thread block, since copies go wrong at their ends.
@@ -29,9 +30,20 @@ class Choice:
     name: str
     device: str | None
     preload: list[str]
+    peer: str | None = None
 
     def load(self) -> Backend:
         return spec_ref.load_backend(self.name, self.device, self.preload)
+
+    def load_peer(self) -> Backend | None:
+        """``NAME`` or ``NAME@DEVICE``."""
+        if self.peer is None:
+            return None
+        name, _, device = self.peer.partition("@")
+        peer = spec_ref.load_backend(name, device or None)
+        if peer.emulated:
+            raise BackendUnavailable(f"--peer: {name} is emulated, so it has no speed to compare")
+        return peer
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,8 @@ class Description:
     known_failures: dict[str, str]
     unsupported: dict[str, str]
     kernel_variants: list[str]
+    accelerator_dtypes: dict[str, list[str]]
+    """For each operator. Empty if the device's memory is the host's."""
 
 
 def describe(backend: Backend) -> Description:
@@ -59,6 +73,11 @@ def describe(backend: Backend) -> Description:
         known_failures=dict(backend.known_failures),
         unsupported=dict(backend.unsupported),
         kernel_variants=list(backend.kernel_launches() if backend.kernel_launches else ()),
+        accelerator_dtypes={
+            operator: [dtype for dtype in FLOAT_DTYPES if backend.supports(operator, dtype)]
+            for operator in OPERATORS
+            if not backend.uses_host_memory()
+        },
     )
 
 
@@ -139,7 +158,10 @@ def _answer(choice: Choice) -> dict[str, object]:
     try:
         backend = choice.load()
         check_copies(backend)
-        return asdict(describe(backend))
+        description = describe(backend)
+        if peer := choice.load_peer():
+            check_copies(peer)
+        return asdict(description)
     except BackendUnavailable as error:
         return {"error": str(error)}
     except Exception:

@@ -54,4 +54,5 @@ def _entry(ledger: Ledger, case: Case) -> dict[str, Any]:
         "known_failure": known if outcome.status is Status.KNOWN else None,
         "errata": [erratum.id for erratum in case.errata],
         "allowance_used": outcome.allowance_used,
+        "measurement": outcome.measurement,
     }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,9 +15,12 @@ from conformance.runner import known_failures, phases, preflight
 from conformance.runner.ledger import Ledger
 from conformance.runner.supervisor import Supervisor
 from conformance.runner.worker import STARTUP_TIMEOUTS, Worker
+from conformance.timing.bandwidth import usable_cores
+from conformance.timing.measurement import Measurement, read_baseline
 from spec_ref import BackendUnavailable
 
 WORKER = pytest.StashKey[Worker]()
+BASELINE = pytest.StashKey[dict[str, Measurement]]()
 # Each worker holds a context on the device.
 MOST_WORKERS = 4
 MPI_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
@@ -28,7 +30,20 @@ def assume(config: pytest.Config) -> None:
     option, plugins = config.option, config.pluginmanager
     if not 0 < option.case_timeout < 1e6:
         raise pytest.UsageError(f"--case-timeout must be a time in seconds: {option.case_timeout}")
-    choice = preflight.Choice(option.backend or "reference", option.device, option.preload)
+    choice = preflight.Choice(
+        option.backend or "reference", option.device, option.preload, option.peer
+    )
+    if not 0 <= option.min_bandwidth_share <= 1:
+        raise pytest.UsageError(
+            f"--min-bandwidth-share must be from 0 to 1, got {option.min_bandwidth_share}"
+        )
+    try:
+        saved = option.baseline and config.invocation_params.dir / option.baseline.expanduser()
+        config.stash[BASELINE] = read_baseline(saved) if saved else {}
+    except ValueError as error:
+        raise pytest.UsageError(f"--baseline: {error}") from None
+    if not plugins.has_plugin("benchmark"):
+        plugins.register(_WithoutBenchmark())
 
     if handover := os.environ.pop(phases.HANDOVER, None):
         folder, pipe = json.loads(handover)
@@ -42,7 +57,7 @@ def assume(config: pytest.Config) -> None:
         else:
             scratch, name = _supervise(config, choice), ""
         # Nothing is timed in this phase, and pytest-benchmark would warn of the workers.
-        option.benchmark_disable = True
+        vars(option).update(benchmark_disable=True, benchmark_enable=False, benchmark_only=False)
         plugins.register(phases.BehaviourPhase(scratch))
 
     config.stash[WORKER] = Worker(choice, scratch, name, option.case_timeout)
@@ -62,8 +77,9 @@ def _supervise(config: pytest.Config, choice: preflight.Choice) -> Path:
         raise pytest.UsageError(str(error)) from None
 
     known = {p: why for reasons in (backend.known_failures, *listed) for p, why in reasons.items()}
-    config.pluginmanager.register(Supervisor(Ledger(backend, known), scratch, report_dir))
-    config.pluginmanager.register(phases.TimingLauncher(config, scratch))
+    ledger = Ledger(backend, known)
+    config.pluginmanager.register(Supervisor(ledger, scratch, report_dir))
+    config.pluginmanager.register(phases.TimingLauncher(config, scratch, ledger))
     if config.pluginmanager.has_plugin("xdist"):
         _arrange_workers(option, backend.isolate)
         config.pluginmanager.register(_ScratchSender(scratch))
@@ -86,10 +102,15 @@ def _arrange_workers(option: Any, isolate: bool) -> None:
     if any(name in os.environ for name in MPI_VARIABLES):
         option.numprocesses = 0
     elif isolate and option.numprocesses is None and not option.usepdb:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        option.numprocesses = min(cores or 1, MOST_WORKERS)
+        option.numprocesses = min(usable_cores(), MOST_WORKERS)
     if option.maxworkerrestart is None:
         option.maxworkerrestart = "10000"
+
+
+class _WithoutBenchmark:
+    @pytest.fixture
+    def benchmark(self) -> None:
+        """So that without pytest-benchmark the timed cases are not measured, instead of errors."""
 
 
 class _ScratchSender:

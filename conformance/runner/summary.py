@@ -12,6 +12,8 @@ from rich.text import Text
 from conformance.runner.ledger import FAILURES, Ledger, verdict
 from conformance.runner.outcome import Status
 from conformance.runner.preflight import Description
+from conformance.timing.estimates import CONFIDENCE
+from conformance.timing.measurement import Measurement
 
 COLOURS = {"conformant": "green", "nonconformant": "red", "partial": "yellow", "not run": "dim"}
 NAMES_SHOWN = 12
@@ -27,6 +29,8 @@ def render(ledger: Ledger, width: int, colour: bool) -> str:
     console = Console(width=max(width, 100), force_terminal=colour, no_color=not colour)
     with console.capture() as capture:
         console.print(Text(headline(ledger.backend)), _class_table(ledger), sep="\n")
+        if any(outcome.measurement for outcome in ledger.outcomes.values()):
+            console.print(_speed_table(ledger))
         for line in (*_notes(ledger), *_verdicts(ledger)):
             console.print(line, markup=False, highlight=False, soft_wrap=True)
     return capture.get()
@@ -43,6 +47,35 @@ def _class_table(ledger: Ledger) -> Table:
     return table
 
 
+def _duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _speed_table(ledger: Ledger) -> Table:
+    found = {
+        id.partition("-speed.")[2]: Measurement.from_json(outcome.measurement)
+        for id, outcome in ledger.outcomes.items()
+        if outcome.measurement
+    }
+    peer = next(iter(found.values())).peer
+    table = Table("workload", box=box.SIMPLE_HEAD)
+    titles = ["time", f"{CONFIDENCE:.0%} interval", "first call", "x reference", "of copy"]
+    for title in titles + [f"x {peer}"] * bool(peer):
+        table.add_column(title, justify="right")
+    for name, m in found.items():
+        table.add_row(
+            name,
+            _duration(m.seconds.value),
+            " ".join(f"{end / m.seconds.value - 1:+.0%}" for end in m.seconds[1:]),
+            _duration(m.first_call),
+            f"{m.speedup.value:.3g}",
+            f"{m.share.value:.0%}" if m.share else "",
+            *[f"{m.peer_speedup.value:.3g}" if m.peer_speedup else "none"] * bool(peer),
+        )
+    return table
+
+
 def _notes(ledger: Ledger) -> list[str]:
     failed = [ledger.cases[id] for id, o in ledger.outcomes.items() if o.status is Status.FAILED]
     known = [ledger.cases[id] for id, o in ledger.outcomes.items() if o.status is Status.KNOWN]
@@ -56,6 +89,12 @@ def _notes(ledger: Ledger) -> list[str]:
             f"known failures: {origins['erratum']} of OneFlow's errata, "
             f"{origins['0.9.0']} where 0.9.0 differs, {origins['backend']} of the backend's own"
         )
+    timed = [ledger.outcomes[id] for id, c in ledger.cases.items() if c.profile == "performance"]
+    notes += sorted(
+        {f"performance {o.message}" for o in timed if o.status is Status.NOT_RUN and o.message}
+    )
+    peer_notes = {o.measurement["peer_note"] for o in timed if o.measurement} - {""}
+    notes += [f"a peer has no figure where: {note}" for note in sorted(peer_notes)]
     for pattern in ledger.stale_known_failures():
         notes.append(f"ERROR: every case of the known failure {pattern!r} passes; remove it")
     if total := len(ledger.backend.kernel_variants):

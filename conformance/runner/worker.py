@@ -17,6 +17,7 @@ import pytest
 from conformance.corpus import Case
 from conformance.runner import preflight
 from conformance.runner.outcome import Outcome, Status, run_case
+from conformance.timing.bench import Bench
 from spec_ref import Backend, BackendUnavailable
 
 STDERR = 2
@@ -40,10 +41,15 @@ class Worker:
         with self._supervised(STARTUP_TIMEOUTS * self._seconds):
             return self._choice.load()
 
-    def execute(self, case: Case) -> None:
+    @cached_property
+    def peer(self) -> Backend | None:
+        with self._supervised(STARTUP_TIMEOUTS * self._seconds):
+            return self._choice.load_peer()
+
+    def execute(self, case: Case, bench: Bench | None = None) -> None:
         backend = self.backend
         with self._supervised(self._seconds):
-            outcome = self._latest = run_case(backend, case, self._scratch)
+            outcome = self._latest = run_case(backend, case, self._scratch, bench)
             if outcome.status is Status.FAILED and self._name:
                 self._exit_if_ruined(outcome)
         if outcome.status is Status.FAILED:

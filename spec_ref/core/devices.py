@@ -56,6 +56,10 @@ def kernels_for(type: str) -> DeviceKernels:
     return _loaded[type]
 
 
+def loaded_kernels(type: str) -> DeviceKernels | None:
+    return _loaded.get(type)
+
+
 class Device:
     """Where a tensor lives: ``device("cpu")``, ``device("cuda:1")`` or ``device("cuda", 1)``."""
 

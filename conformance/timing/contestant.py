@@ -1,0 +1,90 @@
+"""One backend's part in a contest: it takes inputs, is timed on them, and is checked."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from conformance.kit import Kit
+from conformance.timing.workload import Inputs, Outputs, Workload
+
+
+def clocked(work: Callable[[], object], synchronize: Callable[[], None]) -> float:
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        began = time.perf_counter()
+        work()
+        synchronize()
+        return time.perf_counter() - began
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+class Contestant:
+    def __init__(self, kit: Kit, workload: Workload, samples: int | None = None) -> None:
+        """With `samples`, it works on that many from the start of each batch."""
+        self.kit, self._workload, self._samples = kit, workload, samples
+        self._call = workload.prepare(kit)
+        self._inputs: list[Inputs] = []
+        self._tensors: list[list[Any]] = []
+        self.outputs: list[Outputs] = []
+        self.first_call = 0.0
+        self.seconds: list[float] = []
+        """For one call, in each round after the first."""
+        self.late_seconds: list[float] = []
+        """How much longer the outputs took to read the first time than the second."""
+
+    def load(self, inputs: list[Inputs]) -> None:
+        """New values go into the same tensors, so a result recalled by address or id is wrong."""
+        flow, self.outputs = self.kit.flow, []
+        self._inputs = [tuple(array[: self._samples] for array in call) for call in inputs]
+        new = [
+            [
+                flow.tensor(a, dtype=getattr(flow, a.dtype.name), device=self.kit.device)
+                for a in call
+            ]
+            for call in self._inputs
+        ]
+        with flow.no_grad():
+            for held, tensors in zip(self._tensors, new, strict=False):
+                for target, source in zip(held, tensors, strict=True):
+                    target.copy_(source)
+        self._tensors = self._tensors or new
+        self.kit.synchronize()
+
+    def warm_up(self, inputs: list[Inputs]) -> None:
+        self.load(inputs)
+        self.first_call = clocked(
+            lambda: self.outputs.append(self._call(*self._tensors[0])), self.kit.synchronize
+        )
+        self.check()
+
+    def run(self) -> None:
+        def work() -> None:
+            self.outputs = [self._call(*tensors) for tensors in self._tensors]
+
+        self.seconds.append(clocked(work, self.kit.synchronize) / len(self._tensors))
+
+    def check(self) -> None:
+        first, second = (clocked(self._read_corners, self.kit.synchronize) for _ in range(2))
+        self.late_seconds.append(first - second)
+        for call in self._workload.some(len(self.outputs)):
+            self._workload.check(self.kit, self._inputs[call.start], self.outputs[call.start])
+
+    def _read_corners(self) -> None:
+        """One element of each output, which a backend that defers its work must then compute."""
+        for output in self._tensor_outputs():
+            self.kit.host(output.detach()[tuple(slice(n - 1, n) for n in output.shape)])
+
+    def _tensor_outputs(self) -> list[Any]:
+        return [output for output in self.outputs[-1] if isinstance(output, self.kit.flow.Tensor)]
+
+    def batched_outputs(self) -> list[np.ndarray]:
+        """Those outputs of the last call that have a part for each sample."""
+        return [self.kit.host(output) for output in self._tensor_outputs() if output.ndim > 2]

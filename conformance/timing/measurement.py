@@ -1,0 +1,94 @@
+"""A workload's figures, and the requirements on them."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from conformance.checks import Mismatch
+from conformance.timing.estimates import CONFIDENCE, Estimate
+
+# Reading alone, or writing past the cache, can beat a copy by about half of this.
+UNREACHABLE_SHARE = 4.0
+REGRESSION_MARGIN = 1.25
+
+
+@dataclass(frozen=True)
+class Measurement:
+    compulsory_bytes: int
+    rounds: int
+    first_call: float
+    seconds: Estimate
+    speedup: Estimate
+    """The reference's time over the backend's."""
+    share: Estimate | None
+    """The time of a copy of the compulsory bytes over the backend's. None if tiny."""
+    peer: str
+    peer_speedup: Estimate | None
+    peer_note: str
+    """Why a peer has no figure."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {k: v._asdict() if isinstance(v, Estimate) else v for k, v in asdict(self).items()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Measurement:
+        fields: dict[str, Any] = {
+            k: Estimate(**v) if isinstance(v, dict) else v for k, v in saved.items()
+        }
+        return cls(**{name: fields[name] for name in cls.__dataclass_fields__})
+
+
+def read_baseline(path: Path) -> dict[str, Measurement]:
+    """The figures in an earlier run's report, or in the folder that has it, by case id."""
+    path = path / "report.json" if path.is_dir() else path
+    try:
+        report = json.loads(path.read_bytes())
+        if report["version"] != 1:
+            raise ValueError(f"this suite reads version 1, not {report['version']!r}")
+        saved = {case["id"]: case.get("measurement") for case in report["cases"]}
+        found = {id: Measurement.from_json(entry) for id, entry in saved.items() if entry}
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is not a report of this suite: {error!r}") from None
+    if not found:
+        raise ValueError(f"{path} holds no timings")
+    return found
+
+
+def interval_text(figure: Estimate, style: str) -> str:
+    value, low, high = (format(number, style) for number in figure)
+    return f"{value} ({CONFIDENCE:.0%} interval {low} to {high})"
+
+
+def too_slow(speedup: float, evidence: str) -> Mismatch:
+    return Mismatch(
+        got=f"{1 / speedup:.3g} times the reference's time; {evidence}",
+        expected="no more than the reference's time",
+    )
+
+
+def judge(found: Measurement, least_share: float, earlier: Measurement | None) -> None:
+    """Each requirement fails only if the whole interval breaks it."""
+    assert found.share is not None
+    share = f"{interval_text(found.share, '.0%')} of the device's copy bandwidth"
+    if found.share.low > UNREACHABLE_SHARE:
+        raise Mismatch(
+            got=share,
+            problem="the hardware cannot reach that rate, so the work is done outside the timer",
+        )
+    if found.speedup.high < 1:
+        raise too_slow(found.speedup.value, f"speedup {interval_text(found.speedup, '.3g')}")
+    if found.share.high < least_share:
+        raise Mismatch(got=share, expected=f"at least {least_share:.0%} (--min-bandwidth-share)")
+    if earlier is not None and earlier.share is not None:
+        # Machines differ from run to run, so it must have slowed against both yardsticks.
+        changes = earlier.speedup.over(found.speedup), earlier.share.over(found.share)
+        if min(change.low for change in changes) > REGRESSION_MARGIN:
+            raise Mismatch(
+                got=f"{min(change.value for change in changes):.3g} times the baseline's time",
+                expected=f"at most {REGRESSION_MARGIN} times (--baseline)",
+            )

@@ -1,0 +1,125 @@
+"""What a workload supplies, and how it becomes cases of the corpus."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from conformance.clause import Arguments, Chapter, given
+from conformance.kit import Kit
+
+LARGE = (
+    "On a large workload the backend is not slower than the reference. Its timed results are "
+    "right, and complete when synchronize returns."
+)
+TINY = "On a tiny workload the time is only reported, but the timed results are right."
+
+# Ten times the 50 MB cache of an H100.
+PAST_CACHE_BYTES = 512 * 2**20
+TINY_CALLS = 100
+# A prime, so that the repeats of the noise line up with no row or plane.
+NOISE_PERIOD = 1_000_003
+
+Inputs = tuple[np.ndarray, ...]
+Outputs = Sequence[Any]
+
+
+class Workload(ABC):
+    """One piece of work, which each contestant does on the same values.
+
+    `shape` is the input's, with independent samples along its first axis.
+    """
+
+    calls = 1
+    """How many calls, each with inputs of its own, are timed together."""
+
+    def __init__(self, kit: Kit, shape: tuple[int, ...], **options: Any) -> None:
+        self.shape, self.dtype, self.options = shape, np.dtype(kit.dtype), options
+        self.random = kit.random
+        self._noise: dict[tuple[int, np.dtype], np.ndarray] = {}
+
+    @classmethod
+    @abstractmethod
+    def compulsory_bytes(cls, shape: tuple[int, ...], itemsize: int, **options: Any) -> int:
+        """What one call must read and write, however it is done."""
+
+    @abstractmethod
+    def fresh_inputs(self) -> Inputs:
+        """Other values each time."""
+
+    @abstractmethod
+    def prepare(self, kit: Kit) -> Callable[..., Outputs]:
+        """The call to time on `kit`'s backend. It takes the inputs as tensors."""
+
+    @abstractmethod
+    def check(self, kit: Kit, inputs: Inputs, outputs: Outputs) -> None:
+        """Hold parts of the outputs, chosen at random, to the spec's tolerances."""
+
+    def noise(self, shape: tuple[int, ...], dtype: Any = None) -> np.ndarray:
+        """A window at a random place on stored noise, which is far quicker than drawing it."""
+        count, dtype = math.prod(shape), np.dtype(dtype or self.dtype)
+        if (count, dtype) not in self._noise:
+            if dtype.kind == "f":
+                values = self.random.uniform(0.01, 2, NOISE_PERIOD) * self.random.choice(
+                    [-0.5, 1], NOISE_PERIOD
+                )
+            else:
+                values = self.random.randint(0, 256, NOISE_PERIOD)
+            self._noise[count, dtype] = np.resize(values.astype(dtype), count + NOISE_PERIOD)
+        start = self.random.randint(NOISE_PERIOD)
+        return self._noise[count, dtype][start : start + count].reshape(shape)
+
+    def some(self, length: int) -> list[slice]:
+        """The last place on an axis, and one at random."""
+        return [slice(at, at + 1) for at in {length - 1, self.random.randint(length)}]
+
+
+def timed(
+    operator: str,
+    class_name: str,
+    large: Mapping[str, Mapping[str, Any]],
+    tiny: Mapping[str, Mapping[str, Any]] | None = None,
+    on_accelerators: bool = True,
+) -> Callable[[type[Workload]], type[Workload]]:
+    """Register a workload with the arguments of each of its cases.
+
+    On an accelerator each large case runs again, in float32 and float16, with a batch that puts
+    it well past any cache.
+    """
+
+    def register(workload: type[Workload]) -> type[Workload]:
+        def add(name: str, statement: str, cases: Mapping[str, Arguments], **more: Any) -> None:
+            def check(kit: Kit, **arguments: Any) -> None:
+                kit.require_bench().measure(kit, workload, statement is LARGE, **arguments)
+
+            check.__doc__ = statement
+            Chapter("speed", [class_name], "performance", **more)(name, "forward", cases=cases)(
+                check
+            )
+
+        add(operator, LARGE, {name: given(**case) for name, case in large.items()})
+        if tiny:
+            add(f"{operator}-tiny", TINY, {name: given(**case) for name, case in tiny.items()})
+        if on_accelerators:
+            for suffix, dtype in (("past-cache", "float32"), ("past-cache-half", "float16")):
+                enlarged = {
+                    name: given([dtype], **_past_cache(workload, dtype, **case))
+                    for name, case in large.items()
+                }
+                add(f"{operator}-{suffix}", LARGE, enlarged, accelerators_only=True)
+        return workload
+
+    return register
+
+
+def _past_cache(
+    workload: type[Workload], dtype: str, shape: tuple[int, ...], **options: Any
+) -> dict[str, Any]:
+    moved = workload.compulsory_bytes(shape, np.dtype(dtype).itemsize, **options)
+    samples = shape[0] * math.ceil(PAST_CACHE_BYTES / moved)
+    # The reference would take minutes on it all.
+    return {"shape": (samples, *shape[1:]), "reference_samples": -(-shape[0] // 4), **options}
