@@ -21,7 +21,8 @@ DTYPES = ("float32", "float64", "int8", "uint8", "int32", "int64")
 
 def batch_of(kit: Kit, *payloads: bytes) -> Any:
     folder = part_files.write_parts(kit, b"".join(map(framed, payloads)))
-    batch = kit.nn.OFRecordReader(folder, batch_size=len(payloads))()
+    batch = kit.construct(kit.nn.OFRecordReader, folder, batch_size=len(payloads))()
+    kit.read_from_device |= kit.record_device != "cpu"
     return kit.named(batch, f"<records {' '.join(payload.hex()[:80] for payload in payloads)}>")
 
 
@@ -83,26 +84,33 @@ def any_encoding(kit: Kit, payload: bytes, name: str = "x") -> None:
     and unknown fields. Of equal keys and of different list kinds the last wins, and a repeated
     kind is joined."""
     decoder = kit.nn.OFRecordRawDecoder(name, (2,), kit.flow.int32)
-    kit.expect(kit.run(decoder, batch_of(kit, payload)), [[1, 2]], "int32", "cpu")
+    kit.expect(kit.run(decoder, batch_of(kit, payload)), [[1, 2]], "int32", kit.record_device)
 
 
 @encodings("unpacked-then-packed", "forward")
 def unpacked_then_packed(kit: Kit) -> None:
     """In one list, unpacked values and a packed run after them are joined."""
     mixed = field(KINDS["float"], unpacked("float", [1]) + packed("float", [2, 3]))
-    kit.expect(decoded(kit, [mixed], (3,), "float32"), [[1, 2, 3]], device="cpu")
+    kit.expect(decoded(kit, [mixed], (3,), "float32"), [[1, 2, 3]], device=kit.record_device)
 
 
 @raw("shape", "forward")
 def shape(kit: Kit) -> None:
-    """The output is (N, *shape), on the CPU, filled row by row. The shape () gives (N,)."""
+    """The output is (N, *shape), on the reader's device, filled row by row. The shape () gives
+    (N,)."""
     rows = kit.normal((3, 6))
     features = [feature("float", row) for row in rows]
     for given_shape in ((6,), (2, 3), [3, 1, 2]):
         y = decoded(kit, features, given_shape, "float32")
-        kit.expect(y, rows.reshape(3, *given_shape), device="cpu")
-    kit.expect(decoded(kit, [feature("float", [1.5])] * 2, (), "float32"), [1.5, 1.5], device="cpu")
-    kit.expect(decoded(kit, [feature("float", [])], (0,), "float32"), [[]], device="cpu")
+        kit.expect(y, rows.reshape(3, *given_shape), device=kit.record_device)
+    kit.expect(
+        decoded(kit, [feature("float", [1.5])] * 2, (), "float32"),
+        [1.5, 1.5],
+        device=kit.record_device,
+    )
+    kit.expect(
+        decoded(kit, [feature("float", [])], (0,), "float32"), [[]], device=kit.record_device
+    )
 
 
 @raw("arguments", "__init__")
@@ -134,7 +142,9 @@ def conversion(kit: Kit, dtype: str) -> None:
     y = decoded(
         kit, [feature(kind, values.tolist()) for kind, values in lists.items()], (3,), dtype
     )
-    kit.expect(y, np.stack([values.astype(dtype) for values in lists.values()]), dtype, "cpu")
+    kit.expect(
+        y, np.stack([values.astype(dtype) for values in lists.values()]), dtype, kit.record_device
+    )
 
 
 @raw("bytes", "forward")
@@ -142,7 +152,7 @@ def signed_bytes(kit: Kit) -> None:
     """Each byte of a bytes feature is one signed element."""
     for dtype, last in (("float32", -1), ("int32", -1), ("uint8", 255)):
         y = decoded(kit, [feature("bytes", [b"\x00\x7f\x01\xff"])], (4,), dtype)
-        kit.expect(y, [[0, 127, 1, last]], dtype, "cpu")
+        kit.expect(y, [[0, 127, 1, last]], dtype, kit.record_device)
 
 
 @raw(
@@ -154,7 +164,7 @@ def truncate(kit: Kit, **options: Any) -> None:
     """truncate, or its old name auto_zero_padding, cuts a long list and pads a short one with 0."""
     features = [feature("int32", values) for values in ([1, 2, 3, 4], [5], [], [6, 7, 8])]
     y = decoded(kit, features, (3,), "int32", **options)
-    kit.expect(y, [[1, 2, 3], [5, 0, 0], [0, 0, 0], [6, 7, 8]], "int32", "cpu")
+    kit.expect(y, [[1, 2, 3], [5, 0, 0], [0, 0, 0], [6, 7, 8]], "int32", kit.record_device)
 
 
 @raw("bytes-length", "forward")
@@ -164,14 +174,19 @@ def bytes_length(kit: Kit) -> None:
     for wrong in features:
         with kit.raises(ValueError):
             decoded(kit, [wrong], (2,), "int8")
-    kit.expect(decoded(kit, features, (2,), "int8", truncate=True), [[1, 2], [4, 0]], "int8", "cpu")
+    kit.expect(
+        decoded(kit, features, (2,), "int8", truncate=True),
+        [[1, 2], [4, 0]],
+        "int8",
+        kit.record_device,
+    )
 
 
 @raw("varying-length", "forward")
 def varying_length(kit: Kit) -> None:
     """dim1_varying_length does not excuse a wrong count: without truncate it is a ValueError."""
     y = decoded(kit, [ONE_TWO], (2,), "int32", dim1_varying_length=True)
-    kit.expect(y, [[1, 2]], "int32", "cpu")
+    kit.expect(y, [[1, 2]], "int32", kit.record_device)
     with kit.raises(ValueError):
         decoded(kit, [ONE_TWO], (3,), "int32", dim1_varying_length=True)
 

@@ -1,4 +1,4 @@
-"""OFRecordReader. It belongs to the host, whatever the backend's device."""
+"""OFRecordReader. It belongs to the CPU, unless the backend's device reads records."""
 
 from __future__ import annotations
 
@@ -57,12 +57,12 @@ def order(kit: Kit, sizes: tuple[int, ...], batch_size: int) -> None:
 
 @clause("output", "forward")
 def output(kit: Kit) -> None:
-    """A batch has shape (batch_size,) and dtype flow.record, on the CPU, without a gradient. A
-    slice of it can be decoded, and its numpy() is a RuntimeError."""
+    """A batch has shape (batch_size,) and dtype flow.record, on the reader's device, without a
+    gradient. A slice of it can be decoded, and its numpy() is a RuntimeError."""
     batch = kit.run(reader(kit, (5,), batch_size=4))
     equal((tuple(batch.shape), len(batch), batch.numel()), ((4,), 4, 4))
     equal((batch.dtype, batch.requires_grad), (kit.flow.record, False))
-    kit.on_device(batch, "cpu")
+    kit.on_device(batch, kit.record_device)
     equal(ids(kit, batch[1:3]), [1, 2])
     with kit.raises(RuntimeError):
         batch.numpy()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spec_ref.core import dtypes, size
-from spec_ref.core.devices import CPU, DeviceLike, as_device
+from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
 from spec_ref.core.dtypes import DType
 from spec_ref.core.placement import Layout
 from spec_ref.core.tensor import Tensor, require_tensor
@@ -85,16 +85,17 @@ def tensor_to_tensor_buffer(x: Tensor, instance_dims: int) -> Tensor:
     """A buffer whose elements are the arrays spanned by the last `instance_dims` axes of `x`."""
     values = require_tensor(x, "x")._values
     values.require_numeric("make a buffer of")
-    if values.device.type != "cpu":
+    if not values.kernels.reads_records:
         raise RuntimeError(f"tensor buffers live on the CPU, but x is on {values.device}")
     if not 0 < instance_dims < x.ndim:
         raise RuntimeError(f"instance_dims must be from 1 to {x.ndim - 1}, got {instance_dims}")
     outer = x.shape[:-instance_dims]
     arrays = values.host().copy().reshape(outer.numel(), *x.shape[-instance_dims:])
-    return object_tensor(list(arrays), dtypes.tensor_buffer, x._layout).reshape(outer)
+    return buffer_of(list(arrays), values.device, x._layout).reshape(outer)
 
 
-def object_tensor(elements: Sequence[object], dtype: DType, layout: Layout | None) -> Tensor:
-    """A 1-D tensor of records or of arrays."""
-    array = np.fromiter(elements, dtype=object, count=len(elements))
-    return Tensor._of(Values(array, CPU, dtype), layout and layout.fitted(1))
+def buffer_of(arrays: Sequence[np.ndarray], device: Device, layout: Layout | None) -> Tensor:
+    """A 1-D tensor buffer."""
+    elements = np.fromiter(arrays, dtype=object, count=len(arrays))
+    values = Values.from_host(elements, device, dtypes.tensor_buffer)
+    return Tensor._of(values, layout and layout.fitted(1))

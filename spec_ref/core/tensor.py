@@ -253,7 +253,11 @@ class Tensor:
     def to(
         self, *targets: Any, device: Any = None, dtype: Any = None, copy: bool = False
     ) -> Tensor:
-        """Convert to a device, a dtype, both, or those of a tensor; self if nothing changes."""
+        """Convert to a device, a dtype, both, or those of a tensor; self if nothing changes.
+
+        Unless `copy` is set, a tensor without a gradient keeps its memory on moving from the CPU
+        to a device that works in the same memory.
+        """
         for target in targets:
             if isinstance(target, Tensor):
                 device, dtype = target._values.device, target.dtype
@@ -265,7 +269,11 @@ class Tensor:
         dtype = self.dtype if dtype is None else dtypes.checked(dtype)
         if device == self._values.device and dtype is self.dtype:
             return self.clone() if copy else self
-        converted = record(operations.convert(self._values, device, dtype), self)
+        may_share = dtype is self.dtype and not (copy or self.requires_grad)
+        if may_share and (lent := self._values.lent(device)):
+            converted = Tensor._of(lent)
+        else:
+            converted = record(operations.convert(self._values, device, dtype), self)
         converted._layout = self._layout and self._layout.on(device.type)
         return converted
 

@@ -10,6 +10,7 @@ import numpy as np
 from spec_ref.core import dtypes
 from spec_ref.core.devices import CPU, Device, kernels_for, ready_kernels
 from spec_ref.core.dtypes import DType
+from spec_ref.kernels.host import HostMemory
 from spec_ref.kernels.protocol import Array, DeviceKernels
 
 Index = tuple["int | slice | None", ...]
@@ -137,8 +138,19 @@ class Values:
     def moved(self, device: Device) -> Values:
         if device == self.device:
             return self
-        self.require_numeric("move")
-        return Values.from_host(self.host().copy(), device)
+        if not ready_kernels(device).reads_records:
+            self.require_numeric("move")
+        return Values.from_host(self.host().copy(), device, self.dtype)
+
+    def lent(self, device: Device) -> Values | None:
+        """These very values, if they are on the CPU and `device` works in the CPU's memory."""
+        if self.device != CPU or not self.dtype.is_numeric:
+            return None
+        if not isinstance(ready_kernels(device), HostMemory):
+            return None
+        view = self._view(self.array)
+        view.device = device
+        return view
 
     def like(self, other: Values) -> Values:
         return self.cast(other.dtype).moved(other.device)

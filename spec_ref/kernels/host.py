@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from spec_ref.kernels import crop_mirror_normalize, instance_norm, observer, resample
+from spec_ref.kernels import (
+    crop_mirror_normalize,
+    instance_norm,
+    observer,
+    record_decoding,
+    resample,
+)
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.protocol import DeviceKernels
+from spec_ref.kernels.record_stream import PartCycle, RecordStream
 
 
 class HostMemory(DeviceKernels):
@@ -23,6 +30,8 @@ class HostMemory(DeviceKernels):
 
 
 class OracleKernels(HostMemory):
+    reads_records = True
+
     def instance_norm_forward(
         self,
         x: np.ndarray,
@@ -63,3 +72,19 @@ class OracleKernels(HostMemory):
         observation: observer.Observation,
     ) -> tuple[np.ndarray, np.ndarray]:
         return observer.forward(x, step, moving_max, moving_min, observation)
+
+    def open_records(self, parts: PartCycle, window: int, seed: int | None) -> RecordStream:
+        return RecordStream(parts, window, seed)
+
+    def decode_raw(
+        self,
+        records: np.ndarray,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        truncate: bool,
+    ) -> np.ndarray:
+        return record_decoding.decode_raw(list(records), name, shape, dtype, truncate)
+
+    def decode_bytes(self, records: np.ndarray, name: str) -> list[np.ndarray]:
+        return [record_decoding.decode_bytes(record, name) for record in records]

@@ -11,6 +11,7 @@ import numpy as np
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.observer import Observation
+from spec_ref.kernels.record_stream import PartCycle
 from spec_ref.kernels.resample import Axis
 from spec_ref.kernels.rounding import ieee
 
@@ -30,6 +31,9 @@ class DeviceKernels(ABC):
     element of an allocation. Its floating arrays share one dtype. It returns new C-contiguous
     arrays, and changes no argument unless its description says so.
     """
+
+    reads_records = False
+    """Whether it has the three record kernels, and can hold arrays of Python objects."""
 
     @abstractmethod
     def from_host(self, values: np.ndarray, index: int) -> Array:
@@ -117,6 +121,21 @@ class DeviceKernels(ABC):
     ) -> tuple[Array, Array]:
         """Update the two buffers in place if that is due; return the scale and zero point."""
         raise self._unsupported("observe")
+
+    # Records. Without these, readers and decoders stay on the CPU.
+
+    def open_records(self, parts: PartCycle, window: int, seed: int | None) -> Any:
+        """Something like a `RecordStream`, whose ``next_batch(size)`` gives an `Array`."""
+        raise self._unsupported("open_records")
+
+    def decode_raw(
+        self, records: Array, name: str, shape: tuple[int, ...], dtype: np.dtype, truncate: bool
+    ) -> Array:
+        """`records` has one axis, and may be empty or strided; likewise in `decode_bytes`."""
+        raise self._unsupported("decode_raw")
+
+    def decode_bytes(self, records: Array, name: str) -> list[np.ndarray]:
+        raise self._unsupported("decode_bytes")
 
     def _unsupported(self, kernel: str) -> UnsupportedOperator:
         return UnsupportedOperator(f"{type(self).__name__} has no {kernel} kernel")

@@ -80,7 +80,10 @@ class Record:
             ) from None
 
     def __reduce__(self) -> tuple[type[Record], tuple[bytes, str]]:
-        return Record, (self._message.SerializeToString(), self.origin)
+        return Record, (self.payload(), self.origin)
+
+    def payload(self) -> bytes:
+        return self._message.SerializeToString()
 
     def feature(self, name: str) -> np.ndarray | list[bytes]:
         """A numeric list as an array, or a bytes list as its strings."""

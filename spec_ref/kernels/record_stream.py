@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import Any, BinaryIO
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
 from spec_ref.kernels.record_format import Record, read_record
+
+T = TypeVar("T")
 
 # Parts move in the same order in every run, whatever the reader's seed
 # (oneflow/user/data/ofrecord_dataset.h).
@@ -30,15 +32,19 @@ class PartCycle:
         return {**vars(self), "_file": None}
 
     def next_record(self) -> Record:
+        return self.advance(read_record)
+
+    def advance(self, read: Callable[[BinaryIO], T | None]) -> T:
+        """What `read` takes from a file's position. It gives None at the end of a part."""
         # Finishing this epoch and all of the next visits every part, however they are shuffled.
         for _ in range(2 * len(self._paths) + 1):
             if self._file is None:
                 self._file = open(self._paths[self._part], "rb")  # noqa: SIM115 - see release
             self._file.seek(self._offset)
-            record = read_record(self._file)
-            if record is not None:
+            found = read(self._file)
+            if found is not None:
                 self._offset = self._file.tell()
-                return record
+                return found
             self._next_part()
         directory = os.path.dirname(self._paths[0])
         raise ValueError(
@@ -70,7 +76,7 @@ class RecordStream:
         self._random = np.random.default_rng(seed)
         self._batch: list[Record] = []
 
-    def next_batch(self, size: int) -> list[Record]:
+    def next_batch(self, size: int) -> np.ndarray:
         """If this raises, the records drawn so far stay at the head of the next batch."""
         try:
             while len(self._batch) < size:
@@ -78,7 +84,7 @@ class RecordStream:
         finally:
             self._parts.release()
         batch, self._batch = self._batch, []
-        return batch
+        return np.fromiter(batch, object, size)
 
     def _draw(self) -> Record:
         window = self._window

@@ -108,11 +108,9 @@ class CropMirrorNormalize(Module):
     def _on_buffer(self, buffer: Values, flips: Any) -> Values:
         images, window = buffer.host(), self._window()
         if len(images) == 0:
-            return self._on_batch(
-                Values.from_host(np.empty((0, *(window or (0, 0)), self._channels()), np.uint8)),
-                None,
-            )
-        results = []
+            shape = (0, *(window or (0, 0)), self._channels())
+            return self._on_batch(Values.empty(shape, dtypes.uint8, buffer.device), None)
+        kernels, results = buffer.kernels, []
         for n, image in enumerate(images):
             if image.dtype != np.uint8 or image.ndim != 3:
                 raise RuntimeError(
@@ -127,8 +125,10 @@ class CropMirrorNormalize(Module):
             if window is not None and (crop.height, crop.width) != window:
                 raise RuntimeError(f"image {n} is {image.shape}, smaller than the window {window}")
             flip = None if flips is None else flips[n : n + 1]
-            results.append(buffer.kernels.crop_mirror_normalize(image[None], flip, crop))
-        return Values.from_host(np.concatenate(results))
+            results.append(
+                kernels.crop_mirror_normalize(np.ascontiguousarray(image[None]), flip, crop)
+            )
+        return Values.from_host(np.concatenate(results), buffer.device)
 
     def _channels(self) -> int:
         return CHANNELS[arguments.choice("color_space", self.color_space, CHANNELS)]

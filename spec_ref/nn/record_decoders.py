@@ -6,12 +6,10 @@ import warnings
 from collections.abc import Sequence
 
 from spec_ref.core import dtypes
-from spec_ref.core.creation import object_tensor
+from spec_ref.core.creation import buffer_of
 from spec_ref.core.dtypes import DType
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.core.values import Values
-from spec_ref.kernels import record_decoding
-from spec_ref.kernels.record_format import Record
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
@@ -65,11 +63,11 @@ class OFRecordRawDecoder(Module):
             raise RuntimeError(
                 f"{self.blob_name!r} cannot be {self.dtype}; use one of {RAW_DTYPES}"
             )
-        truncate = self.truncate or self.auto_zero_padding
-        rows = record_decoding.decode_raw(
-            records, self.blob_name, shape, self.dtype.numpy, truncate
+        truncate = bool(self.truncate or self.auto_zero_padding)
+        rows = records.kernels.decode_raw(
+            records.array, self.blob_name, shape, self.dtype.numpy, truncate
         )
-        return Tensor._of(Values.from_host(rows), input._layout)
+        return Tensor._of(records.beside(rows), input._layout)
 
 
 class OFRecordBytesDecoder(Module):
@@ -88,15 +86,15 @@ class OFRecordBytesDecoder(Module):
     def forward(self, input: Tensor) -> Tensor:
         """Decode a reader's batch. A ValueError names the feature and record that do not fit."""
         records = _records(input, self.blob_name)
-        arrays = [record_decoding.decode_bytes(record, self.blob_name) for record in records]
-        return object_tensor(arrays, dtypes.tensor_buffer, input._layout)
+        arrays = records.kernels.decode_bytes(records.array, self.blob_name)
+        return buffer_of(arrays, records.device, input._layout)
 
 
-def _records(batch: Tensor, blob_name: str) -> list[Record]:
+def _records(batch: Tensor, blob_name: str) -> Values:
     if not isinstance(blob_name, str):
         raise TypeError(f"blob_name must be a str, got {blob_name!r}")
     if require_tensor(batch, "input").dtype is not dtypes.record or batch.ndim != 1:
         raise RuntimeError(
             f"a decoder takes a reader's batch, got {batch.dtype} of shape {tuple(batch.shape)}"
         )
-    return list(batch._values.host())
+    return batch._values

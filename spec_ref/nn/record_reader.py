@@ -6,11 +6,11 @@ import os
 from typing import Any
 
 from spec_ref.core import dtypes
-from spec_ref.core.creation import object_tensor
-from spec_ref.core.devices import CPU, DeviceLike, as_device
+from spec_ref.core.devices import CPU, Device, DeviceLike, as_device, ready_kernels
 from spec_ref.core.placement import Layout, Placement, Sbp
 from spec_ref.core.tensor import Tensor
-from spec_ref.kernels.record_stream import PartCycle, RecordStream
+from spec_ref.core.values import Values
+from spec_ref.kernels.record_stream import PartCycle
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
@@ -33,7 +33,7 @@ class OFRecordReader(Module):
         shuffle_after_epoch: read the parts in a new order in each epoch after the first. Those
             orders do not depend on `random_seed`.
         random_seed: seeds the buffer's draws by its low 32 bits; -1 and None take fresh entropy.
-        device: only the CPU.
+        device: the CPU, or a device with record kernels, such as ``"numba"``.
         placement, sbp: instead of `device`, to give a global tensor.
         name: deprecated, and without effect.
     """
@@ -68,7 +68,7 @@ class OFRecordReader(Module):
         self.device = CPU if device is None and placement is None else device
         self.placement = placement
         self.sbp = _checked_sbp(device, placement, sbp)
-        self._stream: RecordStream | None = None
+        self._stream: Any = None
         self._first_batch_size = 0
 
     def forward(self) -> Tensor:
@@ -82,24 +82,27 @@ class OFRecordReader(Module):
         size = arguments.integer("batch_size", self.batch_size, low=0)
         layout = self._output_layout()
         if self._stream is None:
+            self._source = Device(self.placement.type) if self.placement else as_device(self.device)
             self._stream, self._first_batch_size = self._open(), size
         if size != self._first_batch_size:
             raise ValueError(
                 f"batch_size was {self._first_batch_size} at the first call; it cannot be {size}"
             )
-        return object_tensor(self._stream.next_batch(size), dtypes.record, layout)
+        return Tensor._of(
+            Values(self._stream.next_batch(size), self._source, dtypes.record), layout
+        )
 
     def _output_layout(self) -> Layout | None:
-        where = self.placement or as_device(self.device)
-        if where.type != "cpu":
-            raise RuntimeError(f"records are read on the CPU, not on {where}")
         if self.placement is None:
             return None
         if any(s.kind == "partial_sum" or s.dim for s in self.sbp or ()):
             raise ValueError(f"a batch of records takes split(0) or broadcast, got {self.sbp}")
         return Layout.checked(self.placement, self.sbp, ndim=1)
 
-    def _open(self) -> RecordStream:
+    def _open(self) -> Any:
+        kernels = ready_kernels(self._source)
+        if not kernels.reads_records:
+            raise RuntimeError(f"records cannot be read on {self._source}; read them on the CPU")
         if not isinstance(self.ofrecord_dir, (str, os.PathLike)):
             raise TypeError(f"ofrecord_dir must be a str or a path, got {self.ofrecord_dir!r}")
         if not isinstance(self.part_name_prefix, str):
@@ -113,7 +116,7 @@ class OFRecordReader(Module):
         names = (self.part_name_prefix + str(part).zfill(digits) for part in range(count))
         paths = [os.path.join(self.ofrecord_dir, name) for name in names]
         parts = PartCycle(paths, bool(self.shuffle_after_epoch))
-        return RecordStream(parts, window, None if seed == -1 else seed & 0xFFFF_FFFF)
+        return kernels.open_records(parts, window, None if seed == -1 else seed & 0xFFFF_FFFF)
 
 
 def _checked_sbp(device: object, placement: Any, sbp: Any) -> tuple[Sbp, ...] | None:

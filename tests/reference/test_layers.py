@@ -9,7 +9,7 @@ import pytest
 
 import spec_ref as flow
 from spec_ref import nn
-from spec_ref.core.creation import object_tensor
+from spec_ref.core.creation import buffer_of
 
 
 def test_the_examples_in_the_docstrings_run():
@@ -39,7 +39,7 @@ def test_a_refused_to_global_changes_nothing():
 
 def ragged(*widths):
     rows = [np.arange(width, dtype=np.uint8).reshape(1, width, 1) for width in widths]
-    return object_tensor(rows, flow.tensor_buffer, None)
+    return buffer_of(rows, flow.device("cpu"), None)
 
 
 def test_each_image_of_a_buffer_has_its_own_window():

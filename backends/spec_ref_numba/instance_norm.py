@@ -1,0 +1,248 @@
+"""Instance norm. A block of planes goes through every stage while it is in the cache.
+
+Within a stage the planes are independent, so the CPU overlaps the slow ends of their sums.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spec_ref.kernels.instance_norm import RunningStatistics
+from spec_ref.kernels.rounding import ieee
+from spec_ref_numba import buffers, simd
+from spec_ref_numba.launch import bits, claim, kernel, part, run
+from spec_ref_numba.simd import LANES, load, load_first, moved, multiply_add, pointer, splat
+
+BLOCK_VALUES = 4096
+# float32 sums drift, so one of this many values is added to a float64 total.
+RUN = 1024
+
+
+class Saved(NamedTuple):
+    moments: np.ndarray
+    """Each plane's mean and variance, in float64."""
+    eps: float
+    frozen: bool
+
+
+@part
+def _sum(x: Any, length: int, like: Any) -> float:
+    total = 0.0
+    for start in range(0, length, RUN):
+        at, end = start, min(start + RUN, length)
+        a = b = c = d = splat(0.0, like)
+        while at + 4 * LANES <= end:
+            a, b = a + load(x, at), b + load(x, at + LANES)
+            c, d = c + load(x, at + 2 * LANES), d + load(x, at + 3 * LANES)
+            at += 4 * LANES
+        while at + LANES <= end:
+            a, at = a + load(x, at), at + LANES
+        if at < end:
+            b = b + load_first(x, at, end - at)
+        total += simd.total((a + b) + (c + d))
+    return total
+
+
+@part
+def _sums(g: Any, g_centre: Any, x: Any, x_centre: Any, length: int, ahead: Any) -> Any:
+    """Of ``g - g_centre``, and of that times ``x - x_centre``. It fetches `ahead` meanwhile."""
+    plain = products = 0.0
+    for start in range(0, length, RUN):
+        at, end = start, min(start + RUN, length)
+        a = b = p = q = splat(0.0, simd.element(x_centre))
+        while at + 2 * LANES <= end:
+            simd.prefetch(ahead, at)
+            u, v = load(g, at) - g_centre, load(g, at + LANES) - g_centre
+            a, p = a + u, multiply_add(u, load(x, at) - x_centre, p)
+            b, q = b + v, multiply_add(v, load(x, at + LANES) - x_centre, q)
+            at += 2 * LANES
+        while at < end:
+            count = min(end - at, LANES)
+            u = simd.keep_first(load_first(g, at, count) - g_centre, count)
+            a, p = a + u, multiply_add(u, load_first(x, at, count) - x_centre, p)
+            at += LANES
+        plain += simd.total(a + b)
+        products += simd.total(p + q)
+    return plain, products
+
+
+@part
+def _moments(x: Any, length: int, estimate: float, like: Any, ahead: Any) -> tuple[float, float]:
+    """The corrected two-pass formula, which also takes out the error in the mean's `estimate`."""
+    centre = simd.rounded(estimate, like)
+    spread = splat(centre, like)
+    first, second = _sums(x, spread, x, spread, length, ahead)
+    correction, variance = first / length, (second - first * first / length) / length
+    mean = centre + correction if math.isfinite(correction) else estimate
+    return mean, 0.0 if variance < 0 else variance
+
+
+@part
+def _is_ordinary(variance: float) -> bool:
+    """Otherwise squares may have left float32's range, and the plane is done in float64."""
+    return 1e-30 < variance < 1e30
+
+
+@part
+def _affine(
+    y: Any, x: Any, length: int, mean: float, scale: float, shift: float, like: Any
+) -> None:
+    """``y = (x - mean) * scale + shift``."""
+    centre = simd.rounded(mean, like)
+    c, a = splat(centre, like), splat(scale, like)
+    b = splat(shift if centre == mean else shift - (mean - centre) * scale, like)
+    if length < LANES:
+        simd.store_first(y, 0, multiply_add(load_first(x, 0, length) - c, a, b), length)
+        return
+    for at in range(0, length - LANES, LANES):
+        simd.store(y, at, multiply_add(load(x, at) - c, a, b))
+    simd.store(y, length - LANES, multiply_add(load(x, length - LANES) - c, a, b))
+
+
+@kernel
+def _forward(
+    work: Any, xs: Any, ys: Any, weight: Any, bias: Any, saved: Any, eps: float, frozen: bool
+) -> None:
+    _, channels, length = xs.shape
+    x, y, moments = pointer(xs), pointer(ys), pointer(saved)
+    like, block = simd.working_zero(x), max(BLOCK_VALUES // length, 1)
+    begin, end = claim(work)
+    while begin < end:
+        planes = range(begin, min(begin + block, end))
+        if not frozen:
+            for p in planes:
+                moments[2 * p] = _sum(moved(x, p * length), length, like) / length
+            for p in planes:
+                plane, ahead = moved(x, p * length), moved(x, (p + block) * length)
+                mean, variance = _moments(plane, length, moments[2 * p], like, ahead)
+                if not _is_ordinary(variance + eps):
+                    estimate = _sum(plane, length, 0.0) / length
+                    mean, variance = _moments(plane, length, estimate, 0.0, ahead)
+                moments[2 * p], moments[2 * p + 1] = mean, variance
+        channel = begin % channels
+        for p in planes:
+            mean, variance = moments[2 * p], moments[2 * p + 1] + eps
+            gain = simd.number_at(pointer(weight), channel) if len(weight) else 1.0
+            shift = simd.number_at(pointer(bias), channel) if len(bias) else 0.0
+            target, plane = moved(y, p * length), moved(x, p * length)
+            if _is_ordinary(variance):
+                _affine(target, plane, length, mean, gain / math.sqrt(variance), shift, like)
+            else:
+                _affine(target, plane, length, mean, gain / math.sqrt(variance), shift, 0.0)
+            channel = channel + 1 if channel + 1 < channels else 0
+        begin, end = (begin + block, end) if begin + block < end else claim(work)
+
+
+@part
+def _plane_gradient(
+    dx: Any,
+    g: Any,
+    x: Any,
+    length: int,
+    mean: float,
+    variance: float,
+    gain: float,
+    frozen: bool,
+    like: Any,
+) -> tuple[float, float]:
+    """Writes dx, and returns the plane's terms of the weight's and the bias's gradients."""
+    centre, inverse = simd.rounded(mean, like), 1 / math.sqrt(variance)
+    c, residue, scale = splat(centre, like), mean - centre, gain * inverse
+    plain, products = _sums(g, splat(0.0, like), x, c, length, dx)
+    along = (products - residue * plain) * inverse
+    if frozen:
+        _affine(dx, g, length, 0.0, scale, 0.0, like)
+        return along, plain
+
+    # dx = scale * (g - mean(g)) + slope * (x - mean)
+    slope = -scale * inverse * along / length
+    a, b, d = splat(scale, like), splat(slope, like), splat(-residue * slope, like)
+    m = splat(plain / length, like)
+    if length < LANES:
+        rest = multiply_add(load_first(x, 0, length) - c, b, d)
+        simd.store_first(dx, 0, multiply_add(load_first(g, 0, length) - m, a, rest), length)
+        return along, plain
+    for start in range(0, length, LANES):
+        at = min(start, length - LANES)
+        simd.store(dx, at, multiply_add(load(g, at) - m, a, multiply_add(load(x, at) - c, b, d)))
+    return along, plain
+
+
+@kernel
+def _backward(
+    work: Any,
+    dys: Any,
+    xs: Any,
+    dxs: Any,
+    weight: Any,
+    saved: Any,
+    terms: Any,
+    eps: float,
+    frozen: bool,
+) -> None:
+    _, channels, length = xs.shape
+    moments, sums, like = pointer(saved), pointer(terms), simd.working_zero(pointer(xs))
+    begin, end = claim(work)
+    while begin < end:
+        for p in range(begin, end):
+            dx, g = moved(pointer(dxs), p * length), moved(pointer(dys), p * length)
+            x, mean, variance = (
+                moved(pointer(xs), p * length),
+                moments[2 * p],
+                moments[2 * p + 1] + eps,
+            )
+            gain = simd.number_at(pointer(weight), p % channels) if len(weight) else 1.0
+            if _is_ordinary(variance):
+                pair = _plane_gradient(dx, g, x, length, mean, variance, gain, frozen, like)
+            else:
+                pair = _plane_gradient(dx, g, x, length, mean, variance, gain, frozen, 0.0)
+            sums[2 * p], sums[2 * p + 1] = pair
+        begin, end = claim(work)
+
+
+_ABSENT = {code: bits(np.empty(0, code)) for code in "efd"}
+
+
+def _optional(parameter: np.ndarray | None, x: np.ndarray) -> np.ndarray:
+    """An empty array for None, so that one compiled kernel serves both."""
+    return _ABSENT[x.dtype.char] if parameter is None else bits(parameter)
+
+
+def forward(
+    x: np.ndarray,
+    weight: np.ndarray | None,
+    bias: np.ndarray | None,
+    eps: float,
+    running: RunningStatistics | None,
+) -> tuple[np.ndarray, Saved]:
+    samples, channels, length = x.shape
+    y, moments = buffers.empty(x.shape, x.dtype), np.empty((samples, channels, 2))
+    frozen = running is not None and running.frozen
+    if running is not None and frozen:
+        moments[..., 0], moments[..., 1] = running.mean, running.variance
+    operands = bits(x), bits(y), _optional(weight, x), _optional(bias, x), moments, eps, frozen
+    run(_forward, samples * channels, 2 * x.nbytes, *operands)
+    if running is not None and not frozen:
+        _update(running, moments, length)
+    return y, Saved(moments, eps, frozen)
+
+
+@ieee
+def _update(running: RunningStatistics, moments: np.ndarray, length: int) -> None:
+    batch = moments.mean(axis=0) * (1, length / (length - 1))
+    for buffer, new in zip((running.mean, running.variance), batch.T, strict=True):
+        buffer[...] = (1 - running.momentum) * buffer.astype(np.float64) + running.momentum * new
+
+
+@ieee
+def backward(
+    dy: np.ndarray, x: np.ndarray, weight: np.ndarray | None, saved: Saved
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    dx, terms = buffers.empty(x.shape, x.dtype), np.empty_like(saved.moments)
+    operands = bits(dy), bits(x), bits(dx), _optional(weight, x), saved.moments, terms
+    run(_backward, terms.size // 2, 3 * x.nbytes, *operands, saved.eps, saved.frozen)
+    dweight, dbias = (sums.astype(x.dtype) for sums in terms.sum(axis=0).T)
+    return dx, dweight, dbias

@@ -1,0 +1,115 @@
+"""A batch of records as bytes in one array, and the decoders that work on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from spec_ref.kernels import record_decoding
+from spec_ref.kernels.record_format import Record, location
+from spec_ref_numba import buffers, copying, wire
+
+
+class Payloads(NamedTuple):
+    """Sound records. The bytes are a copy, so nothing that happens to a file can change them."""
+
+    data: np.ndarray
+    spans: np.ndarray
+    paths: list[str]
+    offsets: np.ndarray
+
+    @classmethod
+    def of(cls, records: Sequence[tuple[bytes, str, int]]) -> Payloads:
+        payloads, paths, offsets = zip(*records, strict=True) if records else ((), (), ())
+        bounds = np.cumsum([0, *map(len, payloads)])
+        data = np.frombuffer(bytearray().join(payloads), np.uint8)
+        return cls(data, np.stack([bounds[:-1], bounds[1:]], 1), list(paths), np.array(offsets))
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Payloads]) -> Payloads:
+        if len(pieces) < 2:
+            return pieces[0] if pieces else cls.of([])
+        starts = np.cumsum([0, *(len(piece.data) for piece in pieces)])
+        data = buffers.empty([int(starts[-1])], copying.BYTE)
+        for piece, start in zip(pieces, starts, strict=False):
+            copying.copy_into(data[start : start + len(piece.data)], piece.data)
+        spans = np.concatenate([p.spans + start for p, start in zip(pieces, starts, strict=False)])
+        paths = [path for piece in pieces for path in piece.paths]
+        return cls(data, spans, paths, np.concatenate([piece.offsets for piece in pieces]))
+
+    def apart(self) -> list[tuple[bytes, str, int]]:
+        data = self.data.data
+        payloads = (data[begin:end].tobytes() for begin, end in self.spans.tolist())
+        return list(zip(payloads, self.paths, self.offsets.tolist(), strict=True))
+
+    def record(self, n: int) -> Record:
+        payload = self.data[slice(*self.spans[n])].tobytes()
+        return Record(payload, location(self.paths[n], self.offsets[n]))
+
+
+class Batch:
+    """Stands for an array of `Record`, without a Python object for each."""
+
+    dtype = np.dtype(object)
+
+    def __init__(self, payloads: Payloads, numbers: np.ndarray | None = None) -> None:
+        self.payloads = payloads
+        self.numbers = np.arange(len(payloads.spans)) if numbers is None else numbers
+        self.shape, self.strides, self.flags = (
+            self.numbers.shape,
+            self.numbers.strides,
+            self.numbers.flags,
+        )
+
+    def __getitem__(self, index: Any) -> Batch:
+        return Batch(self.payloads, self.numbers[index])
+
+    def transpose(self, axes: Sequence[int]) -> Batch:
+        return Batch(self.payloads, self.numbers.transpose(axes))
+
+    def reshape(self, shape: Sequence[int]) -> Batch:
+        return Batch(self.payloads, self.numbers.reshape(shape))
+
+    def records(self) -> np.ndarray:
+        records = map(self.payloads.record, self.numbers.flat)
+        return np.fromiter(records, object, self.numbers.size).reshape(self.shape)
+
+
+def _operands(batch: Batch | np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    key = np.frombuffer(name.encode(), np.uint8)
+    if isinstance(batch, Batch):
+        return batch.payloads.data, batch.payloads.spans.take(batch.numbers, 0), key
+    # A clone or a pickle of a batch holds the reference's records.
+    payloads = Payloads.of([(record.payload(), "", 0) for record in batch])
+    return payloads.data, payloads.spans, key
+
+
+def _refuse(batch: Batch | np.ndarray, n: int, decode: Callable[[Record], object]) -> NoReturn:
+    """The reference words the error, so that it reads the same on every device."""
+    record = batch.payloads.record(batch.numbers[n]) if isinstance(batch, Batch) else batch[n]
+    decode(record)
+    raise RuntimeError(f"{record.origin}: the compiled decoder refuses a record that is sound")
+
+
+def decode_raw(
+    batch: Batch | np.ndarray, name: str, shape: tuple[int, ...], dtype: np.dtype, truncate: bool
+) -> np.ndarray:
+    rows = buffers.empty((batch.shape[0], math.prod(shape)), dtype)
+    done = wire.decode_raw(*_operands(batch, name), rows, dtype.kind == "f", truncate)
+    if done < len(rows):
+        _refuse(
+            batch, done, lambda r: record_decoding.decode_raw([r], name, shape, dtype, truncate)
+        )
+    return rows.reshape(len(rows), *shape)
+
+
+def decode_bytes(batch: Batch | np.ndarray, name: str) -> list[np.ndarray]:
+    data, spans, key = _operands(batch, name)
+    strings = np.empty_like(spans)
+    done = wire.find_strings(data, spans, key, strings)
+    if done < len(spans):
+        _refuse(batch, done, lambda record: record_decoding.decode_bytes(record, name))
+    return copying.gathered(data, strings)

@@ -1,0 +1,203 @@
+"""Resampling in every mode, forward and backward, from the tables of `resample_plans`.
+
+Mixing rows is plain vector work. Mixing within a row takes a permutation for each tap, so it is
+done on whichever side has fewer rows.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from spec_ref.kernels.resample import Axis
+from spec_ref_numba import buffers, simd
+from spec_ref_numba.launch import bits, claim, kernel, part, run
+from spec_ref_numba.resample_plans import ROWS_AT_ONCE, plan_for
+from spec_ref_numba.simd import LANES, load, moved, multiply_add, picked, pointer, splat, store
+
+
+@part
+def _put(row: Any, at: int, vector: Any, width: int) -> None:
+    if at + LANES <= width:
+        store(row, at, vector)
+    else:
+        simd.store_first(row, at, vector, width - at)
+
+
+@part
+def _within_rows(
+    target: Any, width: int, count: int, source: Any, pitch: int, tables: Any, start: Any
+) -> None:
+    """`count` rows of `width`, from four padded rows that lie `pitch` apart."""
+    ends, bases, lanes, factors = tables
+    for group in range((width + LANES - 1) // LANES):
+        a = b = c = d = start
+        for step in range(ends[group], ends[group + 1]):
+            window, at = moved(source, bases[step]), step * LANES
+            factor = load(factors, at)
+            a = multiply_add(picked(load(window, 0), lanes, at), factor, a)
+            b = multiply_add(picked(load(window, pitch), lanes, at), factor, b)
+            c = multiply_add(picked(load(window, 2 * pitch), lanes, at), factor, c)
+            d = multiply_add(picked(load(window, 3 * pitch), lanes, at), factor, d)
+        _put(target, group * LANES, a, width)
+        if count > 1:
+            _put(moved(target, width), group * LANES, b, width)
+        if count > 2:
+            _put(moved(target, 2 * width), group * LANES, c, width)
+        if count > 3:
+            _put(moved(target, 3 * width), group * LANES, d, width)
+
+
+@part
+def _mix_rows(
+    target: Any, width: int, source: Any, pitch: int, rows: Any, weights: Any, taps: Any, start: Any
+) -> None:
+    """One row, as the weighted sum of those `rows` of `source` that `taps` select."""
+    like, at = simd.element(start), 0
+    while at + 4 * LANES <= width:
+        a = b = c = d = start
+        for tap in taps:
+            row, weight = moved(source, rows[tap] * pitch + at), splat(weights[tap], like)
+            a = multiply_add(load(row, 0), weight, a)
+            b = multiply_add(load(row, LANES), weight, b)
+            c = multiply_add(load(row, 2 * LANES), weight, c)
+            d = multiply_add(load(row, 3 * LANES), weight, d)
+        store(target, at, a)
+        store(target, at + LANES, b)
+        store(target, at + 2 * LANES, c)
+        store(target, at + 3 * LANES, d)
+        at += 4 * LANES
+    while at < width:
+        # The last vector overlaps the one before it, which is quicker than a partial store.
+        a, place = start, max(min(at, width - LANES), 0)
+        for tap in taps:
+            row = moved(source, rows[tap] * pitch + place)
+            values = load(row, 0) if width >= LANES else simd.load_first(row, 0, width)
+            a = multiply_add(values, splat(weights[tap], like), a)
+        _put(target, place, a, width)
+        at += LANES
+
+
+@part
+def _copy_row(target: Any, source: Any, width: int) -> None:
+    """`target` is padded."""
+    whole = width - width % LANES
+    for at in range(0, whole, LANES):
+        store(target, at, load(source, at))
+    if whole < width:
+        store(target, whole, simd.load_first(source, whole, width - whole))
+
+
+@part
+def _padded(width: int) -> int:
+    return (width + LANES - 1) // LANES * LANES
+
+
+@kernel
+def _narrow(
+    work: Any,
+    xs: Any,
+    ys: Any,
+    ends: Any,
+    bases: Any,
+    lanes: Any,
+    factors: Any,
+    starts: Any,
+    weights: Any,
+    zero: float,
+    sources: Any,
+    source_rows: int,
+) -> None:
+    """Rows are mixed first, four at a time."""
+    within = pointer(ends), pointer(bases), pointer(lanes), pointer(factors)
+    old, new, rows, first_tap = xs.shape[1], ys.shape[1], len(starts) - 1, pointer(starts)
+    start, pitch = splat(zero, simd.working_zero(pointer(weights))), _padded(old)
+    tiles = (rows + ROWS_AT_ONCE - 1) // ROWS_AT_ONCE
+    scratch = np.zeros(ROWS_AT_ONCE * pitch + LANES, weights.dtype)
+    mixed = pointer(scratch)
+    begin, end = claim(work)
+    while begin < end:
+        for item in range(begin, end):
+            block, first = item // tiles, item % tiles * ROWS_AT_ONCE
+            x, row = moved(pointer(xs), block * source_rows * old), block * rows + first
+            count = min(ROWS_AT_ONCE, rows - first, len(ys) - row)
+            for k in range(count):
+                taps = range(first_tap[first + k], first_tap[first + k + 1])
+                _mix_rows(
+                    moved(mixed, k * pitch),
+                    old,
+                    x,
+                    old,
+                    pointer(sources),
+                    pointer(weights),
+                    taps,
+                    start,
+                )
+            if count > 0:
+                _within_rows(moved(pointer(ys), row * new), new, count, mixed, pitch, within, start)
+        begin, end = claim(work)
+    simd.keep_alive(scratch)
+
+
+@kernel
+def _widen(
+    work: Any,
+    xs: Any,
+    ys: Any,
+    ends: Any,
+    bases: Any,
+    lanes: Any,
+    factors: Any,
+    starts: Any,
+    weights: Any,
+    zero: float,
+    slots: Any,
+    source_rows: int,
+    firsts: Any,
+    needed: Any,
+    most_needed: int,
+) -> None:
+    """The source rows of a tile are resampled first, into scratch space that stays in the cache."""
+    within = pointer(ends), pointer(bases), pointer(lanes), pointer(factors)
+    old, new, rows, first_tap = xs.shape[1], ys.shape[1], len(starts) - 1, pointer(starts)
+    start, tiles = splat(zero, simd.working_zero(pointer(weights))), len(firsts) - 1
+    old_pitch, pitch = _padded(old), _padded(new)
+    scratch = np.zeros(most_needed * pitch + ROWS_AT_ONCE * old_pitch + LANES, weights.dtype)
+    resampled, copied = pointer(scratch), moved(pointer(scratch), most_needed * pitch)
+    begin, end = claim(work)
+    while begin < end:
+        for item in range(begin, end):
+            block, tile = item // tiles, item % tiles
+            first_needed, last_needed = firsts[tile, 1], firsts[tile + 1, 1]
+            for entry in range(first_needed, last_needed, ROWS_AT_ONCE):
+                count = min(ROWS_AT_ONCE, last_needed - entry)
+                for k in range(count):
+                    # The last block may have fewer planes than the table covers.
+                    row = min(block * source_rows + needed[entry + k], len(xs) - 1)
+                    _copy_row(moved(copied, k * old_pitch), moved(pointer(xs), row * old), old)
+                target = moved(resampled, (entry - first_needed) * pitch)
+                _within_rows(target, pitch, count, copied, old_pitch, within, start)
+            for row in range(firsts[tile, 0], min(firsts[tile + 1, 0], len(ys) - block * rows)):
+                y, taps = (
+                    moved(pointer(ys), (block * rows + row) * new),
+                    range(first_tap[row], first_tap[row + 1]),
+                )
+                _mix_rows(y, new, resampled, pitch, pointer(slots), pointer(weights), taps, start)
+        begin, end = claim(work)
+    simd.keep_alive(scratch)
+
+
+def resample(x: np.ndarray, axes: tuple[Axis, ...], transposed: bool) -> np.ndarray:
+    plan, shape = plan_for(axes, transposed, x.itemsize == 8), x.shape
+    y = buffers.empty(shape[:2] + plan.lengths, x.dtype)
+    blocks = -(-shape[0] * shape[1] // plan.planes)
+    rows = bits(x).reshape(-1, shape[-1]), bits(y).reshape(-1, plan.lengths[-1])
+    run(
+        _widen if plan.widens else _narrow,
+        blocks * plan.tiles,
+        x.nbytes + y.nbytes,
+        *rows,
+        *plan.tables,
+    )
+    return y

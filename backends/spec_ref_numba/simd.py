@@ -1,0 +1,350 @@
+"""Vectors of eight floats for kernels, as LLVM's own vector types, which it fits to any CPU.
+
+Kernels reach memory through pointers, which have no bounds checks and no reference counts. A
+pointer to uint16 stands for float16. Arithmetic on float32 and float64 together is in float64.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+INT8, INT32 = ir.IntType(8), ir.IntType(32)
+HALF, FLOAT, DOUBLE = ir.HalfType(), ir.FloatType(), ir.DoubleType()
+
+
+def converts_half() -> bool:
+    """Without an instruction for it, LLVM would call a library that Numba does not load."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return triple.startswith(("aarch64", "arm64")) or "+f16c" in features
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        super().__init__(f"Vector({element})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, LANES))
+
+
+def instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Makes ``emit(builder, *values)`` callable in kernels. `result` maps the types."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def typed(*given: Any) -> Any:
+            taken = [types.int64 if isinstance(t, types.Integer) else t for t in given]
+            returned = result(*taken)
+
+            def build(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
+                value = emit(builder, *values)
+                if returned is types.void:
+                    return context.get_dummy_value()
+                return _resized(builder, value, context.get_value_type(returned))
+
+            return returned(*taken), build
+
+        # Numba reads the number of arguments from the function's signature.
+        by_count = {
+            0: lambda typing: typed(),
+            1: lambda typing, a: typed(a),
+            2: lambda typing, a, b: typed(a, b),
+            3: lambda typing, a, b, c: typed(a, b, c),
+            4: lambda typing, a, b, c, d: typed(a, b, c, d),
+        }
+        return intrinsic(by_count[emit.__code__.co_argcount - 1])
+
+    return define
+
+
+def _working(pointer: Any) -> Any:
+    return types.float64 if pointer.dtype == types.float64 else types.float32
+
+
+def _loaded(pointer: Any, *rest: Any) -> Vector:
+    return Vector(_working(pointer))
+
+
+def _widest(*vectors: Vector) -> Vector:
+    return Vector(max(vector.element for vector in vectors))
+
+
+def _first(first: Any, *rest: Any) -> Any:
+    return first
+
+
+def _nothing(*given: Any) -> Any:
+    return types.void
+
+
+def _resized(builder: ir.IRBuilder, value: Any, due: Any) -> Any:
+    """Floats, or vectors of them, at another width."""
+    if value.type == due:
+        return value
+    old, new = ([HALF, FLOAT, DOUBLE].index(getattr(t, "element", t)) for t in (value.type, due))
+    return (builder.fpext if new > old else builder.fptrunc)(value, due)
+
+
+def _of(element: Any) -> ir.VectorType:
+    return ir.VectorType(element, LANES)
+
+
+def _call(builder: ir.IRBuilder, name: str, returned: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(returned, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
+def _suffix(vector: ir.VectorType) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def shuffled(builder: ir.IRBuilder, vector: Any, lanes: Sequence[int]) -> Any:
+    order = ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes))
+    return builder.shuffle_vector(vector, vector, order)
+
+
+def _repeated(builder: ir.IRBuilder, value: Any) -> Any:
+    one = builder.insert_element(_of(value.type)(ir.Undefined), value, INT32(0))
+    return shuffled(builder, one, [0] * LANES)
+
+
+def _first_lanes(builder: ir.IRBuilder, count: Any) -> Any:
+    limit = _repeated(builder, builder.trunc(count, INT32))
+    return builder.icmp_signed("<", _of(INT32)(list(range(LANES))), limit)
+
+
+def address(builder: ir.IRBuilder, pointer: Any, at: Any, count: int = LANES) -> Any:
+    vector = ir.VectorType(pointer.type.pointee, count)
+    return builder.bitcast(builder.gep(pointer, [at]), vector.as_pointer())
+
+
+def _from_memory(builder: ir.IRBuilder, raw: Any) -> Any:
+    if raw.type.element == INT8:
+        return builder.uitofp(raw, _of(FLOAT))
+    return builder.bitcast(raw, _of(HALF)) if raw.type.element == ir.IntType(16) else raw
+
+
+def _for_memory(builder: ir.IRBuilder, vector: Any, pointer: Any) -> Any:
+    stored = _of(pointer.type.pointee)
+    if stored.element != ir.IntType(16):
+        return _resized(builder, vector, stored)
+    # No CPU of note narrows float64 to float16 in one step. The fence keeps LLVM from trying.
+    single = _resized(builder, vector, _of(FLOAT))
+    if single is not vector:
+        single = _call(builder, "llvm.arithmetic.fence.v8f32", single.type, single)
+    return builder.bitcast(builder.fptrunc(single, _of(HALF)), stored)
+
+
+# Memory
+
+
+@intrinsic
+def pointer(typing: Any, array: Any) -> Any:
+    """To a C-contiguous array's first element."""
+
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), build
+
+
+@instruction(_nothing)
+def keep_alive(builder: ir.IRBuilder, array: Any) -> None:
+    """Numba frees an array after its last use, and does not count a pointer as one."""
+
+
+@instruction(_first)
+def moved(builder: ir.IRBuilder, pointer: Any, by: Any) -> Any:
+    return builder.gep(pointer, [by])
+
+
+@instruction(_loaded)
+def load(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
+    return _from_memory(builder, builder.load(address(builder, pointer, at), align=1))
+
+
+@instruction(_loaded)
+def load_first(builder: ir.IRBuilder, pointer: Any, at: Any, count: Any) -> Any:
+    """Only `count` elements are read. The other lanes are 0."""
+    place = address(builder, pointer, at)
+    vector, mask = place.type.pointee, _first_lanes(builder, count)
+    name = f"llvm.masked.load.{_suffix(vector)}.p0"
+    return _from_memory(builder, _call(builder, name, vector, place, INT32(1), mask, vector(None)))
+
+
+@instruction(lambda pointer, at: types.float64)
+def number_at(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
+    raw = builder.load(builder.gep(pointer, [at]))
+    if raw.type != ir.IntType(16):
+        return raw
+    single = builder.fpext(builder.bitcast(raw, HALF), FLOAT)
+    return _call(builder, "llvm.arithmetic.fence.f32", FLOAT, single)
+
+
+@instruction(_nothing)
+def store(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any) -> None:
+    builder.store(_for_memory(builder, vector, pointer), address(builder, pointer, at), align=1)
+
+
+@instruction(_nothing)
+def store_first(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any, count: Any) -> None:
+    raw, place = _for_memory(builder, vector, pointer), address(builder, pointer, at)
+    name = f"llvm.masked.store.{_suffix(raw.type)}.p0"
+    _call(builder, name, ir.VoidType(), raw, place, INT32(1), _first_lanes(builder, count))
+
+
+@instruction(_nothing)
+def prefetch(builder: ir.IRBuilder, pointer: Any, at: Any) -> None:
+    """A hint, which is harmless at any address."""
+    place = builder.bitcast(builder.gep(pointer, [at]), INT8.as_pointer())
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))
+
+
+# Arithmetic
+
+
+@instruction(lambda pointer: _working(pointer))
+def working_zero(builder: ir.IRBuilder, pointer: Any) -> Any:
+    """0 in the type that the pointer's elements are computed in."""
+    return FLOAT(0)
+
+
+@instruction(lambda value, like: like)
+def rounded(builder: ir.IRBuilder, value: Any, like: Any) -> Any:
+    return value
+
+
+@instruction(lambda value, like: Vector(like))
+def splat(builder: ir.IRBuilder, value: Any, like: Any) -> Any:
+    """`value` in every lane, in the type of the number `like`."""
+    return _repeated(builder, _resized(builder, value, like.type))
+
+
+def _alike(builder: ir.IRBuilder, *vectors: Any) -> list[Any]:
+    widest = _of(DOUBLE if any(v.type.element == DOUBLE for v in vectors) else FLOAT)
+    return [_resized(builder, vector, widest) for vector in vectors]
+
+
+def _define(operation: Any, name: str) -> None:
+    emitted = instruction(_widest)(
+        lambda builder, a, b: getattr(builder, name)(*_alike(builder, a, b))
+    )
+
+    @overload(operation, jit_options={"forceinline": True})
+    def on_vectors(a: Any, b: Any) -> Any:
+        def call(a: Any, b: Any) -> Any:
+            return emitted(a, b)
+
+        return call if isinstance(a, Vector) and isinstance(b, Vector) else None
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+@instruction(_widest)
+def multiply_add(builder: ir.IRBuilder, a: Any, b: Any, c: Any) -> Any:
+    a, b, c = _alike(builder, a, b, c)
+    return _call(builder, f"llvm.fmuladd.{_suffix(a.type)}", a.type, a, b, c)
+
+
+@instruction(_first)
+def larger(builder: ir.IRBuilder, a: Any, b: Any) -> Any:
+    """`b` if either is NaN, as in `smaller`."""
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@instruction(_first)
+def smaller(builder: ir.IRBuilder, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@instruction(_first)
+def noting_nan(builder: ir.IRBuilder, noted: Any, a: Any, b: Any) -> Any:
+    """`noted`, with NaN in each lane where `a` or `b` has one."""
+    words = _of(ir.IntType(64 if noted.type.element == DOUBLE else 32))
+    ones = builder.sext(builder.fcmp_unordered("uno", a, b), words)
+    return builder.bitcast(builder.or_(builder.bitcast(noted, words), ones), noted.type)
+
+
+@instruction(lambda vector: types.float64)
+def total(builder: ir.IRBuilder, vector: Any) -> Any:
+    for half in (4, 2, 1):
+        halves = (shuffled(builder, vector, range(start, start + half)) for start in (0, half))
+        vector = builder.fadd(*halves)
+    return builder.extract_element(vector, INT32(0))
+
+
+# Lanes
+
+
+@instruction(_first)
+def keep_first(builder: ir.IRBuilder, vector: Any, count: Any) -> Any:
+    return builder.select(_first_lanes(builder, count), vector, vector.type(None))
+
+
+@instruction(lambda vector, lane: types.float64)
+def lane(builder: ir.IRBuilder, vector: Any, lane: Any) -> Any:
+    return builder.extract_element(vector, lane)
+
+
+@instruction(lambda vector: vector.element)
+def element(builder: ir.IRBuilder, vector: Any) -> Any:
+    return builder.extract_element(vector, INT32(0))
+
+
+@instruction(_first)
+def backwards(builder: ir.IRBuilder, vector: Any) -> Any:
+    return shuffled(builder, vector, range(LANES)[::-1])
+
+
+@instruction(_first)
+def picked(builder: ir.IRBuilder, vector: Any, lanes: Any, at: Any) -> Any:
+    """The lanes of `vector` that eight int32 name, and 0 for each that is negative."""
+    chosen = builder.load(address(builder, lanes, at), align=1)
+    within = builder.and_(chosen, _of(INT32)([LANES - 1] * LANES))
+    result = vector.type(ir.Undefined)
+    for place in map(INT32, range(LANES)):
+        element = builder.extract_element(vector, builder.extract_element(within, place))
+        result = builder.insert_element(result, element, place)
+    unused = builder.icmp_signed("<", chosen, _of(INT32)(None))
+    return builder.select(unused, vector.type(None), result)
+
+
+def bytes_at(places: Sequence[int]) -> Any:
+    """An instruction that loads the bytes at these eight offsets, from whole groups of eight."""
+
+    def emit(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
+        span = -(-(max(places) + 1) // LANES) * LANES
+        raw = builder.load(address(builder, pointer, at, span), align=1)
+        return _from_memory(builder, shuffled(builder, raw, places))
+
+    return instruction(_loaded)(emit)
+
+
+def unaligned(number_type: Any) -> Any:
+    """An instruction that loads one number from any offset among bytes."""
+    due = cpu_target.target_context.get_value_type(number_type)
+
+    def emit(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
+        return builder.load(builder.bitcast(builder.gep(pointer, [at]), due.as_pointer()), align=1)
+
+    return instruction(lambda pointer, at: number_type)(emit)
+
+
+@instruction(_nothing)
+def copy_bytes(builder: ir.IRBuilder, target: Any, source: Any, count: Any) -> None:
+    cgutils.raw_memcpy(builder, target, source, count, 1)

@@ -1,0 +1,1 @@
+"""The Numba backend against its peers: ``python -m benchmarks``."""
