@@ -18,7 +18,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+THREADS: int = numba.config.NUMBA_NUM_THREADS
 # Waking a thread takes about as long as moving this many bytes.
 BYTES_PER_THREAD = 768 * 2**10
 CHUNK_BYTES = 256 * 2**10

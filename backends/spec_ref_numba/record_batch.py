@@ -45,7 +45,7 @@ class Payloads(NamedTuple):
         payloads = (data[begin:end].tobytes() for begin, end in self.spans.tolist())
         return list(zip(payloads, self.paths, self.offsets.tolist(), strict=True))
 
-    def record(self, n: int) -> Record:
+    def record(self, n: Any) -> Record:
         payload = self.data[slice(*self.spans[n])].tobytes()
         return Record(payload, location(self.paths[n], self.offsets[n]))
 

@@ -16,15 +16,11 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
+from spec_ref_numba import half
+
 LANES = 8
 INT8, INT32 = ir.IntType(8), ir.IntType(32)
-HALF, FLOAT, DOUBLE = ir.HalfType(), ir.FloatType(), ir.DoubleType()
-
-
-def converts_half() -> bool:
-    """Without an instruction for it, LLVM would call a library that Numba does not load."""
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple.startswith(("aarch64", "arm64")) or "+f16c" in features
+FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 
 
 class Vector(types.Type):
@@ -93,8 +89,9 @@ def _resized(builder: ir.IRBuilder, value: Any, due: Any) -> Any:
     """Floats, or vectors of them, at another width."""
     if value.type == due:
         return value
-    old, new = ([HALF, FLOAT, DOUBLE].index(getattr(t, "element", t)) for t in (value.type, due))
-    return (builder.fpext if new > old else builder.fptrunc)(value, due)
+    return (builder.fpext if getattr(due, "element", due) == DOUBLE else builder.fptrunc)(
+        value, due
+    )
 
 
 def _of(element: Any) -> ir.VectorType:
@@ -133,7 +130,7 @@ def address(builder: ir.IRBuilder, pointer: Any, at: Any, count: int = LANES) ->
 def _from_memory(builder: ir.IRBuilder, raw: Any) -> Any:
     if raw.type.element == INT8:
         return builder.uitofp(raw, _of(FLOAT))
-    return builder.bitcast(raw, _of(HALF)) if raw.type.element == ir.IntType(16) else raw
+    return half.widened(builder, raw) if raw.type.element == ir.IntType(16) else raw
 
 
 def _for_memory(builder: ir.IRBuilder, vector: Any, pointer: Any) -> Any:
@@ -144,7 +141,7 @@ def _for_memory(builder: ir.IRBuilder, vector: Any, pointer: Any) -> Any:
     single = _resized(builder, vector, _of(FLOAT))
     if single is not vector:
         single = _call(builder, "llvm.arithmetic.fence.v8f32", single.type, single)
-    return builder.bitcast(builder.fptrunc(single, _of(HALF)), stored)
+    return half.narrowed(builder, single)
 
 
 # Memory
@@ -189,8 +186,7 @@ def number_at(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
     raw = builder.load(builder.gep(pointer, [at]))
     if raw.type != ir.IntType(16):
         return raw
-    single = builder.fpext(builder.bitcast(raw, HALF), FLOAT)
-    return _call(builder, "llvm.arithmetic.fence.f32", FLOAT, single)
+    return builder.extract_element(half.widened(builder, _repeated(builder, raw)), INT32(0))
 
 
 @instruction(_nothing)
@@ -282,8 +278,8 @@ def noting_nan(builder: ir.IRBuilder, noted: Any, a: Any, b: Any) -> Any:
 
 @instruction(lambda vector: types.float64)
 def total(builder: ir.IRBuilder, vector: Any) -> Any:
-    for half in (4, 2, 1):
-        halves = (shuffled(builder, vector, range(start, start + half)) for start in (0, half))
+    for count in (4, 2, 1):
+        halves = (shuffled(builder, vector, range(start, start + count)) for start in (0, count))
         vector = builder.fadd(*halves)
     return builder.extract_element(vector, INT32(0))
 

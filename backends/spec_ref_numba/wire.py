@@ -26,7 +26,7 @@ _float32_at, _float64_at, _int64_at = map(unaligned, (types.float32, types.float
 
 @part
 def _varint(data: Any, at: int, end: int, most_bytes: int) -> tuple[int, int]:
-    value = 0
+    value: Any = 0
     for k in range(min(most_bytes, end - at)):
         byte = np.int64(data[at + k])
         value |= (byte & 0x7F) << (7 * k)

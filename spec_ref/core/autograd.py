@@ -53,7 +53,9 @@ class Node:
         rule: Callable[[Gradients], Gradients],
         edges: Sequence[Edge | None] = (),
         outputs: int = 1,
+        allocates: bool = False,
     ) -> None:
+        self._allocates = allocates
         self._name = name
         self._rule: Callable[[Gradients], Gradients] | None = rule
         self._edges = tuple(edges)
@@ -119,6 +121,10 @@ def run_backward(root: Edge, gradient: Tensor, retain_graph: bool) -> None:
                 if edge is None:
                     continue
                 if outgoing is not None:
+                    if node._allocates and not (
+                        node._hooks or edge.node._hooks or edge.node._edges
+                    ):
+                        outgoing._is_spare = True
                     pending[edge] = pending[edge] + outgoing if edge in pending else outgoing
                 users[edge.node] -= 1
                 if users[edge.node] == 0:

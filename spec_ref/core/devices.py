@@ -88,7 +88,9 @@ class Device:
         return self._index
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Device) and (self.type, self.index) == (other.type, other.index)
+        return (
+            isinstance(other, Device) and self._type == other._type and self._index == other._index
+        )
 
     def __hash__(self) -> int:
         return hash((self.type, self.index))

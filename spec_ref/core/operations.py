@@ -23,6 +23,8 @@ class Result(NamedTuple):
     """From the result's gradient to one for each input, in any floating dtype."""
     reads: Sequence[Values] = ()
     """What `backward` reads, and so must not change before it runs."""
+    allocates: bool = False
+    """Each gradient that `backward` gives has new memory of its own."""
 
 
 def add(left: Values, right: Values) -> Result:

@@ -38,6 +38,8 @@ class Tensor:
     _grad: Tensor | None = None
     _history: Edge | None = None
     _accumulator: Node | None = None
+    _is_spare = False
+    """It is a gradient that nobody else has seen, so a leaf may keep it without a copy."""
     _view_of: tuple[Tensor, Edge | None] | None = None
     """The tensor that owns this view's memory, and its history when the view was taken."""
 
@@ -62,7 +64,7 @@ class Tensor:
 
     @property
     def ndim(self) -> int:
-        return len(self._values.shape)
+        return len(self._values.array.shape)
 
     @property
     def dtype(self) -> DType:
@@ -94,7 +96,7 @@ class Tensor:
         return self._values.is_contiguous
 
     def is_floating_point(self) -> bool:
-        return self.dtype.is_floating_point
+        return self._values.dtype.is_floating_point
 
     def __len__(self) -> int:
         if self.ndim == 0:
@@ -464,7 +466,8 @@ def _accumulator(leaf_reference: weakref.ref[Tensor]) -> Node:
         if leaf is not None and leaf.requires_grad and gradient is not None:
             values = gradient._values.like(leaf._values)
             if leaf._grad is None:
-                leaf._grad = Tensor._of(values.clone(), leaf._layout)
+                own = values if gradient._is_spare else values.clone()
+                leaf._grad = Tensor._of(own, leaf._layout)
             else:
                 leaf._grad._values.assign(leaf._grad._values.add(values))
         return ()
@@ -472,20 +475,24 @@ def _accumulator(leaf_reference: weakref.ref[Tensor]) -> Node:
     return Node("accumulate_grad", accumulate)
 
 
-def record(result: Result, *inputs: Tensor | None) -> Tensor:
+def record(result: Result, first: Tensor, *others: Tensor | None) -> Tensor:
     """Make a tensor of an operation's result, and put the operation on the tape if need be."""
-    name, values, backward, reads = result
-    present = [tensor for tensor in inputs if tensor is not None]
-    layout = present[0]._layout
-    output = Tensor._of(values, layout and layout.fitted(len(values.shape)))
-    if values.storage is present[0]._values.storage:
-        output._become_view_of(present[0])
+    values = result.values
+    output = Tensor._of(values, first._layout and first._layout.fitted(len(values.shape)))
+    if values.storage is first._values.storage:
+        output._become_view_of(first)
     if not (is_grad_enabled() and values.dtype.is_floating_point):
         return output
-    edges = [None if tensor is None else tensor._edge() for tensor in inputs]
-    if not any(edges):
-        return output
+    inputs, edges = (first, *others), [first._edge()]
+    for tensor in others:
+        edges.append(None if tensor is None else tensor._edge())
+    if any(edges):
+        output._history = Edge(_node(result, inputs, edges), 0)
+    return output
 
+
+def _node(result: Result, inputs: Sequence[Tensor | None], edges: list[Edge | None]) -> Node:
+    name, values, backward, reads, allocates = result
     # The tape holds only these descriptions, so that it does not keep every value alive.
     kinds = [None if t is None else (t.dtype, t._values.device) for t in inputs]
     dtype, device = values.dtype, values.device
@@ -503,8 +510,7 @@ def record(result: Result, *inputs: Tensor | None) -> Tensor:
             for edge, kind, gradient in zip(edges, kinds, gradients, strict=True)
         )
 
-    output._history = Edge(Node(f"{name}_backward", rule, edges), 0)
-    return output
+    return Node(f"{name}_backward", rule, edges, allocates=allocates)
 
 
 def require_tensor(value: object, name: str) -> Tensor:
@@ -517,10 +523,14 @@ def require_together(**operands: Tensor | None) -> None:
     """Refuse operands on different devices, and a mix of global and local ones."""
     (first_name, first), *others = [(n, t) for n, t in operands.items() if t is not None]
     for name, other in others:
-        if other.is_global != first.is_global:
-            raise RuntimeError(f"one of {first_name} and {name} is global and the other is local")
-        if other._values.device != first._values.device:
-            raise RuntimeError(
-                f"{first_name} is on {first._values.device} but {name} is on "
-                f"{other._values.device}; move one with .to()"
-            )
+        require_beside(first_name, first, name, other)
+
+
+def require_beside(first_name: str, first: Tensor, name: str, other: Tensor) -> None:
+    if (other._layout is None) != (first._layout is None):
+        raise RuntimeError(f"one of {first_name} and {name} is global and the other is local")
+    if other._values.device != first._values.device:
+        raise RuntimeError(
+            f"{first_name} is on {first._values.device} but {name} is on "
+            f"{other._values.device}; move one with .to()"
+        )

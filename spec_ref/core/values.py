@@ -56,11 +56,11 @@ class Values:
 
     @property
     def kernels(self) -> DeviceKernels:
-        return kernels_for(self.device.type)
+        return kernels_for(self.device._type)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.array.shape)
+        return self.array.shape
 
     @property
     def size(self) -> int:
@@ -126,7 +126,7 @@ class Values:
         return copy
 
     def contiguous(self) -> Values:
-        return self if self.is_contiguous else self.clone()
+        return self if self.array.flags.c_contiguous else self.clone()
 
     def cast(self, dtype: DType) -> Values:
         if dtype is self.dtype:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import numbers
 import warnings
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from functools import wraps
+from typing import Any, TypeVar
 
 from spec_ref.core.tensor import Tensor
 
+T = TypeVar("T")
+RESULTS_KEPT = 256
+
 
 def integer(name: str, value: Any, low: int | None = None, high: int | None = None) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+    if not isinstance(value, (int, numbers.Integral)) or isinstance(value, bool):
         raise TypeError(f"{name} must be an int, got {value!r}")
     number = int(value)
     if (low is not None and number < low) or (high is not None and number > high):
@@ -21,7 +25,7 @@ def integer(name: str, value: Any, low: int | None = None, high: int | None = No
 
 
 def real(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, (float, numbers.Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")
     return float(value)
 
@@ -35,6 +39,33 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 def require_floating(name: str, tensor: Tensor) -> None:
     if not tensor.is_floating_point():
         raise RuntimeError(f"{name} must be float16, float32 or float64, got {tensor.dtype}")
+
+
+def remembered(check: Callable[..., T]) -> Callable[..., T]:
+    """Keep a pure function's recent results, since checks can cost more than a small kernel.
+
+    Equal arguments of different types, such as 2 and 2.0, are told apart, also within a tuple.
+    """
+    results: dict[object, T] = {}
+
+    @wraps(check)
+    def call(*given: Any) -> T:
+        kinds = [
+            tuple(map(type, value)) if type(value) is tuple else type(value) for value in given
+        ]
+        key = (given, *kinds)
+        try:
+            return results[key]
+        except KeyError:
+            pass
+        except TypeError:  # A list, which could change later.
+            return check(*given)
+        if len(results) >= RESULTS_KEPT:
+            results.clear()
+        result = results[key] = check(*given)
+        return result
+
+    return call
 
 
 def warn_if_named(name: str | None) -> None:

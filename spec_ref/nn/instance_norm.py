@@ -11,12 +11,14 @@ from spec_ref.core import dtypes
 from spec_ref.core.autograd import no_grad
 from spec_ref.core.creation import ones, zeros
 from spec_ref.core.operations import Result
-from spec_ref.core.tensor import Tensor, record, require_tensor, require_together
+from spec_ref.core.tensor import Tensor, record, require_beside, require_tensor
 from spec_ref.core.values import Values
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 from spec_ref.nn.parameter import Parameter
+
+State = dict[str, Tensor | None]
 
 
 class InstanceNorm2d(Module):
@@ -78,6 +80,8 @@ class InstanceNorm2d(Module):
     def forward(self, x: Tensor) -> Tensor:
         """Normalise `x`. The result has the widest dtype among `x` and the parameters."""
         self._check_input_dim(require_tensor(x, "x"))
+        if type(self)._forward is InstanceNorm2d._forward:
+            return self._normalized(x)  # The same, without two views on the tape.
         planes = x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
         return self._forward(planes).reshape(x.shape)
 
@@ -88,48 +92,66 @@ class InstanceNorm2d(Module):
 
     def _forward(self, x: Tensor) -> Tensor:
         """Normalise an ``(N, C, L)`` tensor over its last axis, then apply weight and bias."""
-        state = self._checked_state(x)
-        eps = arguments.real("eps", self.eps)
-        # Kernels take one dtype. Buffers may widen the computation but not the result.
-        working = dtypes.promote(x.dtype, *(tensor.dtype for tensor in state.values()))
-        result = dtypes.promote(
-            x.dtype, *(p.dtype for p in (self.weight, self.bias) if p is not None)
-        )
-        weight, bias = (None if p is None else p.to(working) for p in (self.weight, self.bias))
+        if require_tensor(x, "x").ndim != 3:
+            raise ValueError(f"expected 3D input (got {x.ndim}D input)")
+        return self._normalized(x)
 
+    def _normalized(self, x: Tensor) -> Tensor:
+        weight, bias = self._slot("weight"), self._slot("bias")
+        state = {"weight": weight, "bias": bias}
+        if self.track_running_stats:
+            state |= {name: self._slot(name) for name in ("running_mean", "running_var")}
+        eps = arguments.real("eps", self.eps)
+        if self._check_state(x, state):
+            return self._in_one_dtype(x, weight, bias, eps, state)
+
+        # Kernels take one dtype. Buffers may widen the computation but not the result.
+        working = dtypes.promote(*(t.dtype for t in (x, *state.values()) if t is not None))
+        result = dtypes.promote(*(t.dtype for t in (x, weight, bias) if t is not None))
+        weight, bias = (None if p is None else p.to(working) for p in (weight, bias))
+        return self._in_one_dtype(x.to(working), weight, bias, eps, state).to(result)
+
+    def _in_one_dtype(
+        self, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, state: State
+    ) -> Tensor:
         frozen = not self.training
-        if "running_mean" not in state or (self.momentum is None and not frozen) or not x.numel():
-            return _normalize(x.to(working), weight, bias, eps, None).to(result)
-        if not frozen and x.shape[2] == 1:
+        if (
+            state.get("running_mean") is None
+            or (self.momentum is None and not frozen)
+            or not x.numel()
+        ):
+            return _normalize(x, weight, bias, eps, None)
+        if not frozen and math.prod(x.shape[2:]) == 1:
             raise ValueError("a running variance needs more than one value in each plane")
         momentum = 0.0 if frozen else arguments.real("momentum", self.momentum)
         buffers = (self.running_mean._values, self.running_var._values)
-        mean, variance = (buffer.cast(working).contiguous() for buffer in buffers)
+        mean, variance = (buffer.cast(x.dtype).contiguous() for buffer in buffers)
         running = RunningStatistics(mean.array, variance.array, momentum, frozen)
-        y = _normalize(x.to(working), weight, bias, eps, running)
+        y = _normalize(x, weight, bias, eps, running)
         if not frozen:
             buffers[0].written_through(mean)
             buffers[1].written_through(variance)
-        return y.to(result)
+        return y
 
-    def _checked_state(self, x: Tensor) -> dict[str, Tensor]:
-        """The parameters and buffers that this call uses, once they are known to fit `x`."""
-        if require_tensor(x, "x").ndim != 3:
-            raise ValueError(f"expected 3D input (got {x.ndim}D input)")
-        names = ["weight", "bias"]
-        if self.track_running_stats:
-            names += ["running_mean", "running_var"]
-        state = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        for name, tensor in {"x": x, **state}.items():
-            arguments.require_floating(name, tensor)
+    def _check_state(self, x: Tensor, state: State) -> bool:
+        """Refuse parameters and buffers that do not fit `x`. Return whether all have its dtype."""
+        arguments.require_floating("x", x)
+        values, alike = x._values, True
+        channels = values.shape[1:2]
         for name, tensor in state.items():
-            if tensor.shape != x.shape[1:2]:
+            if tensor is None:
+                continue
+            own = tensor._values
+            if own.dtype is not values.dtype:
+                arguments.require_floating(name, tensor)
+                alike = False
+            if own.shape != channels:
                 raise ValueError(
-                    f"the input has {x.shape[1]} channels, but num_features is {self.num_features} "
-                    f"and {name} has shape {tuple(tensor.shape)}"
+                    f"the input has {channels[0]} channels, but num_features is "
+                    f"{self.num_features} and {name} has shape {own.shape}"
                 )
-        require_together(x=x, **state)
-        return state
+            require_beside("x", x, name, tensor)
+        return alike
 
     def _load_from_state_dict(
         self,
@@ -163,24 +185,31 @@ def _normalize(
     eps: float,
     running: RunningStatistics | None,
 ) -> Tensor:
-    if x.numel() == 0:
+    values = x._values.contiguous()
+    shape, kernels = values.shape, values.kernels
+    if 0 in shape:
         return _normalize_nothing(x, weight, bias)
-    planes = x._values.contiguous()
-    scale, shift = (None if p is None else p._values.contiguous() for p in (weight, bias))
-    kernels, scale_array = planes.kernels, scale and scale.array
+    planes = values.array.reshape((shape[0], shape[1], -1))
+    scale = None if weight is None else weight._values.contiguous()
+    shift = None if bias is None else bias._values.contiguous()
     y, saved = kernels.instance_norm_forward(
-        planes.array, scale_array, shift and shift.array, eps, running
+        planes, scale and scale.array, shift and shift.array, eps, running
     )
-    trains = any(p is not None and p.requires_grad for p in (weight, bias))
 
     def backward(dy: Values) -> list[Values | None]:
-        gradients = kernels.instance_norm_backward(
-            dy.contiguous().array, planes.array, scale_array, saved, trains
+        trains = any(p is not None and p.requires_grad for p in (weight, bias))
+        dx, *rest = kernels.instance_norm_backward(
+            dy.contiguous().array.reshape(planes.shape),
+            planes,
+            scale and scale.array,
+            saved,
+            trains,
         )
-        return [None if array is None else dy.beside(array) for array in gradients]
+        return [None if a is None else dy.beside(a) for a in (dx.reshape(shape), *rest)]
 
-    reads = [planes] if scale is None else [planes, scale]
-    return record(Result("instance_norm", planes.beside(y), backward, reads), x, weight, bias)
+    reads = [values] if scale is None else [values, scale]
+    result = Result("instance_norm", values.beside(y.reshape(shape)), backward, reads, True)
+    return record(result, x, weight, bias)
 
 
 def _normalize_nothing(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:

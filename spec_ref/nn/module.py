@@ -120,11 +120,17 @@ class Module:
 
     def __getattr__(self, name: str) -> Any:
         """Find a parameter, buffer or child."""
+        attributes = self.__dict__
         for registry in _SLOT_REGISTRIES:
-            slots = vars(self).get(registry, ())
+            slots = attributes.get(registry, ())
             if name in slots:
                 return slots[name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+
+    def _slot(self, name: str) -> Any:
+        """As ``getattr``, without the failed search that comes before `__getattr__`."""
+        parameters = self._parameters
+        return parameters[name] if name in parameters else getattr(self, name)
 
     def __delattr__(self, name: str) -> None:
         """Remove a slot of any kind, or a plain attribute."""
@@ -267,6 +273,11 @@ class Module:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the pre-hooks, `forward` and the forward hooks, and attach the backward hooks."""
+        if not (self._forward_pre_hooks or self._forward_hooks or self._backward_hooks):
+            output = self.forward(*args, **kwargs)
+            # forward itself may have registered a hook.
+            return self._hooked_output(args, output) if self._forward_hooks else output
+
         full, non_full = self._get_backward_hooks()
         for hook in list(self._forward_pre_hooks.values()):
             answer = hook(self, args)
@@ -276,16 +287,18 @@ class Module:
         if full:
             watch = backward_hooks.FullHooks(self, full)
             args = watch.inputs(args)
-        output = self.forward(*args, **kwargs)
-        for hook in list(self._forward_hooks.values()):
-            answer = hook(self, args, output)
-            if answer is not None:
-                output = answer
-
+        output = self._hooked_output(args, self.forward(*args, **kwargs))
         if full:
             output = watch.outputs(output)
         if non_full and (grad_fn := backward_hooks.attach_non_full(self, non_full, output)):
             self._maybe_warn_non_full_backward_hook(args, output, grad_fn)
+        return output
+
+    def _hooked_output(self, args: tuple[Any, ...], output: Any) -> Any:
+        for hook in list(self._forward_hooks.values()):
+            answer = hook(self, args, output)
+            if answer is not None:
+                output = answer
         return output
 
     def register_forward_pre_hook(self, hook: Hook) -> RemovableHandle:

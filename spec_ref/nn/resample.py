@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from operator import attrgetter
 from typing import Any
 
 from spec_ref.core import dtypes
@@ -22,6 +23,8 @@ MODES: dict[str, tuple[str, int | None]] = {
     "trilinear": ("linear", 5),
     "area": ("area", None),
 }
+
+_TARGET = attrgetter("target")
 
 SizeArgument = int | tuple[int, ...] | list[int] | None
 ScaleArgument = float | tuple[float, ...] | None
@@ -85,7 +88,22 @@ def interpolate(
             None for ``"nearest"`` and ``"area"``.
         recompute_scale_factor: space the outputs by the two lengths, as with `size`.
     """
-    shape = require_tensor(input, "input").shape
+    x = require_tensor(input, "input")._values
+    axes = _axes(x.shape, size, scale_factor, mode, align_corners, recompute_scale_factor)
+    if not (x.dtype.is_floating_point or (mode == "area" and x.dtype is dtypes.int32)):
+        arguments.require_floating("input", input)
+    return record(_resample(x, axes), input)
+
+
+@arguments.remembered
+def _axes(
+    shape: tuple[int, ...],
+    size: SizeArgument,
+    scale_factor: ScaleArgument,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+) -> tuple[Axis, ...]:
     if mode in ("nearest", "area") and align_corners is not None:
         raise ValueError(f"align_corners must be None with mode {mode!r}")
     axis_mode, rank = MODES[arguments.choice("mode", mode, MODES)]
@@ -103,10 +121,7 @@ def interpolate(
         raise RuntimeError(
             f"cannot resample {tuple(sources)} to {targets}: lengths must be positive"
         )
-    if not (mode == "area" and input.dtype is dtypes.int32):
-        arguments.require_floating("input", input)
-
-    axes = tuple(
+    return tuple(
         Axis(
             axis_mode,
             source,
@@ -116,7 +131,6 @@ def interpolate(
         )
         for source, target, scale in zip(sources, targets, scales, strict=True)
     )
-    return record(_resample(input._values, axes), input)
 
 
 def _targets(
@@ -149,8 +163,9 @@ def _per_axis(name: str, value: Any, sequences: tuple[type, ...], count: int) ->
 
 
 def _resample(x: Values, axes: tuple[Axis, ...]) -> Result:
-    source, target = x.shape, (*x.shape[:2], *(axis.target for axis in axes))
-    if math.prod(target) == 0:
+    source = x.shape
+    if 0 in source or 0 in map(_TARGET, axes):
+        target = (*source[:2], *map(_TARGET, axes))
         nothing = Values.empty(target, x.dtype, x.device)
         return Result("resample", nothing, lambda dy: [Values.full(source, 0, dy.dtype, dy.device)])
 
@@ -158,4 +173,4 @@ def _resample(x: Values, axes: tuple[Axis, ...]) -> Result:
         return [dy.beside(dy.kernels.resample_backward(dy.contiguous().array, axes))]
 
     y = x.kernels.resample_forward(x.contiguous().array, axes)
-    return Result("resample", x.beside(y), backward)
+    return Result("resample", x.beside(y), backward, (), True)
