@@ -23,7 +23,7 @@ def _copy(work: Any, target: Any, source: Any) -> None:
 
 
 @kernel
-def _gather(work: Any, target: Any, ends: Any, source: Any, spans: Any) -> None:
+def _gather(work: Any, target: Any, source: Any, ends: Any, spans: Any) -> None:
     begin, end = claim(work)
     while begin < end:
         for n in range(begin, end):
@@ -37,8 +37,8 @@ def _gather(work: Any, target: Any, ends: Any, source: Any, spans: Any) -> None:
 def copy_into(destination: np.ndarray, source: np.ndarray) -> None:
     is_plain = destination.flags.c_contiguous and source.flags.c_contiguous
     if is_plain and not source.dtype.hasobject and source.nbytes >= buffers.SMALLEST_POOLED:
-        pair = (array.reshape(-1).view(BYTE) for array in (destination, source))
-        run(_copy, source.nbytes, 2 * source.nbytes, *pair)
+        pair = tuple(array.reshape(-1).view(BYTE) for array in (destination, source))
+        run(_copy, source.nbytes, 2 * source.nbytes, pair)
     else:
         destination[...] = source
 
@@ -48,5 +48,5 @@ def gathered(source: np.ndarray, spans: np.ndarray) -> list[np.ndarray]:
     ends = (spans[:, 1] - spans[:, 0]).cumsum()
     bounds = [0, *ends.tolist()]
     target = buffers.empty([bounds[-1]], BYTE)
-    run(_gather, len(spans), 2 * len(target), target, ends, source, spans)
+    run(_gather, len(spans), 2 * len(target), (target, source), (ends, spans))
     return [target[begin:end] for begin, end in pairwise(bounds)]

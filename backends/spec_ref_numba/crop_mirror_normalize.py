@@ -8,7 +8,7 @@ import numpy as np
 
 from spec_ref.kernels.crop_mirror_normalize import Crop, inverse_std
 from spec_ref_numba import buffers, simd
-from spec_ref_numba.launch import bits, claim, kernel, part, run
+from spec_ref_numba.launch import claim, kernel, part, run
 from spec_ref_numba.simd import LANES, backwards, load, moved, pointer, store
 
 COLOURS = 3
@@ -67,8 +67,8 @@ def _short_row(
 @kernel
 def _forward(
     work: Any,
-    images: Any,
     ys: Any,
+    images: Any,
     mirror: Any,
     table: Any,
     top: int,
@@ -106,7 +106,7 @@ def forward(images: np.ndarray, mirror: np.ndarray | None, crop: Crop) -> np.nda
     # The mean and the scale of each value in eight pixels, in the order of the output.
     pairs = np.array([crop.mean, inverse_std(crop)], np.float32)
     table = np.tile(pairs, LANES) if crop.channels_last else pairs.repeat(LANES, axis=1)
-    operands = images, bits(y), _NO_MIRROR if mirror is None else mirror, table
+    operands = images, _NO_MIRROR if mirror is None else mirror, table
     window = crop.top, crop.left, crop.height, crop.width, crop.channels_last
-    run(_forward, len(images) * crop.height, y.size + y.nbytes, *operands, *window)
+    run(_forward, len(images) * crop.height, y.size + y.nbytes, (y,), operands + window)
     return y

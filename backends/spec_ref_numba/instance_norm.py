@@ -6,14 +6,14 @@ Within a stage the planes are independent, so the CPU overlaps the slow ends of 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.rounding import ieee
 from spec_ref_numba import buffers, simd
-from spec_ref_numba.launch import bits, claim, kernel, part, run
+from spec_ref_numba.launch import claim, kernel, part, run
 from spec_ref_numba.simd import LANES, load, load_first, moved, multiply_add, pointer, splat
 
 BLOCK_VALUES = 4096
@@ -21,11 +21,8 @@ BLOCK_VALUES = 4096
 RUN = 1024
 
 
-class Saved(NamedTuple):
-    moments: np.ndarray
-    """Each plane's mean and variance, in float64."""
-    eps: float
-    frozen: bool
+Saved = tuple[np.ndarray, float, bool]
+"""Each plane's mean and variance in float64, eps, and whether those statistics were frozen."""
 
 
 @part
@@ -75,7 +72,8 @@ def _moments(x: Any, length: int, estimate: float, like: Any, ahead: Any) -> tup
     centre = simd.rounded(estimate, like)
     spread = splat(centre, like)
     first, second = _sums(x, spread, x, spread, length, ahead)
-    correction, variance = first / length, (second - first * first / length) / length
+    correction = first / length
+    variance = (second - first * correction) * (1 / length)
     mean = centre + correction if math.isfinite(correction) else estimate
     return mean, 0.0 if variance < 0 else variance
 
@@ -114,7 +112,7 @@ def _forward(
         planes = range(begin, min(begin + block, end))
         if not frozen:
             for p in planes:
-                moments[2 * p] = _sum(moved(x, p * length), length, like) / length
+                moments[2 * p] = _sum(moved(x, p * length), length, like) * (1 / length)
             for p in planes:
                 plane, ahead = moved(x, p * length), moved(x, (p + block) * length)
                 mean, variance = _moments(plane, length, moments[2 * p], like, ahead)
@@ -203,12 +201,12 @@ def _backward(
         begin, end = claim(work)
 
 
-_ABSENT = {code: bits(np.empty(0, code)) for code in "efd"}
+_ABSENT = {code: np.empty(0, code) for code in "efd"}
 
 
 def _optional(parameter: np.ndarray | None, x: np.ndarray) -> np.ndarray:
     """An empty array for None, so that one compiled kernel serves both."""
-    return _ABSENT[x.dtype.char] if parameter is None else bits(parameter)
+    return _ABSENT[x.dtype.char] if parameter is None else parameter
 
 
 def forward(
@@ -223,11 +221,11 @@ def forward(
     frozen = running is not None and running.frozen
     if running is not None and frozen:
         moments[..., 0], moments[..., 1] = running.mean, running.variance
-    operands = bits(x), bits(y), _optional(weight, x), _optional(bias, x), moments, eps, frozen
-    run(_forward, samples * channels, 2 * x.nbytes, *operands)
+    operands = x, y, _optional(weight, x), _optional(bias, x)
+    run(_forward, samples * channels, 2 * x.nbytes, operands, (moments, eps, frozen))
     if running is not None and not frozen:
         _update(running, moments, length)
-    return y, Saved(moments, eps, frozen)
+    return y, (moments, eps, frozen)
 
 
 @ieee
@@ -241,8 +239,9 @@ def _update(running: RunningStatistics, moments: np.ndarray, length: int) -> Non
 def backward(
     dy: np.ndarray, x: np.ndarray, weight: np.ndarray | None, saved: Saved
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    dx, terms = buffers.empty(x.shape, x.dtype), np.empty_like(saved.moments)
-    operands = bits(dy), bits(x), bits(dx), _optional(weight, x), saved.moments, terms
-    run(_backward, terms.size // 2, 3 * x.nbytes, *operands, saved.eps, saved.frozen)
+    moments, eps, frozen = saved
+    dx, terms = buffers.empty(x.shape, x.dtype), np.empty_like(moments)
+    operands = dy, x, dx, _optional(weight, x)
+    run(_backward, terms.size // 2, 3 * x.nbytes, operands, (moments, terms, eps, frozen))
     dweight, dbias = (sums.astype(x.dtype) for sums in terms.sum(axis=0).T)
     return dx, dweight, dbias

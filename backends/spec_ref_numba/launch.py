@@ -71,11 +71,21 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_helpers)
 
 
-def run(function: Kernel, items: int, moved_bytes: int, *arguments: Any) -> None:
-    """Call ``function(work, *arguments)`` on each thread; it takes its items with `claim`.
+def run(
+    function: Kernel,
+    items: int,
+    moved_bytes: int,
+    arrays: tuple[np.ndarray, ...],
+    settings: tuple[Any, ...] = (),
+) -> None:
+    """Call ``function(work, *arrays, *settings)`` on each thread; it takes its items with `claim`.
 
     A helper that wakes late takes fewer items, and one that has not woken is not waited for.
+    `arrays` are of one dtype. Numba has none of float16, so those go as their bits.
     """
+    if arrays[0].dtype.char == "e":
+        arrays = tuple(array.view(np.uint16) for array in arrays)
+    arguments = arrays + settings
     if moved_bytes < 2 * BYTES_PER_THREAD:
         function(np.array((0, items, items), np.int64), *arguments)
         return
@@ -90,8 +100,3 @@ def run(function: Kernel, items: int, moved_bytes: int, *arguments: Any) -> None
     for helper in started:
         if not helper.cancel():
             helper.result()
-
-
-def bits(array: np.ndarray) -> np.ndarray:
-    """Numba has no float16 arrays, so kernels take their bits, which `simd` converts."""
-    return array.view(np.uint16) if array.dtype.char == "e" else array

@@ -10,7 +10,7 @@ import numpy as np
 from spec_ref.kernels.observer import Observation, quantization_parameters
 from spec_ref.kernels.rounding import ieee
 from spec_ref_numba import simd
-from spec_ref_numba.launch import bits, claim, kernel, part, run
+from spec_ref_numba.launch import claim, kernel, part, run
 from spec_ref_numba.simd import LANES, larger, load, moved, noting_nan, pointer, smaller
 
 PIECE = 2**17
@@ -53,7 +53,7 @@ def forward(
 ) -> tuple[np.ndarray, np.ndarray]:
     if observation.training and int(step[0]) <= observation.last_step:
         found = np.empty((2, -(-x.size // PIECE)))
-        run(_scan, found.shape[1], x.nbytes, bits(x.reshape(-1)), found)
+        run(_scan, found.shape[1], x.nbytes, (x.reshape(-1),), (found,))
         kept = float(np.float32(observation.momentum))
 
         def blended(old: np.ndarray, new: float) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 
 from spec_ref.kernels.resample import Axis
 from spec_ref_numba import buffers, simd
-from spec_ref_numba.launch import bits, claim, kernel, part, run
+from spec_ref_numba.launch import claim, kernel, part, run
 from spec_ref_numba.resample_plans import ROWS_AT_ONCE, plan_for
 from spec_ref_numba.simd import LANES, load, moved, multiply_add, picked, pointer, splat, store
 
@@ -189,15 +189,10 @@ def _widen(
 
 
 def resample(x: np.ndarray, axes: tuple[Axis, ...], transposed: bool) -> np.ndarray:
-    plan, shape = plan_for(axes, transposed, x.itemsize == 8), x.shape
-    y = buffers.empty(shape[:2] + plan.lengths, x.dtype)
-    blocks = -(-shape[0] * shape[1] // plan.planes)
-    rows = bits(x).reshape(-1, shape[-1]), bits(y).reshape(-1, plan.lengths[-1])
-    run(
-        _widen if plan.widens else _narrow,
-        blocks * plan.tiles,
-        x.nbytes + y.nbytes,
-        *rows,
-        *plan.tables,
-    )
+    lengths, widens, planes, tiles, tables = plan_for(axes, transposed, x.itemsize == 8)
+    shape = x.shape
+    y = buffers.empty(shape[:2] + lengths, x.dtype)
+    items = -(-shape[0] * shape[1] // planes) * tiles
+    rows = x.reshape(-1, shape[-1]), y.reshape(-1, lengths[-1])
+    run(_widen if widens else _narrow, items, x.nbytes + y.nbytes, rows, tables)
     return y

@@ -10,7 +10,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from conformance.kit import Kit
-from conformance.timing.contestant import clocked
+from conformance.timing.contestant import clocked, let_threads_rest
+
+CACHED_BYTES = 64 * 2**20
+"""Below this, a workload may run from a cache, and so is rehearsed."""
 
 
 def usable_cores() -> int:
@@ -20,10 +23,17 @@ def usable_cores() -> int:
 @contextmanager
 def copy_timer(kit: Kit, moved_bytes: int, on_host: bool) -> Iterator[Callable[[], float]]:
     """A function that times one copy, which reads half of the bytes and writes the other half."""
+
+    def timed(copy: Callable[[], object]) -> float:
+        let_threads_rest()
+        if moved_bytes < CACHED_BYTES:
+            clocked(copy, kit.synchronize)
+        return clocked(copy, kit.synchronize)
+
     source = np.ones(max(moved_bytes // 8, 1), np.float32)
     if not on_host:
         tensors = kit.tensor(source), kit.tensor(source)
-        yield lambda: clocked(lambda: tensors[1].copy_(tensors[0]), kit.synchronize)
+        yield lambda: timed(lambda: tensors[1].copy_(tensors[0]))
         return
 
     # The host's floor is the suite's own, so that a backend with a slow copy gains nothing by it.
@@ -38,4 +48,4 @@ def copy_timer(kit: Kit, moved_bytes: int, on_host: bool) -> Iterator[Callable[[
                 future.result()
 
         ways = (in_parallel, lambda: np.copyto(target, source))
-        yield lambda: min(clocked(way, lambda: None) for way in ways)
+        yield lambda: min(map(timed, ways))

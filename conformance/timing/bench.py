@@ -22,7 +22,7 @@ from conformance.timing.workload import TINY_CALLS, Inputs, Workload
 from conformance.tolerances import Expected
 from spec_ref import Backend, UnsupportedOperator
 
-CASE_SECONDS = 3.0
+CASE_SECONDS = 2.0
 RIVAL_SECONDS = 1.5
 FEWEST_ROUNDS, MOST_ROUNDS = 10, 30
 # After so many rounds, a backend that was always so many times slower is not waited for.
@@ -63,6 +63,7 @@ class Bench:
         kit.tensor([0])  # Loads the device, whose kind decides how the copy is timed.
         workload.calls = 1 if large else TINY_CALLS
         moved = kind.compulsory_bytes(itemsize=workload.dtype.itemsize, **arguments)
+        workload.rehearsals = int(moved < bandwidth.CACHED_BYTES)
         with bandwidth.copy_timer(kit, moved, kit.backend.uses_host_memory()) as time_copy:
             contest = _Contest(kit, workload, self.peer, reference_samples, large and time_copy)
             self.benchmark.pedantic(
@@ -105,7 +106,7 @@ class _Contest:
 
         # One round that does not count shows how many there is time for.
         began = time.perf_counter()
-        self.own.load(self._fresh_inputs())
+        self.own.get_ready(self._fresh_inputs())
         self.own.run()
         self.own.check()
         self._pilot = self.own.seconds.pop()
@@ -129,7 +130,10 @@ class _Contest:
             self._peer, self._peer_note = None, str(error).partition("\n")[0]
 
     def _fresh_inputs(self) -> list[Inputs]:
-        return [self._workload.fresh_inputs() for _ in range(self._workload.calls)]
+        return [
+            self._workload.fresh_inputs()
+            for _ in range(self._workload.calls + self._workload.rehearsals)
+        ]
 
     def _has_turn(self, rival: Contestant, scale: float = 1) -> bool:
         """A rival that is far behind takes fewer turns, spread over the rounds."""
@@ -145,7 +149,7 @@ class _Contest:
         inputs = self._fresh_inputs()
 
         def take_turn(rival: Contestant) -> None:
-            rival.load(inputs)
+            rival.get_ready(inputs)
             rival.run()
 
         if self._has_turn(self._reference, self._reference_scale):
@@ -154,7 +158,7 @@ class _Contest:
             self._with_peer(lambda: take_turn(peer))
         if self._time_copy is not None:
             self._copy_seconds.append(self._time_copy())
-        self.own.load(inputs)
+        self.own.get_ready(inputs)
 
     def end_round(self) -> None:
         self.own.check()

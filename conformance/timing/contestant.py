@@ -13,6 +13,9 @@ from conformance.kit import Kit
 from conformance.timing.workload import Inputs, Outputs, Workload
 
 
+REST_SECONDS, RESTS_AT_MOST = 0.005, 20
+
+
 def clocked(work: Callable[[], object], synchronize: Callable[[], None]) -> float:
     was_collecting = gc.isenabled()
     gc.disable()
@@ -24,6 +27,15 @@ def clocked(work: Callable[[], object], synchronize: Callable[[], None]) -> floa
     finally:
         if was_collecting:
             gc.enable()
+
+
+def let_threads_rest() -> None:
+    """OpenMP's threads spin for milliseconds after their work, which would slow whoever is next."""
+    for _ in range(RESTS_AT_MOST):
+        used = time.process_time()
+        time.sleep(REST_SECONDS)
+        if time.process_time() - used < REST_SECONDS / 4:
+            return
 
 
 class Contestant:
@@ -40,7 +52,15 @@ class Contestant:
         self.late_seconds: list[float] = []
         """How much longer the outputs took to read the first time than the second."""
 
-    def load(self, inputs: list[Inputs]) -> None:
+    def get_ready(self, inputs: list[Inputs]) -> None:
+        """Inputs beyond the workload's calls are for a rehearsal, which is not timed."""
+        let_threads_rest()
+        self._load(inputs)
+        for tensors in self._tensors[self._workload.calls :]:
+            self._call(*tensors)
+        self.kit.synchronize()
+
+    def _load(self, inputs: list[Inputs]) -> None:
         """New values go into the same tensors, so a result recalled by address or id is wrong."""
         flow, self.outputs = self.kit.flow, []
         self._inputs = [tuple(array[: self._samples] for array in call) for call in inputs]
@@ -59,7 +79,7 @@ class Contestant:
         self.kit.synchronize()
 
     def warm_up(self, inputs: list[Inputs]) -> None:
-        self.load(inputs)
+        self._load(inputs)
         self.first_call = clocked(
             lambda: self.outputs.append(self._call(*self._tensors[0])), self.kit.synchronize
         )
@@ -67,9 +87,10 @@ class Contestant:
 
     def run(self) -> None:
         def work() -> None:
-            self.outputs = [self._call(*tensors) for tensors in self._tensors]
+            self.outputs = [self._call(*tensors) for tensors in timed]
 
-        self.seconds.append(clocked(work, self.kit.synchronize) / len(self._tensors))
+        timed = self._tensors[: self._workload.calls]
+        self.seconds.append(clocked(work, self.kit.synchronize) / len(timed))
 
     def check(self) -> None:
         first, second = (clocked(self._read_corners, self.kit.synchronize) for _ in range(2))

@@ -36,6 +36,8 @@ class Workload(ABC):
 
     calls = 1
     """How many calls, each with inputs of its own, are timed together."""
+    rehearsals = 0
+    """Untimed calls just before those, without which a short one mostly times cold code."""
 
     def __init__(self, kit: Kit, shape: tuple[int, ...], **options: Any) -> None:
         self.shape, self.dtype, self.options = shape, np.dtype(kit.dtype), options

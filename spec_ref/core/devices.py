@@ -21,6 +21,7 @@ _factories: dict[str, KernelsFactory | str] = {
     "cuda": "spec_ref_cupy:kernels",
 }
 _loaded: dict[str, DeviceKernels] = {}
+_devices: dict[str, Device] = {}
 
 
 def register_device(type: str, factory: KernelsFactory) -> None:
@@ -61,11 +62,16 @@ def loaded_kernels(type: str) -> DeviceKernels | None:
 
 
 class Device:
-    """Where a tensor lives: ``device("cpu")``, ``device("cuda:1")`` or ``device("cuda", 1)``."""
+    """Where a tensor lives: ``device("cpu")``, ``device("cuda:1")`` or ``device("cuda", 1)``.
+
+    There is one object for each device, so they compare by identity.
+    """
 
     __slots__ = ("_index", "_type")
+    _type: str
+    _index: int
 
-    def __init__(self, type: str | Device, index: int | None = None) -> None:
+    def __new__(cls, type: str | Device, index: int | None = None) -> Device:
         if not isinstance(type, (str, Device)):
             raise TypeError(f"a device is named by a str, got {type!r}")
         match = re.fullmatch(r"(\w+)(?::(\d+))?", str(type))
@@ -76,8 +82,9 @@ class Device:
         if index is not None and (not isinstance(index, int) or index < 0):
             raise RuntimeError(f"a device index is an int from 0, got {index!r}")
         _factory(match[1])
-        self._type: str = match[1]
-        self._index: int = int(match[2] or index or 0)
+        new = super().__new__(cls)
+        new._type, new._index = match[1], int(match[2] or index or 0)
+        return _devices.setdefault(str(new), new)
 
     @property
     def type(self) -> str:
@@ -86,14 +93,6 @@ class Device:
     @property
     def index(self) -> int:
         return self._index
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Device) and self._type == other._type and self._index == other._index
-        )
-
-    def __hash__(self) -> int:
-        return hash((self.type, self.index))
 
     def __reduce__(self) -> tuple[object, tuple[str]]:
         return Device, (str(self),)

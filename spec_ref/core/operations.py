@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from spec_ref.core.devices import Device
 from spec_ref.core.values import Index, Values, broadcast_shape
 
 
-class Result(NamedTuple):
+@dataclass(slots=True)
+class Result:
     """An operation's value, and how to take a gradient back through it."""
 
     name: str

@@ -52,7 +52,7 @@ class Tensor:
 
     @classmethod
     def _of(cls: type[T], values: Values, layout: Layout | None = None) -> T:
-        tensor = cls.__new__(cls)
+        tensor = object.__new__(cls)
         tensor._values, tensor._layout = values, layout
         return tensor
 
@@ -64,7 +64,7 @@ class Tensor:
 
     @property
     def ndim(self) -> int:
-        return len(self._values.array.shape)
+        return len(self._values.shape)
 
     @property
     def dtype(self) -> DType:
@@ -481,22 +481,25 @@ def record(result: Result, first: Tensor, *others: Tensor | None) -> Tensor:
     output = Tensor._of(values, first._layout and first._layout.fitted(len(values.shape)))
     if values.storage is first._values.storage:
         output._become_view_of(first)
-    if not (is_grad_enabled() and values.dtype.is_floating_point):
+    inputs = (first, *others)
+    for tensor in inputs:
+        if tensor is not None and (tensor._requires_grad or tensor._history or tensor._view_of):
+            break
+    else:
         return output
-    inputs, edges = (first, *others), [first._edge()]
-    for tensor in others:
-        edges.append(None if tensor is None else tensor._edge())
-    if any(edges):
-        output._history = Edge(_node(result, inputs, edges), 0)
+    if is_grad_enabled() and values.dtype.is_floating_point:
+        edges = [None if tensor is None else tensor._edge() for tensor in inputs]
+        if any(edges):
+            output._history = Edge(_node(result, inputs, edges), 0)
     return output
 
 
 def _node(result: Result, inputs: Sequence[Tensor | None], edges: list[Edge | None]) -> Node:
-    name, values, backward, reads, allocates = result
+    name, values, backward = result.name, result.values, result.backward
     # The tape holds only these descriptions, so that it does not keep every value alive.
     kinds = [None if t is None else (t.dtype, t._values.device) for t in inputs]
     dtype, device = values.dtype, values.device
-    versions = [(read.storage, read.storage.version) for read in reads]
+    versions = [(read.storage, read.storage.version) for read in result.reads]
 
     def rule(grad_outputs: Gradients) -> Gradients:
         if any(storage.version != version for storage, version in versions):
@@ -510,7 +513,7 @@ def _node(result: Result, inputs: Sequence[Tensor | None], edges: list[Edge | No
             for edge, kind, gradient in zip(edges, kinds, gradients, strict=True)
         )
 
-    return Node(f"{name}_backward", rule, edges, allocates=allocates)
+    return Node(f"{name}_backward", rule, edges, allocates=result.allocates)
 
 
 def require_tensor(value: object, name: str) -> Tensor:

@@ -19,17 +19,15 @@ Index = tuple["int | slice | None", ...]
 class Storage:
     """Shared by all views of one allocation. `version` counts the changes made in place."""
 
-    __slots__ = ("version",)
-
-    def __init__(self) -> None:
-        self.version = 0
+    version = 0
 
 
 class Values:
-    __slots__ = ("array", "device", "dtype", "offset", "storage")
+    __slots__ = ("array", "device", "dtype", "offset", "shape", "storage")
 
     def __init__(self, array: Array, device: Device, dtype: DType | None = None) -> None:
         self.array = array
+        self.shape: tuple[int, ...] = tuple(array.shape)
         self.device = device
         self.dtype = dtype or dtypes.from_numpy(array.dtype)
         self.offset = 0
@@ -59,12 +57,8 @@ class Values:
         return kernels_for(self.device._type)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.array.shape
-
-    @property
     def size(self) -> int:
-        return math.prod(self.array.shape)
+        return math.prod(self.shape)
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -83,7 +77,7 @@ class Values:
 
     def beside(self, array: Array) -> Values:
         """A kernel's result, on this device."""
-        return Values(array, self.device)
+        return Values(array, self.device, self.dtype if array.dtype is self.dtype.numpy else None)
 
     # Views
 

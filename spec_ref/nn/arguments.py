@@ -37,7 +37,7 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 
 def require_floating(name: str, tensor: Tensor) -> None:
-    if not tensor.is_floating_point():
+    if not tensor._values.dtype.is_floating_point:
         raise RuntimeError(f"{name} must be float16, float32 or float64, got {tensor.dtype}")
 
 
@@ -50,19 +50,19 @@ def remembered(check: Callable[..., T]) -> Callable[..., T]:
 
     @wraps(check)
     def call(*given: Any) -> T:
-        kinds = [
-            tuple(map(type, value)) if type(value) is tuple else type(value) for value in given
-        ]
-        key = (given, *kinds)
+        key = [given, *map(type, given)]
+        for value in given:
+            if type(value) is tuple:
+                key += map(type, value)
         try:
-            return results[key]
+            return results[tuple(key)]
         except KeyError:
             pass
         except TypeError:  # A list, which could change later.
             return check(*given)
         if len(results) >= RESULTS_KEPT:
             results.clear()
-        result = results[key] = check(*given)
+        result = results[tuple(key)] = check(*given)
         return result
 
     return call

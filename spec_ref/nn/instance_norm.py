@@ -99,9 +99,9 @@ class InstanceNorm2d(Module):
     def _normalized(self, x: Tensor) -> Tensor:
         weight, bias = self._slot("weight"), self._slot("bias")
         state = {"weight": weight, "bias": bias}
-        if self.track_running_stats:
-            state |= {name: self._slot(name) for name in ("running_mean", "running_var")}
         eps = arguments.real("eps", self.eps)
+        if self.track_running_stats:
+            state |= {"running_mean": self.running_mean, "running_var": self.running_var}
         if self._check_state(x, state):
             return self._in_one_dtype(x, weight, bias, eps, state)
 
@@ -114,13 +114,13 @@ class InstanceNorm2d(Module):
     def _in_one_dtype(
         self, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, state: State
     ) -> Tensor:
-        frozen = not self.training
         if (
             state.get("running_mean") is None
-            or (self.momentum is None and not frozen)
+            or (self.momentum is None and self.training)
             or not x.numel()
         ):
             return _normalize(x, weight, bias, eps, None)
+        frozen = not self.training
         if not frozen and math.prod(x.shape[2:]) == 1:
             raise ValueError("a running variance needs more than one value in each plane")
         momentum = 0.0 if frozen else arguments.real("momentum", self.momentum)

@@ -129,8 +129,10 @@ def test_float16_converts_as_in_numpy_with_or_without_instructions_for_it(cpu):
     printed = run_python(
         """
 import numba, numpy as np
-from spec_ref_numba.launch import bits
 from spec_ref_numba.simd import load, pointer, store
+
+def bits(array):
+    return array.view("u2") if array.itemsize == 2 else array
 
 @numba.njit
 def convert(target, source):
