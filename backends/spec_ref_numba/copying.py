@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from spec_ref_numba import buffers
-from spec_ref_numba.launch import claim, kernel, run
+from spec_ref_numba.compiling import kernel
+from spec_ref_numba.launch import claim, run
 from spec_ref_numba.simd import copy_bytes, moved, pointer
 
 BYTE = np.dtype(np.uint8)

@@ -8,7 +8,8 @@ import numpy as np
 
 from spec_ref.kernels.crop_mirror_normalize import Crop, inverse_std
 from spec_ref_numba import buffers, simd
-from spec_ref_numba.launch import claim, kernel, part, run
+from spec_ref_numba.compiling import kernel, part
+from spec_ref_numba.launch import claim, run
 from spec_ref_numba.simd import LANES, backwards, load, moved, pointer, store
 
 COLOURS = 3

@@ -13,10 +13,11 @@ import numpy as np
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.rounding import ieee
 from spec_ref_numba import buffers, simd
-from spec_ref_numba.launch import claim, kernel, part, run
+from spec_ref_numba.compiling import kernel, part
+from spec_ref_numba.launch import claim, run
 from spec_ref_numba.simd import LANES, load, load_first, moved, multiply_add, pointer, splat
 
-BLOCK_VALUES = 4096
+BLOCK_VALUES = 1024
 # float32 sums drift, so one of this many values is added to a float64 total.
 RUN = 1024
 
@@ -26,21 +27,13 @@ Saved = tuple[np.ndarray, float, bool]
 
 
 @part
-def _sum(x: Any, length: int, like: Any) -> float:
-    total = 0.0
-    for start in range(0, length, RUN):
-        at, end = start, min(start + RUN, length)
-        a = b = c = d = splat(0.0, like)
-        while at + 4 * LANES <= end:
-            a, b = a + load(x, at), b + load(x, at + LANES)
-            c, d = c + load(x, at + 2 * LANES), d + load(x, at + 3 * LANES)
-            at += 4 * LANES
-        while at + LANES <= end:
-            a, at = a + load(x, at), at + LANES
-        if at < end:
-            b = b + load_first(x, at, end - at)
-        total += simd.total((a + b) + (c + d))
-    return total
+def _rough_mean(x: Any, length: int, like: Any) -> float:
+    """Of four vectors from along the plane."""
+    if length < LANES:
+        return simd.total(splat(0.0, like) + load_first(x, 0, length)) / length
+    last = length - LANES
+    ends = splat(0.0, like) + load(x, 0) + load(x, last)
+    return simd.total(ends + (load(x, last // 3) + load(x, last - last // 3))) / (4 * LANES)
 
 
 @part
@@ -67,14 +60,18 @@ def _sums(g: Any, g_centre: Any, x: Any, x_centre: Any, length: int, ahead: Any)
 
 
 @part
-def _moments(x: Any, length: int, estimate: float, like: Any, ahead: Any) -> tuple[float, float]:
-    """The corrected two-pass formula, which also takes out the error in the mean's `estimate`."""
-    centre = simd.rounded(estimate, like)
-    spread = splat(centre, like)
-    first, second = _sums(x, spread, x, spread, length, ahead)
-    correction = first / length
-    variance = (second - first * correction) * (1 / length)
-    mean = centre + correction if math.isfinite(correction) else estimate
+def _moments(x: Any, length: int, like: Any, ahead: Any) -> tuple[float, float]:
+    """Sums about a rough mean, and again about a better one if the variance would cancel."""
+    mean, variance = _rough_mean(x, length, like), 0.0
+    for _ in range(3):
+        centre = simd.rounded(mean, like)
+        spread = splat(centre, like)
+        first, second = _sums(x, spread, x, spread, length, ahead)
+        correction = first * (1 / length)
+        variance = second * (1 / length) - correction * correction
+        mean = centre + correction if math.isfinite(mean) else mean
+        if not correction * correction > variance:
+            break
     return mean, 0.0 if variance < 0 else variance
 
 
@@ -86,16 +83,22 @@ def _is_ordinary(variance: float) -> bool:
 
 @part
 def _affine(
-    y: Any, x: Any, length: int, mean: float, scale: float, shift: float, like: Any
+    y: Any, x: Any, length: int, mean: float, scale: float, shift: float, like: Any, ahead: Any
 ) -> None:
-    """``y = (x - mean) * scale + shift``."""
+    """``y = (x - mean) * scale + shift``. It fetches `ahead` meanwhile."""
     centre = simd.rounded(mean, like)
     c, a = splat(centre, like), splat(scale, like)
     b = splat(shift if centre == mean else shift - (mean - centre) * scale, like)
     if length < LANES:
         simd.store_first(y, 0, multiply_add(load_first(x, 0, length) - c, a, b), length)
         return
-    for at in range(0, length - LANES, LANES):
+    at = 0
+    while at + 2 * LANES <= length:
+        simd.prefetch(ahead, at)
+        simd.store(y, at, multiply_add(load(x, at) - c, a, b))
+        simd.store(y, at + LANES, multiply_add(load(x, at + LANES) - c, a, b))
+        at += 2 * LANES
+    if at + LANES < length:
         simd.store(y, at, multiply_add(load(x, at) - c, a, b))
     simd.store(y, length - LANES, multiply_add(load(x, length - LANES) - c, a, b))
 
@@ -112,13 +115,10 @@ def _forward(
         planes = range(begin, min(begin + block, end))
         if not frozen:
             for p in planes:
-                moments[2 * p] = _sum(moved(x, p * length), length, like) * (1 / length)
-            for p in planes:
-                plane, ahead = moved(x, p * length), moved(x, (p + block) * length)
-                mean, variance = _moments(plane, length, moments[2 * p], like, ahead)
+                plane, ahead = moved(x, p * length), moved(y, p * length)
+                mean, variance = _moments(plane, length, like, ahead)
                 if not _is_ordinary(variance + eps):
-                    estimate = _sum(plane, length, 0.0) / length
-                    mean, variance = _moments(plane, length, estimate, 0.0, ahead)
+                    mean, variance = _moments(plane, length, 0.0, ahead)
                 moments[2 * p], moments[2 * p + 1] = mean, variance
         channel = begin % channels
         for p in planes:
@@ -126,10 +126,11 @@ def _forward(
             gain = simd.number_at(pointer(weight), channel) if len(weight) else 1.0
             shift = simd.number_at(pointer(bias), channel) if len(bias) else 0.0
             target, plane = moved(y, p * length), moved(x, p * length)
+            scale, ahead = gain / math.sqrt(variance), moved(plane, block * length)
             if _is_ordinary(variance):
-                _affine(target, plane, length, mean, gain / math.sqrt(variance), shift, like)
+                _affine(target, plane, length, mean, scale, shift, like, ahead)
             else:
-                _affine(target, plane, length, mean, gain / math.sqrt(variance), shift, 0.0)
+                _affine(target, plane, length, mean, scale, shift, 0.0, ahead)
             channel = channel + 1 if channel + 1 < channels else 0
         begin, end = (begin + block, end) if begin + block < end else claim(work)
 
@@ -152,19 +153,20 @@ def _plane_gradient(
     plain, products = _sums(g, splat(0.0, like), x, c, length, dx)
     along = (products - residue * plain) * inverse
     if frozen:
-        _affine(dx, g, length, 0.0, scale, 0.0, like)
+        _affine(dx, g, length, 0.0, scale, 0.0, like, moved(g, length))
         return along, plain
 
     # dx = scale * (g - mean(g)) + slope * (x - mean)
     slope = -scale * inverse * along / length
     a, b, d = splat(scale, like), splat(slope, like), splat(-residue * slope, like)
-    m = splat(plain / length, like)
+    m, ahead = splat(plain / length, like), max(length, BLOCK_VALUES)
     if length < LANES:
         rest = multiply_add(load_first(x, 0, length) - c, b, d)
         simd.store_first(dx, 0, multiply_add(load_first(g, 0, length) - m, a, rest), length)
         return along, plain
     for start in range(0, length, LANES):
         at = min(start, length - LANES)
+        simd.prefetch(x if start & LANES else g, ahead + (start & -2 * LANES))
         simd.store(dx, at, multiply_add(load(g, at) - m, a, multiply_add(load(x, at) - c, b, d)))
     return along, plain
 

@@ -10,7 +10,8 @@ import numpy as np
 from spec_ref.kernels.observer import Observation, quantization_parameters
 from spec_ref.kernels.rounding import ieee
 from spec_ref_numba import simd
-from spec_ref_numba.launch import claim, kernel, part, run
+from spec_ref_numba.compiling import kernel, part
+from spec_ref_numba.launch import claim, run
 from spec_ref_numba.simd import LANES, larger, load, moved, noting_nan, pointer, smaller
 
 PIECE = 2**17

@@ -12,7 +12,8 @@ import numpy as np
 
 from spec_ref.kernels.resample import Axis
 from spec_ref_numba import buffers, simd
-from spec_ref_numba.launch import claim, kernel, part, run
+from spec_ref_numba.compiling import kernel, part
+from spec_ref_numba.launch import claim, run
 from spec_ref_numba.resample_plans import ROWS_AT_ONCE, plan_for
 from spec_ref_numba.simd import LANES, load, moved, multiply_add, picked, pointer, splat, store
 

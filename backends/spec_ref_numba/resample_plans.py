@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spec_ref.kernels.resample import Axis, matrix
-from spec_ref_numba.launch import kernel
+from spec_ref_numba.compiling import kernel
 from spec_ref_numba.simd import LANES
 
 ROWS_AT_ONCE = 4

@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from spec_ref.kernels.record_format import MAX_PAYLOAD
-from spec_ref_numba.launch import kernel, part
+from spec_ref_numba.compiling import kernel, part
 from spec_ref_numba.simd import pointer, unaligned
 
 BAD = -1

@@ -12,7 +12,6 @@ import numpy as np
 from conformance.kit import Kit
 from conformance.timing.workload import Inputs, Outputs, Workload
 
-
 REST_SECONDS, RESTS_AT_MOST = 0.005, 20
 
 

@@ -526,14 +526,10 @@ def require_together(**operands: Tensor | None) -> None:
     """Refuse operands on different devices, and a mix of global and local ones."""
     (first_name, first), *others = [(n, t) for n, t in operands.items() if t is not None]
     for name, other in others:
-        require_beside(first_name, first, name, other)
-
-
-def require_beside(first_name: str, first: Tensor, name: str, other: Tensor) -> None:
-    if (other._layout is None) != (first._layout is None):
-        raise RuntimeError(f"one of {first_name} and {name} is global and the other is local")
-    if other._values.device != first._values.device:
-        raise RuntimeError(
-            f"{first_name} is on {first._values.device} but {name} is on "
-            f"{other._values.device}; move one with .to()"
-        )
+        if other.is_global != first.is_global:
+            raise RuntimeError(f"one of {first_name} and {name} is global and the other is local")
+        if other._values.device != first._values.device:
+            raise RuntimeError(
+                f"{first_name} is on {first._values.device} but {name} is on "
+                f"{other._values.device}; move one with .to()"
+            )

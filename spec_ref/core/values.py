@@ -27,7 +27,7 @@ class Values:
 
     def __init__(self, array: Array, device: Device, dtype: DType | None = None) -> None:
         self.array = array
-        self.shape: tuple[int, ...] = tuple(array.shape)
+        self.shape: tuple[int, ...] = array.shape
         self.device = device
         self.dtype = dtype or dtypes.from_numpy(array.dtype)
         self.offset = 0

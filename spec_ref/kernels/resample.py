@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,8 +13,7 @@ from spec_ref.kernels.rounding import ieee, wide
 CUBIC_SHARPNESS = -0.75
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     """How one spatial axis is resampled."""
 
     mode: str

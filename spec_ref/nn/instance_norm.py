@@ -11,7 +11,7 @@ from spec_ref.core import dtypes
 from spec_ref.core.autograd import no_grad
 from spec_ref.core.creation import ones, zeros
 from spec_ref.core.operations import Result
-from spec_ref.core.tensor import Tensor, record, require_beside, require_tensor
+from spec_ref.core.tensor import Tensor, record, require_tensor, require_together
 from spec_ref.core.values import Values
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.nn import arguments
@@ -150,7 +150,8 @@ class InstanceNorm2d(Module):
                     f"the input has {channels[0]} channels, but num_features is "
                     f"{self.num_features} and {name} has shape {own.shape}"
                 )
-            require_beside("x", x, name, tensor)
+            if own.device is not values.device or tensor._layout is not x._layout:
+                require_together(x=x, **{name: tensor})
         return alike
 
     def _load_from_state_dict(

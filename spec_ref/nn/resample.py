@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -89,13 +91,16 @@ def interpolate(
         recompute_scale_factor: space the outputs by the two lengths, as with `size`.
     """
     x = require_tensor(input, "input")._values
-    axes = _axes(x.shape, size, scale_factor, mode, align_corners, recompute_scale_factor)
+    amount: Any = scale_factor if size is None else size
+    # The checks cost more than a small kernel, so their results are kept. (2,) is not (2.0,).
+    kinds = type(amount) is tuple and tuple(map(type, amount))
+    checked = _remembered_axes if type(amount) in (int, float, tuple) else _axes
+    axes = checked(x.shape, size, scale_factor, mode, align_corners, recompute_scale_factor, kinds)
     if not (x.dtype.is_floating_point or (mode == "area" and x.dtype is dtypes.int32)):
         arguments.require_floating("input", input)
     return record(_resample(x, axes), input)
 
 
-@arguments.remembered
 def _axes(
     shape: tuple[int, ...],
     size: SizeArgument,
@@ -103,6 +108,7 @@ def _axes(
     mode: str,
     align_corners: bool | None,
     recompute_scale_factor: bool | None,
+    cache_key: object,
 ) -> tuple[Axis, ...]:
     if mode in ("nearest", "area") and align_corners is not None:
         raise ValueError(f"align_corners must be None with mode {mode!r}")
@@ -131,6 +137,9 @@ def _axes(
         )
         for source, target, scale in zip(sources, targets, scales, strict=True)
     )
+
+
+_remembered_axes: Callable[..., tuple[Axis, ...]] = lru_cache(256, typed=True)(_axes)
 
 
 def _targets(

@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import numpy as np
 
@@ -73,7 +72,7 @@ class BackwardSpreads(OracleKernels):
     def resample_backward(self, dy, axes):
         if axes[0].mode != "nearest" or axes[0].target > axes[0].source:
             return super().resample_backward(dy, axes)
-        back = [replace(a, source=a.target, target=a.source, scale=None) for a in axes]
+        back = [a._replace(source=a.target, target=a.source, scale=None) for a in axes]
         return self.resample_forward(dy, back)
 
 
@@ -83,7 +82,7 @@ class BackwardForgetsCorners(OracleKernels):
 
     def resample_backward(self, dy, axes):
         if len(axes) == 3:
-            axes = [replace(axis, align_corners=False) for axis in axes]
+            axes = [axis._replace(align_corners=False) for axis in axes]
         return super().resample_backward(dy, axes)
 
 
@@ -101,7 +100,7 @@ class FactorRecomputed(OtherAxes):
     """The step always comes from the lengths, never from the factor."""
 
     def changed(self, axis):
-        return replace(axis, scale=None)
+        return axis._replace(scale=None)
 
 
 @caught_by("resample.cubic")
@@ -109,7 +108,7 @@ class CubicIgnoresCorners(OtherAxes):
     """Bicubic ignores align_corners."""
 
     def changed(self, axis):
-        return replace(axis, align_corners=axis.align_corners and axis.mode != "cubic")
+        return axis._replace(align_corners=axis.align_corners and axis.mode != "cubic")
 
 
 @caught_by("resample.area")
@@ -118,7 +117,7 @@ class AreaGrowsByNearest(OracleKernels):
 
     def resample_forward(self, x, axes):
         if axes[0].mode == "area" and all(axis.target > axis.source for axis in axes):
-            axes = [replace(axis, mode="nearest") for axis in axes]
+            axes = [axis._replace(mode="nearest") for axis in axes]
         return super().resample_forward(x, axes)
 
 
