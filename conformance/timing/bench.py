@@ -18,10 +18,13 @@ from conformance.timing import bandwidth
 from conformance.timing.contestant import Contestant
 from conformance.timing.estimates import FEWEST_SAMPLES, Estimate, estimate
 from conformance.timing.measurement import Measurement, judge, too_slow
-from conformance.timing.workload import TINY_CALLS, Inputs, Workload
+from conformance.timing.workload import Inputs, Workload
 from conformance.tolerances import Expected
 from spec_ref import Backend, UnsupportedOperator
 
+# A round has as many calls as it takes to move this much, so that no cache holds it all.
+ROUND_BYTES = 64 * 2**20
+TINY_CALLS = 100
 CASE_SECONDS = 2.0
 RIVAL_SECONDS = 1.5
 FEWEST_ROUNDS, MOST_ROUNDS = 10, 30
@@ -60,12 +63,18 @@ class Bench:
             return  # The reference's own reader, which is reported as inherited.
 
         workload = kind(kit, **arguments)
-        kit.tensor([0])  # Loads the device, whose kind decides how the copy is timed.
-        workload.calls = 1 if large else TINY_CALLS
         moved = kind.compulsory_bytes(itemsize=workload.dtype.itemsize, **arguments)
-        workload.rehearsals = int(moved < bandwidth.CACHED_BYTES)
-        with bandwidth.copy_timer(kit, moved, kit.backend.uses_host_memory()) as time_copy:
-            contest = _Contest(kit, workload, self.peer, reference_samples, large and time_copy)
+        if kit.subject.operator and moved < ROUND_BYTES:
+            workload.calls, workload.rehearsals = (
+                -(-ROUND_BYTES // moved) if large else TINY_CALLS,
+                1,
+            )
+        kit.tensor([0])  # Loads the device, whose kind decides how the copy is timed.
+        on_host = kit.backend.uses_host_memory()
+        with bandwidth.copy_timer(kit, moved * workload.calls, on_host) as time_copy:
+            contest = _Contest(
+                kit, workload, self.peer, reference_samples, time_copy if large else None
+            )
             self.benchmark.pedantic(
                 contest.own.run, setup=contest.next_round, rounds=contest.rounds
             )
@@ -75,7 +84,12 @@ class Bench:
         self.benchmark.extra_info.update(kit.measurement)
         if large:
             contest.refuse_late_work()
-            judge(found, self.least_share, self.baseline.get(kit.case.id))
+            judge(
+                found,
+                self.least_share,
+                bandwidth.unreachable_share(on_host),
+                self.baseline.get(kit.case.id),
+            )
 
 
 class _Contest:
@@ -85,10 +99,10 @@ class _Contest:
         workload: Workload,
         peer: Backend | None,
         reference_samples: int | None,
-        time_copy: Callable[[], float] | bool,
+        time_copy: Callable[[], float] | None,
     ) -> None:
         self._workload = workload
-        self._time_copy = time_copy if callable(time_copy) else None
+        self._time_copy = time_copy
         self._copy_seconds: list[float] = []
         self._reference_scale = workload.shape[0] / (reference_samples or workload.shape[0])
         self.own = Contestant(kit, workload)
@@ -157,7 +171,7 @@ class _Contest:
         if (peer := self._peer) is not None and self._has_turn(peer):
             self._with_peer(lambda: take_turn(peer))
         if self._time_copy is not None:
-            self._copy_seconds.append(self._time_copy())
+            self._copy_seconds.append(self._time_copy() / self._workload.calls)
         self.own.get_ready(inputs)
 
     def end_round(self) -> None:
@@ -179,7 +193,7 @@ class _Contest:
     def _give_up_if_hopeless(self, own: list[float], reference: list[float]) -> None:
         slowest = max(reference) * self._reference_scale
         hopeless = min(own) > HOPELESS.get(len(own), math.inf) * slowest
-        if self._time_copy and hopeless and sum(own) > LONG_PAUSE:
+        if self._time_copy and hopeless and sum(own) * self._workload.calls > LONG_PAUSE:
             raise too_slow(slowest / min(own), f"cut short, as a call takes {min(own):.3g} s")
 
     def refuse_late_work(self) -> None:

@@ -10,8 +10,6 @@ from typing import Any
 from conformance.checks import Mismatch
 from conformance.timing.estimates import CONFIDENCE, Estimate
 
-# Reading alone, or writing past the cache, can beat a copy by about half of this.
-UNREACHABLE_SHARE = 4.0
 REGRESSION_MARGIN = 1.25
 
 
@@ -71,11 +69,13 @@ def too_slow(speedup: float, evidence: str) -> Mismatch:
     )
 
 
-def judge(found: Measurement, least_share: float, earlier: Measurement | None) -> None:
+def judge(
+    found: Measurement, least_share: float, most_share: float, earlier: Measurement | None
+) -> None:
     """Each requirement fails only if the whole interval breaks it."""
     assert found.share is not None
     share = f"{interval_text(found.share, '.0%')} of the device's copy bandwidth"
-    if found.share.low > UNREACHABLE_SHARE:
+    if found.share.low > most_share:
         raise Mismatch(
             got=share,
             problem="the hardware cannot reach that rate, so the work is done outside the timer",

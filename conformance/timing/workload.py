@@ -20,7 +20,6 @@ TINY = "On a tiny workload the time is only reported, but the timed results are 
 
 # Ten times the 50 MB cache of an H100.
 PAST_CACHE_BYTES = 512 * 2**20
-TINY_CALLS = 100
 # A prime, so that the repeats of the noise line up with no row or plane.
 NOISE_PERIOD = 1_000_003
 

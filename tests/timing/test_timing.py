@@ -97,6 +97,7 @@ def measured(speedup, share, spread=1.1):
     [
         (measured(0.95, 0.5), None, None),
         (measured(0.85, 0.5), None, "no more than the reference"),
+        (measured(5, 4.5), None, "cannot reach"),
         (measured(5, 0.28), None, None),
         (measured(5, 0.25), None, "at least 30%"),
         (measured(5, 0.4), measured(10, 0.8), "2 times the baseline"),
@@ -106,10 +107,10 @@ def measured(speedup, share, spread=1.1):
 )
 def test_a_requirement_fails_only_on_the_whole_interval(found, earlier, says):
     if says is None:
-        assert judge(found, 0.3, earlier) is None
+        assert judge(found, 0.3, 4, earlier) is None
     else:
         with pytest.raises(Mismatch, match=says):
-            judge(found, 0.3, earlier)
+            judge(found, 0.3, 4, earlier)
 
 
 def report_with(found):

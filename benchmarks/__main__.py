@@ -1,0 +1,68 @@
+"""Measures the Numba backend against its targets, and writes the figures in build/speed.
+
+The record workloads need real OneFlow, and so an environment of their own: run
+``python -m benchmarks --records`` there first. ``--docs`` also replaces the figures in the docs.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from conformance.timing.measurement import Measurement, read_baseline
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "build" / "speed"
+THREADS = "2"
+# glibc then serves every block from the heap, and never gives one back.
+KEEPING_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+BEST_TORCH = "benchmarks.best_torch:backend"
+
+
+def race(name: str, peer: str, cases: str, environment: dict[str, str]) -> dict[str, Measurement]:
+    options = ["--backend=numba", f"--peer={peer}", f"--report-dir={RESULTS / name}"]
+    command = [sys.executable, "-m", "pytest", "conformance", "-q", "-m", "perf", "-k", cases]
+    subprocess.run(command + options, cwd=ROOT, env=os.environ | environment, check=True)
+    return read_baseline(RESULTS / name)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--records", action="store_true")
+    parser.add_argument("--docs", action="store_true")
+    options = parser.parse_args()
+    # The copy floor uses every core that it may, so the contestants must be held to the same.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(THREADS)])
+    os.environ.update(NUMBA_NUM_THREADS=THREADS, OMP_NUM_THREADS=THREADS)
+    if options.records:
+        race("oneflow", "oneflow", "speed.records", {})
+        return 0
+
+    from benchmarks import figures, scaling
+
+    try:
+        records = read_baseline(RESULTS / "oneflow")
+    except ValueError as error:
+        parser.error(f"{error}; run with --records first")
+    plain = race("torch", BEST_TORCH, "not speed.records", {})
+    kept = race("torch-kept-heap", BEST_TORCH, "not speed.records", KEEPING_HEAP)
+    growth = {id: scaling.measure(id) for id, found in plain.items() if found.share}
+    results = figures.Results(plain, kept, records, growth)
+    text = figures.tables(results)
+    print(text)
+    (RESULTS / "figures.md").write_text(text, encoding="utf-8")
+    figures.draw(results, RESULTS / "cpu-speed.svg")
+    if options.docs:
+        page, marker = ROOT / "docs" / "cpu-speed.md", "<!-- figures -->\n"
+        head, _, tail = page.read_text(encoding="utf-8").split(marker)
+        page.write_text(marker.join([head, text, tail]), encoding="utf-8")
+        shutil.copy(RESULTS / "cpu-speed.svg", page.parent)
+    return int(not all(target.met for target in figures.targets(results)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

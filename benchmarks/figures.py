@@ -1,0 +1,134 @@
+"""The targets, and the tables and chart that show how they are met."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import spec_ref
+from benchmarks.scaling import Growth
+from conformance.timing.measurement import Measurement
+
+BOUNDED_SCRATCH = 16 * 2**20
+
+
+class Results(NamedTuple):
+    plain: dict[str, Measurement]
+    kept: dict[str, Measurement]
+    records: dict[str, Measurement]
+    growth: dict[str, Growth]
+
+
+class Target(NamedTuple):
+    name: str
+    wanted: str
+    found: str
+    met: bool
+
+
+def _name(id: str) -> str:
+    return id.partition("-speed.")[2]
+
+
+def _over_peer(found: Measurement) -> float:
+    if found.peer_speedup is None:
+        raise RuntimeError(f"the peer {found.peer} has no figure: {found.peer_note}")
+    return found.peer_speedup.value
+
+
+def targets(results: Results) -> Iterator[Target]:
+    for name, run, mean, least in [
+        ("PyTorch's best form", results.plain, 5, 1.1),
+        ("The same, with a heap that keeps its pages", results.kept, 2.5, 1),
+    ]:
+        ratios = list(map(_over_peer, run.values()))
+        yield Target(
+            name,
+            f"geometric mean {mean}x, none under {least}x",
+            f"{geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x",
+            geometric_mean(ratios) >= mean and min(ratios) >= least,
+        )
+    share = min(
+        found.share.value
+        for id, found in results.plain.items()
+        if found.share and not any(word in id for word in ("backward", "bicubic", "trilinear"))
+    )
+    floor = "The copy floor: large forward workloads but bicubic and trilinear"
+    yield Target(floor, "50%", f"least {share:.0%}", share >= 0.5)
+    ratios = list(map(_over_peer, results.records.values()))
+    found = " and ".join(f"{ratio:.1f}x" for ratio in ratios)
+    yield Target("OneFlow's reader: 110 KB and small records", "2x", found, min(ratios) >= 2)
+    slowest = max(growth.time_ratio for growth in results.growth.values())
+    scratch = max(growth.scratch_bytes for growth in results.growth.values())
+    yield Target(
+        "Ten times the input",
+        "at most 12x the time; bounded scratch",
+        f"at most {slowest:.1f}x and {scratch / 2**20:.1f} MB",
+        slowest <= 12 and scratch <= BOUNDED_SCRATCH,
+    )
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
+def _workload_row(results: Results, id: str) -> list[str]:
+    found, growth = results.plain[id], results.growth.get(id)
+    row = [f"`{_name(id)}`", f"{found.seconds.value * 1e3:.3g}"]
+    row += [f"{_over_peer(run[id]):.2f}x" for run in (results.plain, results.kept)]
+    if found.share is None or growth is None:
+        return row + [""] * 3
+    return [
+        *row,
+        f"{found.share.value:.0%}",
+        f"{growth.time_ratio:.1f}x",
+        f"{growth.off_size_ratio:.2f}x",
+    ]
+
+
+def tables(results: Results) -> str:
+    versions = f"PyTorch {version('torch')}, NumPy {version('numpy')}"
+    header = [
+        "Workload",
+        "ms",
+        "Over PyTorch",
+        "Heap kept",
+        "Of the floor",
+        "10x input",
+        "Off size",
+    ]
+    return "\n".join(
+        [
+            f"{spec_ref.load_backend('numba').device_name}; {versions}.\n",
+            _table(
+                ["Against", "Target", "Measured", "Met"],
+                ([*target[:3], "yes" if target.met else "**no**"] for target in targets(results)),
+            ),
+            _table(header, (_workload_row(results, id) for id in results.plain)),
+        ]
+    )
+
+
+def draw(results: Results, path: Path) -> None:
+    matplotlib = importlib.import_module("matplotlib")
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "speed"})
+    figure = importlib.import_module("matplotlib.figure").Figure((8, 6), layout="constrained")
+    axes, ids = figure.subplots(), list(results.plain)
+    for label, run, shift in [
+        ("as installed", results.plain, -0.2),
+        ("heap kept", results.kept, 0.2),
+    ]:
+        # Bars start at 1, where the two are equally fast.
+        lengths = [_over_peer(run[id]) - 1 for id in ids]
+        axes.barh([n + shift for n in range(len(ids))], lengths, 0.4, left=1, label=label)
+    axes.set_xscale("log")
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20], [f"{tick}x" for tick in ticks])
+    axes.set_yticks(range(len(ids)), map(_name, ids))
+    axes.invert_yaxis()
+    axes.set_xlabel("Speed of the Numba backend over PyTorch's best form, on 2 threads")
+    axes.legend(title="PyTorch")
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
