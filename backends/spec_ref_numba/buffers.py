@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 SMALLEST_POOLED = 256 * 2**10
+STREAMED_BYTES = 16 * 2**20
 ALIGNMENT = 64
 # Idle memory stays within IDLE_BYTES, but for the newest two blocks: an output and its gradient.
 IDLE_BYTES = 512 * 2**20
@@ -62,7 +64,7 @@ class _Lease:
     """The base of an array and of all its views, so it ends only when the last of them does."""
 
     def __init__(self, block: _Block, shape: Sequence[int], dtype: np.dtype) -> None:
-        self._block, self._pool = block, _POOL
+        self._block = block
         self.__array_interface__ = {
             "version": 3,
             "shape": tuple(shape),
@@ -70,8 +72,10 @@ class _Lease:
             "data": (block.address, False),
         }
 
-    def __del__(self) -> None:
-        self._pool.give_back(self._block)
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit, this module's globals may be gone already.
+        if not is_finalizing():
+            _POOL.give_back(self._block)
 
 
 def empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
@@ -79,6 +83,11 @@ def empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     if size < SMALLEST_POOLED or dtype.hasobject:
         return np.empty(shape, dtype)
     return np.asarray(_Lease(_POOL.take(size), shape, dtype))
+
+
+def streams(output: np.ndarray, row: int) -> bool:
+    """Whether an array from `empty` is too large to stay in the cache, and its rows are aligned."""
+    return output.nbytes >= STREAMED_BYTES and row * output.itemsize % 16 == 0
 
 
 def release_memory() -> None:

@@ -10,16 +10,21 @@ from spec_ref.kernels.crop_mirror_normalize import Crop, inverse_std
 from spec_ref_numba import buffers, simd
 from spec_ref_numba.compiling import kernel, part
 from spec_ref_numba.launch import claim, run
-from spec_ref_numba.simd import LANES, backwards, load, moved, pointer, store
+from spec_ref_numba.simd import LANES, backwards, load, moved, pointer, write
 
 COLOURS = 3
+ROWS_AHEAD = 2
 PIXELS = np.arange(LANES * COLOURS).reshape(LANES, COLOURS)
 
 
 def _loader(order: np.ndarray) -> Any:
-    """Loads the bytes of eight colour pixels as three vectors, in this order."""
+    """Loads one of three vectors, which hold the bytes of eight colour pixels in this order."""
     first, second, third = map(simd.bytes_at, order.reshape(COLOURS, LANES).tolist())
-    return part(lambda source, at: (first(source, at), second(source, at), third(source, at)))
+    return part(
+        lambda source, k: (
+            first(source, 0) if k == 0 else second(source, 0) if k == 1 else third(source, 0)
+        )
+    )
 
 
 _planar, _planar_flipped = _loader(PIXELS.T), _loader(PIXELS[::-1].T)
@@ -27,30 +32,42 @@ _packed, _packed_flipped = _loader(PIXELS), _loader(PIXELS[::-1])
 
 
 @part
-def _colour_row(y: Any, plane: int, source: Any, width: int, flipped: bool, constants: Any) -> None:
-    """A `plane` of 0 puts the channels last."""
-    m0, m1, m2 = load(constants, 0), load(constants, LANES), load(constants, 2 * LANES)
-    s0, s1, s2 = load(constants, 3 * LANES), load(constants, 4 * LANES), load(constants, 5 * LANES)
+def _channel_row(
+    y: Any, source: Any, width: int, channel: int, flipped: bool, constants: Any, streams: bool
+) -> None:
+    """One channel at a time, since streamed stores are slow unless they fill lines in turn."""
+    mean, scale = load(constants, channel * LANES), load(constants, (COLOURS + channel) * LANES)
     for start in range(0, width, LANES):
         at = min(start, width - LANES)
-        origin = COLOURS * (width - LANES - at if flipped else at)
-        if plane:
-            a, b, c = _planar_flipped(source, origin) if flipped else _planar(source, origin)
+        if flipped:
+            pixels = _planar_flipped(moved(source, COLOURS * (width - LANES - at)), channel)
         else:
-            a, b, c = _packed_flipped(source, origin) if flipped else _packed(source, origin)
-        place, apart = (at, plane) if plane else (COLOURS * at, LANES)
-        store(y, place, (a - m0) * s0)
-        store(y, place + apart, (b - m1) * s1)
-        store(y, place + 2 * apart, (c - m2) * s2)
+            pixels = _planar(moved(source, COLOURS * at), channel)
+        write(y, at, (pixels - mean) * scale, streams)
 
 
 @part
-def _gray_row(y: Any, source: Any, width: int, flipped: bool, constants: Any) -> None:
+def _pixel_row(
+    y: Any, source: Any, width: int, flipped: bool, constants: Any, streams: bool
+) -> None:
+    for start in range(0, width, LANES):
+        at = min(start, width - LANES)
+        eight = moved(source, COLOURS * (width - LANES - at if flipped else at))
+        for k in range(COLOURS):
+            values = _packed_flipped(eight, k) if flipped else _packed(eight, k)
+            mean, scale = load(constants, k * LANES), load(constants, (COLOURS + k) * LANES)
+            write(y, COLOURS * at + k * LANES, (values - mean) * scale, streams)
+
+
+@part
+def _gray_row(
+    y: Any, source: Any, width: int, flipped: bool, constants: Any, streams: bool
+) -> None:
     mean, scale = load(constants, 0), load(constants, LANES)
     for start in range(0, width, LANES):
         at = min(start, width - LANES)
         pixels = backwards(load(source, width - LANES - at)) if flipped else load(source, at)
-        store(y, at, (pixels - mean) * scale)
+        write(y, at, (pixels - mean) * scale, streams)
 
 
 @part
@@ -77,6 +94,7 @@ def _forward(
     height: int,
     width: int,
     channels_last: bool,
+    streams: bool,
 ) -> None:
     _, rows, columns, channels = images.shape
     plane, constants = 0 if channels_last else height * width, pointer(table)
@@ -90,12 +108,18 @@ def _forward(
                 pointer(ys),
                 n * channels * plane + row * width if plane else item * width * channels,
             )
+            for at in range(0, width * channels, 64):
+                simd.prefetch(source, at + ROWS_AHEAD * columns * channels)
             if width < LANES:
                 _short_row(y, plane, source, width, channels, flipped, constants)
+            elif channels == COLOURS and channels_last:
+                _pixel_row(y, source, width, flipped, constants, streams)
             elif channels == COLOURS:
-                _colour_row(y, plane, source, width, flipped, constants)
+                _channel_row(y, source, width, 0, flipped, constants, streams)
+                _channel_row(moved(y, plane), source, width, 1, flipped, constants, streams)
+                _channel_row(moved(y, 2 * plane), source, width, 2, flipped, constants, streams)
             else:
-                _gray_row(y, source, width, flipped, constants)
+                _gray_row(y, source, width, flipped, constants, streams)
         begin, end = claim(work)
 
 
@@ -109,5 +133,11 @@ def forward(images: np.ndarray, mirror: np.ndarray | None, crop: Crop) -> np.nda
     table = np.tile(pairs, LANES) if crop.channels_last else pairs.repeat(LANES, axis=1)
     operands = images, _NO_MIRROR if mirror is None else mirror, table
     window = crop.top, crop.left, crop.height, crop.width, crop.channels_last
-    run(_forward, len(images) * crop.height, y.size + y.nbytes, (y,), operands + window)
+    run(
+        _forward,
+        len(images) * crop.height,
+        y.size + y.nbytes,
+        (y,),
+        (*operands, *window, buffers.streams(y, crop.width)),
+    )
     return y

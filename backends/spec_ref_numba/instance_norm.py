@@ -83,7 +83,15 @@ def _is_ordinary(variance: float) -> bool:
 
 @part
 def _affine(
-    y: Any, x: Any, length: int, mean: float, scale: float, shift: float, like: Any, ahead: Any
+    y: Any,
+    x: Any,
+    length: int,
+    mean: float,
+    scale: float,
+    shift: float,
+    like: Any,
+    ahead: Any,
+    streams: bool,
 ) -> None:
     """``y = (x - mean) * scale + shift``. It fetches `ahead` meanwhile."""
     centre = simd.rounded(mean, like)
@@ -95,17 +103,25 @@ def _affine(
     at = 0
     while at + 2 * LANES <= length:
         simd.prefetch(ahead, at)
-        simd.store(y, at, multiply_add(load(x, at) - c, a, b))
-        simd.store(y, at + LANES, multiply_add(load(x, at + LANES) - c, a, b))
+        simd.write(y, at, multiply_add(load(x, at) - c, a, b), streams)
+        simd.write(y, at + LANES, multiply_add(load(x, at + LANES) - c, a, b), streams)
         at += 2 * LANES
     if at + LANES < length:
-        simd.store(y, at, multiply_add(load(x, at) - c, a, b))
-    simd.store(y, length - LANES, multiply_add(load(x, length - LANES) - c, a, b))
+        simd.write(y, at, multiply_add(load(x, at) - c, a, b), streams)
+    simd.write(y, length - LANES, multiply_add(load(x, length - LANES) - c, a, b), streams)
 
 
 @kernel
 def _forward(
-    work: Any, xs: Any, ys: Any, weight: Any, bias: Any, saved: Any, eps: float, frozen: bool
+    work: Any,
+    xs: Any,
+    ys: Any,
+    weight: Any,
+    bias: Any,
+    saved: Any,
+    eps: float,
+    frozen: bool,
+    streams: bool,
 ) -> None:
     _, channels, length = xs.shape
     x, y, moments = pointer(xs), pointer(ys), pointer(saved)
@@ -115,7 +131,8 @@ def _forward(
         planes = range(begin, min(begin + block, end))
         if not frozen:
             for p in planes:
-                plane, ahead = moved(x, p * length), moved(y, p * length)
+                plane = moved(x, p * length)
+                ahead = plane if streams else moved(y, p * length)
                 mean, variance = _moments(plane, length, like, ahead)
                 if not _is_ordinary(variance + eps):
                     mean, variance = _moments(plane, length, 0.0, ahead)
@@ -128,9 +145,9 @@ def _forward(
             target, plane = moved(y, p * length), moved(x, p * length)
             scale, ahead = gain / math.sqrt(variance), moved(plane, block * length)
             if _is_ordinary(variance):
-                _affine(target, plane, length, mean, scale, shift, like, ahead)
+                _affine(target, plane, length, mean, scale, shift, like, ahead, streams)
             else:
-                _affine(target, plane, length, mean, scale, shift, 0.0, ahead)
+                _affine(target, plane, length, mean, scale, shift, 0.0, ahead, streams)
             channel = channel + 1 if channel + 1 < channels else 0
         begin, end = (begin + block, end) if begin + block < end else claim(work)
 
@@ -146,14 +163,15 @@ def _plane_gradient(
     gain: float,
     frozen: bool,
     like: Any,
+    streams: bool,
 ) -> tuple[float, float]:
     """Writes dx, and returns the plane's terms of the weight's and the bias's gradients."""
     centre, inverse = simd.rounded(mean, like), 1 / math.sqrt(variance)
     c, residue, scale = splat(centre, like), mean - centre, gain * inverse
-    plain, products = _sums(g, splat(0.0, like), x, c, length, dx)
+    plain, products = _sums(g, splat(0.0, like), x, c, length, x if streams else dx)
     along = (products - residue * plain) * inverse
     if frozen:
-        _affine(dx, g, length, 0.0, scale, 0.0, like, moved(g, length))
+        _affine(dx, g, length, 0.0, scale, 0.0, like, moved(g, length), streams)
         return along, plain
 
     # dx = scale * (g - mean(g)) + slope * (x - mean)
@@ -167,7 +185,9 @@ def _plane_gradient(
     for start in range(0, length, LANES):
         at = min(start, length - LANES)
         simd.prefetch(x if start & LANES else g, ahead + (start & -2 * LANES))
-        simd.store(dx, at, multiply_add(load(g, at) - m, a, multiply_add(load(x, at) - c, b, d)))
+        simd.write(
+            dx, at, multiply_add(load(g, at) - m, a, multiply_add(load(x, at) - c, b, d)), streams
+        )
     return along, plain
 
 
@@ -182,6 +202,7 @@ def _backward(
     terms: Any,
     eps: float,
     frozen: bool,
+    streams: bool,
 ) -> None:
     _, channels, length = xs.shape
     moments, sums, like = pointer(saved), pointer(terms), simd.working_zero(pointer(xs))
@@ -196,9 +217,11 @@ def _backward(
             )
             gain = simd.number_at(pointer(weight), p % channels) if len(weight) else 1.0
             if _is_ordinary(variance):
-                pair = _plane_gradient(dx, g, x, length, mean, variance, gain, frozen, like)
+                pair = _plane_gradient(
+                    dx, g, x, length, mean, variance, gain, frozen, like, streams
+                )
             else:
-                pair = _plane_gradient(dx, g, x, length, mean, variance, gain, frozen, 0.0)
+                pair = _plane_gradient(dx, g, x, length, mean, variance, gain, frozen, 0.0, streams)
             sums[2 * p], sums[2 * p + 1] = pair
         begin, end = claim(work)
 
@@ -224,7 +247,13 @@ def forward(
     if running is not None and frozen:
         moments[..., 0], moments[..., 1] = running.mean, running.variance
     operands = x, y, _optional(weight, x), _optional(bias, x)
-    run(_forward, samples * channels, 2 * x.nbytes, operands, (moments, eps, frozen))
+    run(
+        _forward,
+        samples * channels,
+        2 * x.nbytes,
+        operands,
+        (moments, eps, frozen, buffers.streams(y, length)),
+    )
     if running is not None and not frozen:
         _update(running, moments, length)
     return y, (moments, eps, frozen)
@@ -244,6 +273,12 @@ def backward(
     moments, eps, frozen = saved
     dx, terms = buffers.empty(x.shape, x.dtype), np.empty_like(moments)
     operands = dy, x, dx, _optional(weight, x)
-    run(_backward, terms.size // 2, 3 * x.nbytes, operands, (moments, terms, eps, frozen))
+    run(
+        _backward,
+        terms.size // 2,
+        3 * x.nbytes,
+        operands,
+        (moments, terms, eps, frozen, buffers.streams(dx, x.shape[2])),
+    )
     dweight, dbias = (sums.astype(x.dtype) for sums in terms.sum(axis=0).T)
     return dx, dweight, dbias

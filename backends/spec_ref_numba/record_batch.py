@@ -14,7 +14,7 @@ from spec_ref_numba import buffers, copying, wire
 
 
 class Payloads(NamedTuple):
-    """Sound records. The bytes are a copy, so nothing that happens to a file can change them."""
+    """Sound records. In a batch the bytes are a copy, which nothing done to a file can change."""
 
     data: np.ndarray
     spans: np.ndarray
@@ -30,8 +30,11 @@ class Payloads(NamedTuple):
 
     @classmethod
     def joined(cls, pieces: Sequence[Payloads]) -> Payloads:
-        if len(pieces) < 2:
-            return pieces[0] if pieces else cls.of([])
+        """A copy, unless there is one piece and it is a copy already."""
+        if not pieces:
+            return cls.of([])
+        if len(pieces) == 1 and pieces[0].data.flags.writeable:
+            return pieces[0]
         starts = np.cumsum([0, *(len(piece.data) for piece in pieces)])
         data = buffers.empty([int(starts[-1])], copying.BYTE)
         for piece, start in zip(pieces, starts, strict=False):
@@ -112,4 +115,7 @@ def decode_bytes(batch: Batch | np.ndarray, name: str) -> list[np.ndarray]:
     done = wire.find_strings(data, spans, key, strings)
     if done < len(spans):
         _refuse(batch, done, lambda record: record_decoding.decode_bytes(record, name))
-    return copying.gathered(data, strings)
+    # Views of the batch's own bytes. They are read-only, so a tensor's numpy() copies them.
+    frozen = data.view()
+    frozen.flags.writeable = False
+    return [frozen[begin:end] for begin, end in strings.tolist()]

@@ -11,10 +11,11 @@ import numpy as np
 
 from spec_ref.kernels.record_format import LENGTH, MAX_PAYLOAD, location, read_record
 from spec_ref.kernels.record_stream import PartCycle
-from spec_ref_numba import buffers, copying, wire
+from spec_ref_numba import wire
 from spec_ref_numba.record_batch import Batch, Payloads
 
 WINDOW_BYTES = 256 * 2**20
+SMALLEST_KEPT_MAPPED = 4 * 2**20
 MOST_RECORDS = 2**16
 
 
@@ -45,8 +46,9 @@ def _read(file: BinaryIO, offset: int, count: int) -> Payloads | None:
         file.seek(offset)
         read_record(file)
         raise ValueError(f"{location(file.name, offset)}: it is not an OFRecord message")
-    data = buffers.empty([int(spans[-1, 1])], copying.BYTE)
-    copying.copy_into(data, window[: len(data)])
+    # A large piece is copied once, into its batch. Each map holds a descriptor, so few may stay.
+    data = window[: spans[-1, 1]]
+    data = data.copy() if len(data) < SMALLEST_KEPT_MAPPED else data
     return Payloads(data, spans, [file.name] * len(spans), spans[:, 0] + (offset - LENGTH.size))
 
 
@@ -69,6 +71,7 @@ class MappedStream:
         except (ValueError, OSError):
             # Deliver the good records first. The error recurs until they are gone.
             if held < size:
+                self._unused = [Payloads.joined(self._unused)] if self._unused else []
                 raise
         finally:
             self._parts.release()

@@ -15,7 +15,19 @@ from spec_ref_numba import buffers, simd
 from spec_ref_numba.compiling import kernel, part
 from spec_ref_numba.launch import claim, run
 from spec_ref_numba.resample_plans import ROWS_AT_ONCE, plan_for
-from spec_ref_numba.simd import LANES, load, moved, multiply_add, picked, pointer, splat, store
+from spec_ref_numba.simd import (
+    LANES,
+    load,
+    moved,
+    multiply_add,
+    picked,
+    pointer,
+    splat,
+    store,
+    write,
+)
+
+ROWS_AHEAD = 2 * ROWS_AT_ONCE
 
 
 @part
@@ -28,15 +40,26 @@ def _put(row: Any, at: int, vector: Any, width: int) -> None:
 
 @part
 def _within_rows(
-    target: Any, width: int, count: int, source: Any, pitch: int, tables: Any, start: Any
+    target: Any,
+    width: int,
+    count: int,
+    source: Any,
+    pitch: int,
+    tables: Any,
+    start: Any,
+    ahead: Any,
 ) -> None:
-    """`count` rows of `width`, from four padded rows that lie `pitch` apart."""
-    ends, bases, lanes, factors = tables
+    """`count` rows of `width`, from four padded rows that lie `pitch` apart.
+
+    This touches no main memory, so each step also fetches a little of the input from `ahead` on.
+    """
+    ends, bases, lanes, factors, pace = tables
     for group in range((width + LANES - 1) // LANES):
         a = b = c = d = start
         for step in range(ends[group], ends[group + 1]):
             window, at = moved(source, bases[step]), step * LANES
             factor = load(factors, at)
+            simd.prefetch(ahead, step * pace)
             a = multiply_add(picked(load(window, 0), lanes, at), factor, a)
             b = multiply_add(picked(load(window, pitch), lanes, at), factor, b)
             c = multiply_add(picked(load(window, 2 * pitch), lanes, at), factor, c)
@@ -52,7 +75,15 @@ def _within_rows(
 
 @part
 def _mix_rows(
-    target: Any, width: int, source: Any, pitch: int, rows: Any, weights: Any, taps: Any, start: Any
+    target: Any,
+    width: int,
+    source: Any,
+    pitch: int,
+    rows: Any,
+    weights: Any,
+    taps: Any,
+    start: Any,
+    streams: bool,
 ) -> None:
     """One row, as the weighted sum of those `rows` of `source` that `taps` select."""
     like, at = simd.element(start), 0
@@ -64,10 +95,10 @@ def _mix_rows(
             b = multiply_add(load(row, LANES), weight, b)
             c = multiply_add(load(row, 2 * LANES), weight, c)
             d = multiply_add(load(row, 3 * LANES), weight, d)
-        store(target, at, a)
-        store(target, at + LANES, b)
-        store(target, at + 2 * LANES, c)
-        store(target, at + 3 * LANES, d)
+        write(target, at, a, streams)
+        write(target, at + LANES, b, streams)
+        write(target, at + 2 * LANES, c, streams)
+        write(target, at + 3 * LANES, d, streams)
         at += 4 * LANES
     while at < width:
         # The last vector overlaps the one before it, which is quicker than a partial store.
@@ -76,7 +107,10 @@ def _mix_rows(
             row = moved(source, rows[tap] * pitch + place)
             values = load(row, 0) if width >= LANES else simd.load_first(row, 0, width)
             a = multiply_add(values, splat(weights[tap], like), a)
-        _put(target, place, a, width)
+        if width >= LANES:
+            write(target, place, a, streams)
+        else:
+            simd.store_first(target, 0, a, width)
         at += LANES
 
 
@@ -95,6 +129,13 @@ def _padded(width: int) -> int:
     return (width + LANES - 1) // LANES * LANES
 
 
+@part
+def _tables(ends: Any, bases: Any, lanes: Any, factors: Any, fetched: int) -> Any:
+    """For `_within_rows`, which is to fetch about this many values in a call."""
+    pace = min(fetched // len(bases) + 1, 2 * LANES)
+    return pointer(ends), pointer(bases), pointer(lanes), pointer(factors), pace
+
+
 @kernel
 def _narrow(
     work: Any,
@@ -111,10 +152,10 @@ def _narrow(
     source_rows: int,
 ) -> None:
     """Rows are mixed first, four at a time."""
-    within = pointer(ends), pointer(bases), pointer(lanes), pointer(factors)
     old, new, rows, first_tap = xs.shape[1], ys.shape[1], len(starts) - 1, pointer(starts)
     start, pitch = splat(zero, simd.working_zero(pointer(weights))), _padded(old)
     tiles = (rows + ROWS_AT_ONCE - 1) // ROWS_AT_ONCE
+    within = _tables(ends, bases, lanes, factors, old * source_rows // tiles)
     scratch = np.zeros(ROWS_AT_ONCE * pitch + LANES, weights.dtype)
     mixed = pointer(scratch)
     begin, end = claim(work)
@@ -134,9 +175,13 @@ def _narrow(
                     pointer(weights),
                     taps,
                     start,
+                    False,
                 )
             if count > 0:
-                _within_rows(moved(pointer(ys), row * new), new, count, mixed, pitch, within, start)
+                ahead = moved(x, (sources[max(first_tap[first + count] - 1, 0)] + 1) * old)
+                _within_rows(
+                    moved(pointer(ys), row * new), new, count, mixed, pitch, within, start, ahead
+                )
         begin, end = claim(work)
     simd.keep_alive(scratch)
 
@@ -158,12 +203,13 @@ def _widen(
     firsts: Any,
     needed: Any,
     most_needed: int,
+    streams: bool,
 ) -> None:
     """The source rows of a tile are resampled first, into scratch space that stays in the cache."""
-    within = pointer(ends), pointer(bases), pointer(lanes), pointer(factors)
     old, new, rows, first_tap = xs.shape[1], ys.shape[1], len(starts) - 1, pointer(starts)
     start, tiles = splat(zero, simd.working_zero(pointer(weights))), len(firsts) - 1
     old_pitch, pitch = _padded(old), _padded(new)
+    within = _tables(ends, bases, lanes, factors, ROWS_AT_ONCE * old)
     scratch = np.zeros(most_needed * pitch + ROWS_AT_ONCE * old_pitch + LANES, weights.dtype)
     resampled, copied = pointer(scratch), moved(pointer(scratch), most_needed * pitch)
     begin, end = claim(work)
@@ -178,13 +224,16 @@ def _widen(
                     row = min(block * source_rows + needed[entry + k], len(xs) - 1)
                     _copy_row(moved(copied, k * old_pitch), moved(pointer(xs), row * old), old)
                 target = moved(resampled, (entry - first_needed) * pitch)
-                _within_rows(target, pitch, count, copied, old_pitch, within, start)
+                ahead = moved(pointer(xs), (row + ROWS_AHEAD) * old)
+                _within_rows(target, pitch, count, copied, old_pitch, within, start, ahead)
             for row in range(firsts[tile, 0], min(firsts[tile + 1, 0], len(ys) - block * rows)):
                 y, taps = (
                     moved(pointer(ys), (block * rows + row) * new),
                     range(first_tap[row], first_tap[row + 1]),
                 )
-                _mix_rows(y, new, resampled, pitch, pointer(slots), pointer(weights), taps, start)
+                _mix_rows(
+                    y, new, resampled, pitch, pointer(slots), pointer(weights), taps, start, streams
+                )
         begin, end = claim(work)
     simd.keep_alive(scratch)
 
@@ -195,5 +244,8 @@ def resample(x: np.ndarray, axes: tuple[Axis, ...], transposed: bool) -> np.ndar
     y = buffers.empty(shape[:2] + lengths, x.dtype)
     items = -(-shape[0] * shape[1] // planes) * tiles
     rows = x.reshape(-1, shape[-1]), y.reshape(-1, lengths[-1])
-    run(_widen if widens else _narrow, items, x.nbytes + y.nbytes, rows, tables)
+    if widens:
+        run(_widen, items, x.nbytes + y.nbytes, rows, (*tables, buffers.streams(y, lengths[-1])))
+    else:
+        run(_narrow, items, x.nbytes + y.nbytes, rows, tables)
     return y

@@ -17,6 +17,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 from spec_ref_numba import half
+from spec_ref_numba.compiling import part
 
 LANES = 8
 INT8, INT32 = ir.IntType(8), ir.IntType(32)
@@ -195,6 +196,27 @@ def store(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any) -> None:
 
 
 @instruction(_nothing)
+def _stream(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any) -> None:
+    raw, place = _for_memory(builder, vector, pointer), address(builder, pointer, at)
+    hint = builder.module.add_metadata([INT32(1)])
+    builder.store(raw, place, align=16).set_metadata("nontemporal", hint)
+    # Or LLVM would merge this store with the plain one in the other branch of `write`.
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+
+@part
+def write(pointer: Any, at: int, vector: Any, streams: bool) -> None:
+    """If `streams`, past the cache, which saves reading the line first; see `buffers.streams`.
+
+    The atomic addition in the kernel's next claim makes such stores visible to other threads.
+    """
+    if streams:
+        _stream(pointer, at, vector)
+    else:
+        store(pointer, at, vector)
+
+
+@instruction(_nothing)
 def store_first(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any, count: Any) -> None:
     raw, place = _for_memory(builder, vector, pointer), address(builder, pointer, at)
     name = f"llvm.masked.store.{_suffix(raw.type)}.p0"
@@ -339,8 +361,3 @@ def unaligned(number_type: Any) -> Any:
         return builder.load(builder.bitcast(builder.gep(pointer, [at]), due.as_pointer()), align=1)
 
     return instruction(lambda pointer, at: number_type)(emit)
-
-
-@instruction(_nothing)
-def copy_bytes(builder: ir.IRBuilder, target: Any, source: Any, count: Any) -> None:
-    cgutils.raw_memcpy(builder, target, source, count, 1)

@@ -125,7 +125,9 @@ class Tensor:
     def numpy(self) -> Any:
         """The values, sharing memory on the CPU. A tensor buffer gives a list of arrays."""
         if self.dtype is dtypes.tensor_buffer:
-            return self._values.host().tolist()
+            arrays = self._values.host()
+            writable = np.frompyfunc(lambda a: a if a.flags.writeable else a.copy(), 1, 1)
+            return writable(arrays, out=np.empty_like(arrays)).tolist()
         self._values.require_numeric("take the values of")
         return self._values.host().view()
 
