@@ -14,7 +14,8 @@ from spec_ref_numba.compiling import kernel, part
 from spec_ref_numba.launch import claim, run
 from spec_ref_numba.simd import LANES, larger, load, moved, noting_nan, pointer, smaller
 
-PIECE = 2**17
+# Not a power of two, or the four streams would compete for the same sets of the cache.
+PIECE = 2**17 + 320
 
 
 @part

@@ -26,7 +26,7 @@ def headline(backend: Description) -> str:
 
 
 def render(ledger: Ledger, width: int, colour: bool) -> str:
-    console = Console(width=max(width, 100), force_terminal=colour, no_color=not colour)
+    console = Console(width=max(width, 140), force_terminal=colour, no_color=not colour)
     with console.capture() as capture:
         console.print(Text(headline(ledger.backend)), _class_table(ledger), sep="\n")
         if any(outcome.measurement for outcome in ledger.outcomes.values()):

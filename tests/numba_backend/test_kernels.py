@@ -9,6 +9,7 @@ import spec_ref as flow
 from conformance.expected import crop_mirror_normalize, resample
 from conformance.expected.instance_norm import Normalization
 from conformance.tolerances import compare
+from spec_ref_numba import buffers
 from tests.running import run_python, run_suite
 
 pytestmark = pytest.mark.numba
@@ -150,3 +151,23 @@ with np.errstate(all="ignore"):
         env=cpu,
     )
     assert printed.split() == ["True"] * 3
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_outputs_written_past_the_cache_are_the_same(dtype, monkeypatch):
+    """Rows here are a multiple of 16 bytes, but not always of a whole vector."""
+    width = 16 // np.dtype(dtype).itemsize * 13
+    x, images = normal((4, 8, 200, width), dtype), RANDOM.randint(0, 256, (9, 300, width, 3), "u1")
+
+    def results():
+        tensor = there(x, requires_grad=True)
+        y = flow.nn.InstanceNorm2d(8)(tensor)
+        y.backward(there(x[::-1].copy()))
+        yield from (y, tensor.grad, flow.nn.Upsample((300, width), mode="bicubic")(tensor))
+        for layout in ("NCHW", "NHWC"):
+            yield flow.nn.CropMirrorNormalize("RGB", layout, output_dtype=y.dtype)(there(images))
+
+    plain = [result.numpy() for result in results()]
+    monkeypatch.setattr(buffers, "STREAMED_BYTES", buffers.SMALLEST_POOLED)
+    for streamed, due in zip(results(), plain, strict=True):
+        assert np.array_equal(streamed.numpy(), due)

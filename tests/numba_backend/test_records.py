@@ -163,3 +163,11 @@ for batches in (5, 200):
     kilobytes, files, later_kilobytes, later_files = map(int, printed.split())
     assert later_kilobytes - kilobytes < 30_000
     assert later_files == files
+
+
+def test_a_decoded_string_can_be_changed_without_changing_its_batch(tmp_path):
+    with flow.OFRecordWriter(tmp_path / "part-0") as writer:
+        writer.write({"blob": b"abc"})
+    batch = flow.nn.OFRecordReader(tmp_path, device="numba")()
+    flow.nn.OFRecordBytesDecoder("blob")(batch).numpy()[0][:] = 0
+    assert flow.nn.OFRecordBytesDecoder("blob")(batch).numpy()[0].tobytes() == b"abc"

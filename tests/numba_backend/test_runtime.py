@@ -96,3 +96,13 @@ print(sum(len(k.stats.cache_misses) for k in (instance_norm._forward, resample._
     )
     run_python(count)
     assert run_python(count) == "0\n"
+
+
+@pytest.mark.parametrize(("source_at", "target_at"), [(0, 0), (1, 7), (64, 3)])
+def test_a_large_copy_moves_any_bits_at_any_alignment(source_at, target_at):
+    count = 5 * 2**20 + 13
+    values = np.random.RandomState(0).randint(0, 256, count + 64, np.uint8)
+    target = flow.zeros(count + 64, dtype=flow.uint8, device="numba")
+    target[target_at : target_at + count] = flow.tensor(values, device="numba")[source_at:][:count]
+    due = np.pad(values[source_at:][:count], (target_at, 64 - target_at))
+    assert np.array_equal(target.numpy(), due)

@@ -131,3 +131,13 @@ def test_a_copy_has_its_own_memory(duplicate):
 def test_a_mistake_is_named(call, error, says):
     with pytest.raises(error, match=says):
         call()
+
+
+def test_a_leaf_keeps_no_gradient_that_a_hook_has_seen():
+    for register in ("register_full_backward_hook", "register_backward_hook"):
+        seen, upsample = [], flow.nn.Upsample(scale_factor=2)
+        getattr(upsample, register)(lambda module, inputs, outputs, seen=seen: seen.extend(inputs))
+        x = flow.ones(1, 1, 1, requires_grad=True)
+        upsample(x).sum().backward()
+        x.grad.zero_()
+        assert seen[0].item() == 2
