@@ -99,6 +99,8 @@ class TimingLauncher:
         invocation = self._config.invocation_params
         reading, writing = os.pipe()
         environment = child_environment() | {HANDOVER: json.dumps([str(self._scratch), writing])}
+        # Left by a pytest run around this one, it would turn pytest-benchmark off.
+        environment.pop("PYTEST_XDIST_WORKER", None)
         with case_log(self._scratch, TIMING_WORKER).open("a") as log:
             log.truncate(0)
             child = subprocess.Popen(
