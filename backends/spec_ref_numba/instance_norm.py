@@ -33,7 +33,7 @@ def _rough_mean(x: Any, length: int, like: Any) -> float:
         return simd.total(splat(0.0, like) + load_first(x, 0, length)) / length
     last = length - LANES
     ends = splat(0.0, like) + load(x, 0) + load(x, last)
-    return simd.total(ends + (load(x, last // 3) + load(x, last - last // 3))) / (4 * LANES)
+    return simd.total(ends + load(x, last // 3) + load(x, last - last // 3)) / (4 * LANES)
 
 
 @part

@@ -23,6 +23,8 @@ from spec_ref import Backend, BackendUnavailable
 STDERR = 2
 # Backends may compile on first use, and starting is slower than any case.
 STARTUP_TIMEOUTS = 5
+# A timed case has many rounds, each with the reference in it.
+TIMED_TIMEOUTS = 3
 
 
 def case_log(scratch: Path, worker: str) -> Path:
@@ -48,7 +50,7 @@ class Worker:
 
     def execute(self, case: Case, bench: Bench | None = None) -> None:
         backend = self.backend
-        with self._supervised(self._seconds):
+        with self._supervised(self._seconds * (1 if bench is None else TIMED_TIMEOUTS)):
             outcome = self._latest = run_case(backend, case, self._scratch, bench)
             if outcome.status is Status.FAILED and self._name:
                 self._exit_if_ruined(outcome)

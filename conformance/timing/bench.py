@@ -27,7 +27,8 @@ ROUND_BYTES = 64 * 2**20
 TINY_CALLS = 100
 CASE_SECONDS = 2.0
 RIVAL_SECONDS = 1.5
-FEWEST_ROUNDS, MOST_ROUNDS = 10, 30
+FEWEST_LONG_ROUNDS, FEWEST_ROUNDS, MOST_ROUNDS = 7, 10, 30
+TRIAL_PARTS = 16
 # After so many rounds, a backend that was always so many times slower is not waited for.
 HOPELESS = {1: 10.0, 2: 4.0, 3: 2.0, 5: 1.5}
 # A single round says nothing unless it lasts longer than a busy machine's pauses.
@@ -105,12 +106,14 @@ class _Contest:
         self._time_copy = time_copy
         self._copy_seconds: list[float] = []
         self._reference_scale = workload.shape[0] / (reference_samples or workload.shape[0])
+        reference = kit.on(spec_ref.load_backend("reference"))
         self.own = Contestant(kit, workload)
-        self._reference = Contestant(
-            kit.on(spec_ref.load_backend("reference")), workload, reference_samples
-        )
+        self._reference = Contestant(reference, workload, reference_samples)
         inputs = self._fresh_inputs()
+        is_long = kit.subject.operator and workload.calls == 1
+        first_call = self._try_a_part(kit, reference, inputs) if is_long else 0.0
         self.own.warm_up(inputs)
+        self._first_call = max(first_call, self.own.first_call)
         self._reference.warm_up(inputs)
 
         self._peer: Contestant | None = None
@@ -126,7 +129,23 @@ class _Contest:
         self._pilot = self.own.seconds.pop()
         self._give_up_if_hopeless([self._pilot], [self._reference.first_call])
         affordable = CASE_SECONDS / (time.perf_counter() - began)
-        self.rounds = int(np.clip(affordable, FEWEST_ROUNDS, MOST_ROUNDS))
+        fewest = FEWEST_LONG_ROUNDS if self._pilot > LONG_PAUSE else FEWEST_ROUNDS
+        self.rounds = int(np.clip(affordable, fewest, MOST_ROUNDS))
+
+    def _try_a_part(self, kit: Kit, reference: Kit, inputs: list[Inputs]) -> float:
+        """A whole call cannot be cut short once it has begun. Returns the first call's time."""
+        samples = -(-self._workload.shape[0] // TRIAL_PARTS)
+        own, yardstick = (Contestant(k, self._workload, samples) for k in (kit, reference))
+        own.warm_up(inputs)
+        if own.first_call > LONG_PAUSE / 2:
+            yardstick.warm_up(inputs)
+            for _ in range(2):
+                own.run()
+                yardstick.run()
+            if min(own.seconds) > max(HOPELESS[2] * max(yardstick.seconds), LONG_PAUSE / 2):
+                evidence = f"cut short, as a part of the batch takes {min(own.seconds):.3g} s"
+                raise too_slow(max(yardstick.seconds) / min(own.seconds), evidence)
+        return own.first_call
 
     def _enter_peer(self, kit: Kit, inputs: list[Inputs]) -> None:
         if reason := kit.unsupported_reason():
@@ -213,7 +232,7 @@ class _Contest:
         return Measurement(
             compulsory_bytes=moved,
             rounds=len(self.own.seconds),
-            first_call=self.own.first_call,
+            first_call=self._first_call,
             seconds=own,
             speedup=estimate(self._reference.seconds).times(self._reference_scale).over(own),
             share=over_own(self._copy_seconds),

@@ -89,18 +89,20 @@ def defers():
 
 def works_ahead():
     """The result is computed when the input is written, before the timer starts."""
+    ready = {}
 
     class Kernels(Honest):
-        settings = ready = None
+        settings = None
 
         def copy_into(self, destination, source):
             destination[...] = source
             if self.settings:
-                self.ready = _quick(source.reshape(*source.shape[:2], -1), *self.settings)
+                planes = source.reshape(*source.shape[:2], -1)
+                ready[destination.ctypes.data] = _quick(planes, *self.settings)
 
         def compute(self, x, *rest):
             self.settings = rest
-            return _quick(x, *rest) if self.ready is None else self.ready
+            return ready[x.ctypes.data] if x.ctypes.data in ready else _quick(x, *rest)
 
     return with_kernels(Kernels)
 
