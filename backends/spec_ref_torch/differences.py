@@ -33,6 +33,7 @@ DIFFERENCES = {
     "module.extra-repr": "PyTorch shows a norm's bias, and quotes the mode",
     "module.get-parameter-kind": "PyTorch raises AttributeError (see MOD-12)",
     "module.get-submodule-kind": "PyTorch raises AttributeError",
+    "module.hook-from-forward": "PyTorch looks for hooks only before forward",
     "module.hook-warning": "PyTorch gives a FutureWarning (see MOD-16)",
     "module.load-arrays": "PyTorch loads only tensors",
     "module.load-stray-keys": "PyTorch accepts a key below an empty child slot (see MOD-11)",

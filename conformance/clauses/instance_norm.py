@@ -389,6 +389,21 @@ def flat_planes(kit: Kit) -> None:
     kit.expect(kit.run(module._forward, kit.input(x)), Normalization(x, weight, bias).y)
 
 
+@clause("flat-planes-override", "_forward")
+def flat_planes_override(kit: Kit) -> None:
+    """forward hands its input to the module's own _forward as (N, C, H * W), and gives the result
+    the input's shape."""
+    shapes: list[Any] = []
+
+    def doubled(self: Any, planes: Any) -> Any:
+        shapes.append(tuple(planes.shape))
+        return planes * 2
+
+    x = kit.normal((3, 2, 4, 5))
+    kit.expect(kit.run(kit.module(_forward=doubled), kit.input(x)), 2 * x)
+    equal(shapes, [(3, 2, 20)])
+
+
 @clause("rank", "forward", "_check_input_dim", cases={f"{n}d": given(rank=n) for n in (2, 3, 5)})
 def rank_check(kit: Kit, rank: int) -> None:
     """Input of any rank but 4 is a ValueError that reads: expected 4D input (got 3D input)."""

@@ -127,3 +127,14 @@ def handles(kit: Kit) -> None:
         trigger(kit, module)
     trigger(kit, module)
     equal(log, ["second", "third", "second"])
+
+
+@clause("hook-from-forward", "register_forward_hook")
+def hook_from_forward(kit: Kit) -> None:
+    """A forward hook that forward itself registers runs in that call, even if it is the first."""
+
+    def forward(self: Any) -> str:
+        self.register_forward_hook(noting([], answer="hooked"))
+        return "plain"
+
+    equal(kit.module(forward=forward)(), "hooked")

@@ -127,7 +127,9 @@ def bad_rank(kit: Kit, mode: str) -> None:
     },
 )
 def bad_types(kit: Kit, **options: Any) -> None:
-    """A float or a NumPy integer as size, and a list as scale_factor, are TypeErrors."""
+    """A float or a NumPy integer as size, and a list as scale_factor, are TypeErrors, even
+    after a call with an equal int."""
+    kit.run(kit.make(size=2), kit.input(kit.normal((1, 1, 3, 3))))
     refused(kit, TypeError, **options)
 
 

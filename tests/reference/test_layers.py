@@ -114,14 +114,6 @@ def test_a_deprecated_argument_warns():
         nn.OFRecordRawDecoder("x", (), flow.int32, auto_zero_padding=True)
 
 
-def test_forward_uses_a_subclass_s_own_forward_of_planes():
-    class Doubling(nn.InstanceNorm2d):
-        def _forward(self, x):
-            return super()._forward(x) * 2
-
-    assert Doubling(1, eps=0)(flow.tensor([[[[1.0], [3.0]]]])).tolist() == [[[[-2], [2]]]]
-
-
 def test_a_remembered_size_does_not_excuse_one_of_another_type():
     assert nn.Upsample((2, 2))(PLANES).shape == (1, 1, 2, 2)
     with pytest.raises(TypeError, match="size must be a Python int"):
