@@ -57,7 +57,7 @@ def _group_end(data: Any, at: int, end: int, number: int, depth: int) -> int:
     open_groups[0] = number
     while count:
         number, wire, _, at = _token(data, at, end)
-        if at == BAD or depth + count > DEEPEST:
+        if at == BAD or number == 0 or depth + count > DEEPEST:
             return BAD
         if wire == GROUP:
             open_groups[count], count = number, count + 1

@@ -108,6 +108,14 @@ def test_the_scanner_agrees_with_the_reference(tmp_path):
     assert {(str,), (str, str), (list, str), (list, list)} <= outcomes
 
 
+@pytest.mark.parametrize("device", ["cpu", "numba"])
+def test_a_field_numbered_0_is_damage_even_inside_a_group(tmp_path, device):
+    group = field(9, b"", 3) + field(0, b"\x01", 0) + field(9, b"", 4)
+    (tmp_path / "part-0").write_bytes(framed(group))
+    with pytest.raises(ValueError, match="not an OFRecord message"):
+        flow.nn.OFRecordReader(tmp_path, device=device)()
+
+
 def ids(batch):
     return flow.nn.OFRecordRawDecoder("id", (), flow.int64)(batch).tolist()
 
