@@ -30,8 +30,8 @@ class Case:
 
     @property
     def profile(self) -> str:
-        if self.clause.kind == "performance":
-            return "performance"
+        if self.clause.kind in ("performance", "distributed"):
+            return self.clause.kind
         if self.class_name not in FIVE:
             return "companions"
         return "core" if self.dtype == "float32" else self.dtype
@@ -85,7 +85,7 @@ def matching(pattern: str) -> list[Case]:
 
 def require_coverage() -> None:
     """Refuse a page with a member whose behaviour or signature has no clause."""
-    covered = {(c.class_name, c.member) for c in cases_of_kind("behaviour") if c.profile == "core"}
+    covered = {(c.class_name, c.member) for c in cases_of_kind("behaviour") if c.dtype == "float32"}
     gaps = []
     for page in read_pages():
         for member in page.members:

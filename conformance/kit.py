@@ -34,7 +34,7 @@ class Kit:
         self, backend: Backend, case: Case, scratch: Path, bench: Bench | None = None
     ) -> None:
         self.backend, self.case = backend, case
-        self.flow = backend.flow
+        self.flow: Any = backend.flow
         self.synchronize = backend.synchronize
         self.device = backend.device
         self.record_device = backend.device if backend.reads_records else "cpu"
@@ -116,7 +116,8 @@ class Kit:
 
     def host(self, tensor: Any) -> np.ndarray:
         values = self._values(tensor)
-        self.read_from_device |= tensor.device.type != "cpu"
+        place = tensor.placement if getattr(tensor, "is_global", False) else tensor.device
+        self.read_from_device |= place.type != "cpu"
         return values
 
     def _values(self, tensor: Any) -> np.ndarray:

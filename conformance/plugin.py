@@ -66,6 +66,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "perf: timed, after the others, in a process of its own")
+    config.addinivalue_line("markers", "companions: about a class or function beside the five")
+    config.addinivalue_line("markers", "distributed: needs several ranks, started by mpiexec")
 
 
 # A wrapper, so that it comes before pytest-xdist reads its own options.

@@ -19,6 +19,7 @@ Signatures = dict[str, Callable[..., object]]
 
 FLOAT = InNamespace("float32")
 ZEROS, ONES = [0.0], [1.0]
+AREAS, RATIOS = [0.08, 1.0], [0.75, 1.333333]
 
 ATTRIBUTES = {"_grad_t"}
 
@@ -119,6 +120,69 @@ OWN: dict[str, Signatures] = {
         ),
         "forward": lambda: ...,
     },
+    "OFRecordRawDecoder": {
+        "__init__": (
+            lambda blob_name, shape, dtype, dim1_varying_length=False, truncate=False,
+            auto_zero_padding=False, name=None: ...
+        ),
+        "forward": lambda input: ...,
+    },
+    "OFRecordBytesDecoder": {
+        "__init__": lambda blob_name, name=None: ...,
+        "forward": lambda input: ...,
+    },
+    "OFRecordImageDecoder": {
+        "__init__": lambda blob_name, color_space="BGR": ...,
+        "forward": lambda input: ...,
+    },
+    "OFRecordImageDecoderRandomCrop": {
+        "__init__": (
+            lambda blob_name, color_space="BGR", num_attempts=10, random_seed=None,
+            random_area=AREAS, random_aspect_ratio=RATIOS: ...
+        ),
+        "forward": lambda input: ...,
+    },
+    "CoinFlip": {
+        "__init__": (
+            lambda batch_size=1, random_seed=None, probability=0.5, device=None, placement=None,
+            sbp=None: ...
+        ),
+        "forward": lambda: ...,
+    },
+    "Resize": {
+        "__init__": (
+            lambda target_size=None, min_size=None, max_size=None, keep_aspect_ratio=False,
+            resize_side="shorter", channels=3, dtype=None, interpolation_type="auto", name=None,
+            color_space=None, interp_type=None, resize_shorter=0, resize_x=0, resize_y=0: ...
+        ),
+        "forward": lambda input: ...,
+    },
+    "MinMaxObserver": {
+        "__init__": (
+            lambda quantization_formula="google", quantization_bit=8,
+            quantization_scheme="symmetric", per_layer_quantization=True: ...
+        ),
+        "forward": lambda input: ...,
+    },
+    "Quantization": {
+        "__init__": (
+            lambda quantization_formula="google", quantization_bit=8,
+            quantization_scheme="symmetric": ...
+        ),
+        "forward": lambda input, scale, zero_point: ...,
+    },
+    "UpsamplingNearest2d": {
+        "__init__": lambda size=None, scale_factor=None: ...,
+        "forward": lambda x: ...,
+    },
+}
+OWN |= {
+    "InstanceNorm1d": OWN["InstanceNorm2d"],
+    "InstanceNorm3d": OWN["InstanceNorm2d"],
+    "OfrecordReader": OWN["OFRecordReader"],
+    "OfrecordRawDecoder": OWN["OFRecordRawDecoder"],
+    "FakeQuantization": OWN["Quantization"],
+    "UpsamplingBilinear2d": OWN["UpsamplingNearest2d"],
 }
 # fmt: on
 

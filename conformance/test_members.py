@@ -18,7 +18,13 @@ except corpus.UncoveredMembers as gaps:
 
 
 def each(kind: str) -> pytest.MarkDecorator:
-    return pytest.mark.parametrize("case", corpus.cases_of_kind(kind), ids=lambda case: case.id)
+    cases = [
+        pytest.param(
+            case, id=case.id, marks=[pytest.mark.companions] * (case.profile == "companions")
+        )
+        for case in corpus.cases_of_kind(kind)
+    ]
+    return pytest.mark.parametrize("case", cases)
 
 
 @each("presence")
@@ -33,6 +39,12 @@ def test_signature(case: Case, pytestconfig: pytest.Config) -> None:
 
 @each("behaviour")
 def test_behaviour(case: Case, pytestconfig: pytest.Config) -> None:
+    pytestconfig.stash[WORKER].execute(case)
+
+
+@pytest.mark.distributed
+@each("distributed")
+def test_distributed(case: Case, pytestconfig: pytest.Config) -> None:
     pytestconfig.stash[WORKER].execute(case)
 
 

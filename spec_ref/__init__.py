@@ -1,7 +1,8 @@
 """An executable specification of part of ``oneflow.nn``: ``import spec_ref as flow``."""
 
-from spec_ref import cuda, nn, sbp, utils
+from spec_ref import cuda, env, nn, sbp, utils
 from spec_ref.backend import Backend, BackendUnavailable, load_backend
+from spec_ref.checkpoints import load, save
 from spec_ref.core import dtypes as _dtypes
 from spec_ref.core.autograd import is_grad_enabled, no_grad
 from spec_ref.core.creation import (
@@ -59,6 +60,7 @@ __all__ = [
     "double",
     "dtype",
     "empty_like",
+    "env",
     "float",
     "float16",
     "float32",
@@ -68,6 +70,7 @@ __all__ = [
     "int32",
     "int64",
     "is_grad_enabled",
+    "load",
     "load_backend",
     "long",
     "memory_format",
@@ -78,6 +81,7 @@ __all__ = [
     "placement",
     "record",
     "register_device",
+    "save",
     "sbp",
     "tensor",
     "tensor_buffer",

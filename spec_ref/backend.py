@@ -13,11 +13,17 @@ from importlib.metadata import entry_points
 from typing import Any
 
 from spec_ref.core.devices import loaded_kernels
-from spec_ref.kernels.host import HostMemory
 
 ENTRY_POINT_GROUP = "spec_ref.backends"
 
-OPERATORS = ("instance_norm", "resample", "crop_mirror_normalize", "observer")
+OPERATORS = (
+    "instance_norm",
+    "resample",
+    "crop_mirror_normalize",
+    "observer",
+    "min_max_observer",
+    "quantization",
+)
 FLOAT_DTYPES = ("float16", "float32", "float64")
 
 
@@ -68,7 +74,8 @@ class Backend:
     def uses_host_memory(self) -> bool:
         """Whether the device is a CPU under any name. Ask once a tensor has been there."""
         type = self.device.partition(":")[0]
-        return type == "cpu" or isinstance(loaded_kernels(type), HostMemory)
+        kernels = loaded_kernels(type)
+        return type == "cpu" or (kernels is not None and kernels.uses_host_memory)
 
 
 def reference() -> Backend:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-import uuid
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
+from spec_ref.drafts import drafted
 from spec_ref.kernels.record_encoding import encode_record
 
 
@@ -17,12 +19,10 @@ class OFRecordWriter:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path).resolve()
-        if self._path.is_dir():
+        if os.path.isdir(path):
             raise IsADirectoryError(f"{path} is a directory; name the part, as in {path}/part-0")
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._draft = self._path.with_name(f".{self._path.name}.{uuid.uuid4().hex}")
-        self._file = self._draft.open("xb")
+        self._draft = ExitStack()
+        self._file = self._draft.enter_context(drafted(Path(path)))
 
     def write(self, features: Mapping[str, object]) -> None:
         """Append a record. Each value is a scalar, a list or an array, which is flattened.
@@ -33,17 +33,10 @@ class OFRecordWriter:
         self._file.write(encode_record(features))
 
     def close(self) -> None:
-        if not self._file.closed:
-            self._file.close()
-            self._draft.replace(self._path)
+        self._draft.close()
 
     def __enter__(self) -> OFRecordWriter:
         return self
 
-    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
-        try:
-            if error_type is None:
-                self.close()
-        finally:
-            self._file.close()
-            self._draft.unlink(missing_ok=True)
+    def __exit__(self, *failure: Any) -> None:
+        self._draft.__exit__(*failure)

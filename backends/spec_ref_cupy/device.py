@@ -12,8 +12,17 @@ from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.observer import Observation
 from spec_ref.kernels.protocol import Array
+from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.resample import Axis
-from spec_ref_cupy import copying, crop_mirror_normalize, instance_norm, memory, observer, resample
+from spec_ref_cupy import (
+    copying,
+    crop_mirror_normalize,
+    instance_norm,
+    memory,
+    observer,
+    quantization,
+    resample,
+)
 
 # Waiting on any other device would create a context there.
 _devices_in_use: set[int] = set()
@@ -97,3 +106,13 @@ class CudaKernels(DeviceKernels):
     ) -> tuple[Array, Array]:
         with x.device:
             return observer.forward(x, step, moving_max, moving_min, observation)
+
+    def observe_slices(self, x: Array, scheme: Scheme) -> tuple[Array, Array]:
+        with x.device:
+            return observer.of_slices(x, scheme)
+
+    def quantize(
+        self, x: Array, scale: Array, zero_point: Array | None, scheme: Scheme, restore: bool
+    ) -> Array:
+        with x.device:
+            return quantization.forward(x, scale, zero_point, scheme, restore)

@@ -14,6 +14,7 @@ from spec_ref_cupy.memory import full_pack
 
 WARP = sources.constant(sources.PRELUDE, "WARP")
 BLOCK = sources.constant(sources.PRELUDE, "BLOCK")
+LOADS_IN_FLIGHT = sources.constant(sources.PRELUDE, "LOADS_IN_FLIGHT")
 MAX_BLOCKS = 2**31 - 1
 OPTIONS = ("--std=c++17",)
 

@@ -11,6 +11,7 @@ from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.host import HostMemory
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.observer import Observation
+from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.record_stream import PartCycle
 from spec_ref.kernels.resample import Axis
 from spec_ref_numba import (
@@ -19,6 +20,7 @@ from spec_ref_numba import (
     crop_mirror_normalize,
     instance_norm,
     observer,
+    quantization,
     record_batch,
     resample,
 )
@@ -81,7 +83,20 @@ class NumbaKernels(HostMemory):
     ) -> tuple[np.ndarray, np.ndarray]:
         return observer.forward(x, step, moving_max, moving_min, observation)
 
-    def open_records(self, parts: PartCycle, window: int, seed: int | None) -> MappedStream:
+    def observe_slices(self, x: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np.ndarray]:
+        return observer.of_slices(x, scheme)
+
+    def quantize(
+        self,
+        x: np.ndarray,
+        scale: np.ndarray,
+        zero_point: np.ndarray | None,
+        scheme: Scheme,
+        restore: bool,
+    ) -> np.ndarray:
+        return quantization.forward(x, scale, zero_point, scheme, restore)
+
+    def open_records(self, parts: PartCycle, window: int, seed: int) -> MappedStream:
         return MappedStream(parts, window, seed)
 
     def decode_raw(

@@ -1,4 +1,4 @@
-"""The observer: one pass for the extremes, then a few numbers' worth of arithmetic."""
+"""The observers: one pass for the extremes, then a few numbers' worth of arithmetic."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spec_ref.kernels.observer import Observation, quantization_parameters
+from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.rounding import ieee
 from spec_ref_numba import simd
 from spec_ref_numba.compiling import kernel, part
@@ -41,12 +42,31 @@ def _extremes(x: Any, count: int) -> tuple[float, float]:
 
 @kernel
 def _scan(work: Any, xs: Any, found: Any) -> None:
+    length, pieces = xs.shape[1], found.shape[2]
     begin, end = claim(work)
     while begin < end:
-        for piece in range(begin, end):
-            count = min(PIECE, len(xs) - piece * PIECE)
-            found[0, piece], found[1, piece] = _extremes(moved(pointer(xs), piece * PIECE), count)
+        for item in range(begin, end):
+            row, piece = divmod(item, pieces)
+            start = moved(pointer(xs), row * length + piece * PIECE)
+            extremes = _extremes(start, min(PIECE, length - piece * PIECE))
+            found[0, row, piece], found[1, row, piece] = extremes
         begin, end = claim(work)
+
+
+def _extremes_of_pieces(x: np.ndarray) -> np.ndarray:
+    """The maxima and the minima, each of shape ``(slices, pieces)``."""
+    slices, length = x.shape
+    found = np.empty((2, slices, -(-length // PIECE)))
+    run(_scan, found[0].size, x.nbytes, (x,), (found,))
+    return found
+
+
+def of_slices(x: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np.ndarray]:
+    maxima, minima = _extremes_of_pieces(x)
+    high, low = maxima.max(axis=1).astype(x.dtype), minima.min(axis=1).astype(x.dtype)
+    if scheme.rule != "affine":
+        high = np.maximum(np.abs(high), np.abs(low))
+    return quantization_parameters(high, low, scheme, ties_to_even=True)
 
 
 @ieee
@@ -54,8 +74,7 @@ def forward(
     x: np.ndarray, step: np.ndarray, high: np.ndarray, low: np.ndarray, observation: Observation
 ) -> tuple[np.ndarray, np.ndarray]:
     if observation.training and int(step[0]) <= observation.last_step:
-        found = np.empty((2, -(-x.size // PIECE)))
-        run(_scan, found.shape[1], x.nbytes, (x.reshape(-1),), (found,))
+        found = _extremes_of_pieces(x.reshape(1, -1))
         kept = float(np.float32(observation.momentum))
 
         def blended(old: np.ndarray, new: float) -> float:

@@ -55,7 +55,7 @@ def _read(file: BinaryIO, offset: int, count: int) -> Payloads | None:
 class MappedStream:
     """The reference's stream, in the same order. No file is open or mapped between batches."""
 
-    def __init__(self, parts: PartCycle, window: int, seed: int | None) -> None:
+    def __init__(self, parts: PartCycle, window: int, seed: int) -> None:
         self._parts, self._window_size = parts, window
         self._random = np.random.default_rng(seed)
         self._window: list[tuple[bytes, str, int]] = []

@@ -271,6 +271,7 @@ def _define(operation: Any, name: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
 
 @instruction(_widest)
@@ -288,6 +289,18 @@ def larger(builder: ir.IRBuilder, a: Any, b: Any) -> Any:
 @instruction(_first)
 def smaller(builder: ir.IRBuilder, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@instruction(_first)
+def nearest_whole(builder: ir.IRBuilder, vector: Any) -> Any:
+    """Ties go to even."""
+    return _call(builder, f"llvm.rint.{_suffix(vector.type)}", vector.type, vector)
+
+
+@instruction(_first)
+def zeroed_like(builder: ir.IRBuilder, vector: Any, model: Any) -> Any:
+    """`vector`, with 0 in each lane where `model` has 0."""
+    return builder.select(builder.fcmp_ordered("==", model, model.type(None)), model, vector)
 
 
 @instruction(_first)

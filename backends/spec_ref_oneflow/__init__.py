@@ -5,15 +5,19 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import importlib
+import os
+import socket
 import sys
 from pathlib import Path
 
 from spec_ref import Backend, BackendUnavailable, errata
 from spec_ref.backend import FLOAT_DTYPES, OPERATORS
+from spec_ref.core import ranks
 from spec_ref_oneflow.release_0_9 import DIFFERENCES
 
 __all__ = ["backend"]
 
+LOOPBACK = "127.0.0.1"
 # In the order in which they need each other.
 NVIDIA_LIBRARIES = (
     "cublas/lib/libcublasLt.so.11",
@@ -30,8 +34,29 @@ def _load_nvidia_libraries() -> None:
                 ctypes.CDLL(str(Path(folder, "nvidia", library)))
 
 
+def _introduce_ranks() -> None:
+    """OneFlow does not use MPI. Its ranks meet at an address that the environment gives them."""
+    world = ranks.world()
+    if world.size == 1:
+        return
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        places = world.gather("meeting", (socket.gethostname(), probe.getsockname()[1]))
+    hosts = [host for host, _ in places]
+    settings = {
+        "MASTER_ADDR": LOOPBACK if len(set(hosts)) == 1 else hosts[0],
+        "MASTER_PORT": places[0][1],
+        "WORLD_SIZE": world.size,
+        "RANK": world.rank,
+        "LOCAL_RANK": hosts[: world.rank].count(hosts[world.rank]),
+    }
+    for name, value in settings.items():
+        os.environ.setdefault(name, str(value))
+
+
 # On import, since a module that registers a vendor's device imports OneFlow before `backend` runs.
 _load_nvidia_libraries()
+_introduce_ranks()
 
 
 def backend(device: str = "cpu") -> Backend:

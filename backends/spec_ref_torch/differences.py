@@ -1,6 +1,16 @@
 """Where PyTorch 2.13 is not OneFlow."""
 
-ABSENT_CLASSES = ("CropMirrorNormalize", "MovingAverageMinMaxObserver", "OFRecord*")
+ABSENT_CLASSES = (
+    "CoinFlip",
+    "CropMirrorNormalize",
+    "FakeQuantization",
+    "MinMaxObserver",
+    "MovingAverageMinMaxObserver",
+    "OFRecord*",
+    "Ofrecord*",
+    "Quantization",
+    "Resize",
+)
 ABSENT_MEMBERS = (
     "_forward",
     "_grad_t",
@@ -16,6 +26,8 @@ ABSENT_MEMBERS = (
 MISSING = {
     **{f"{name}.*": f"PyTorch has no {name.rstrip('*')}" for name in ABSENT_CLASSES},
     **{f"*.{member}-*": f"PyTorch has no {member}" for member in ABSENT_MEMBERS},
+    "global.*": "PyTorch has no global tensors",
+    "checkpoint.*": "PyTorch has formats of its own",
     "layer.operands-together": "PyTorch has no to_global",
     "module.memory-format-walk": "PyTorch has no to_memory_format",
     "*-module.*params-group*": "PyTorch has no make_contiguous_params_group",

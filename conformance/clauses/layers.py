@@ -11,19 +11,21 @@ from conformance.checks import equal
 from conformance.clause import Chapter
 from conformance.kit import Kit
 from conformance.scaffolding import one_rank, snapshot
-from conformance.subjects import FIVE, TENSOR_LAYERS
+from conformance.subjects import COMPANION_LAYERS, FIVE, TENSOR_LAYERS
 from spec_ref import DeviceKernels
-from spec_ref.kernels.host import HostMemory
 
-tensor_layer = Chapter("layer", TENSOR_LAYERS)
-any_layer = Chapter("layer", FIVE)
-several_operands = Chapter("layer", [name for name in TENSOR_LAYERS if name != "upsample"])
+ALL_LAYERS = (*TENSOR_LAYERS, *COMPANION_LAYERS)
+ONE_OPERAND = ("upsample", "UpsamplingNearest2d", "UpsamplingBilinear2d", "MinMaxObserver")
+
+tensor_layer = Chapter("layer", ALL_LAYERS)
+any_layer = Chapter("layer", (*FIVE, *COMPANION_LAYERS))
+several_operands = Chapter("layer", [name for name in ALL_LAYERS if name not in ONE_OPERAND])
 
 # Past the length of any sensible ring of reused buffers.
 CALLS_HELD = 34
 ORACLES = {
     f"spec_ref.kernels.{name}"
-    for name in ("instance_norm", "resample", "observer", "crop_mirror_normalize")
+    for name in ("instance_norm", "resample", "observer", "crop_mirror_normalize", "quantization")
 }
 
 
@@ -88,11 +90,11 @@ def noting_host_work(found: list[str]) -> Iterator[None]:
         if event != "call":
             return
         name, module = frame.f_code.co_name, frame.f_globals.get("__name__")
-        if module in ORACLES and name in ("forward", "backward"):
+        if module in ORACLES and name in ("forward", "backward", "of_slices"):
             found.append(f"{module}.{name}")
         elif name == "to_host":
             kernels = frame.f_locals.get("self")
-            if isinstance(kernels, DeviceKernels) and not isinstance(kernels, HostMemory):
+            if isinstance(kernels, DeviceKernels) and not kernels.uses_host_memory:
                 found.append(f"{type(kernels).__name__}.to_host")
 
     previous = sys.getprofile()
@@ -108,7 +110,7 @@ def on_device(kit: Kit) -> None:
     """A layer computes on its input's device, where its outputs and state stay. Off the CPU it
     neither copies tensors to the host nor calls the reference's kernels."""
     module, (x, *rest) = kit.module(), kit.subject.inputs(kit)
-    if x.is_floating_point():
+    if x.is_floating_point() and kit.class_name != "Quantization":
         x.requires_grad_()
     found: list[str] = []
     with noting_host_work(found):

@@ -329,16 +329,15 @@ def any_stop_step(kit: Kit) -> None:
     Observed(kit, stop_update_after_iters=-2)([3], -1, state=(0, 0))
 
 
-@clause(
-    "bad-settings",
-    "forward",
-    cases={
-        "1-bit": given(quantization_bit=1),
-        "9-bits": given(quantization_bit=9),
-        "scheme": given(quantization_scheme="asymmetric"),
-        "formula": given(quantization_formula="other"),
-    },
-)
+BAD_SETTINGS = {
+    "1-bit": given(quantization_bit=1),
+    "9-bits": given(quantization_bit=9),
+    "scheme": given(quantization_scheme="asymmetric"),
+    "formula": given(quantization_formula="other"),
+}
+
+
+@clause("bad-settings", "forward", cases=BAD_SETTINGS)
 def bad_settings(kit: Kit, **options: Any) -> None:
     """Bits outside 2 to 8, and an unknown scheme or formula, are ValueErrors."""
     with kit.raises(ValueError):

@@ -46,17 +46,19 @@ def next_state(
 
 @ieee
 def parameters(
-    high: np.ndarray, low: np.ndarray, observation: Observation
+    high: np.ndarray, low: np.ndarray, observation: Observation, ties_to_even: bool = False
 ) -> tuple[Expected, Expected]:
     """The scale and zero point for a state."""
-    scale, zero_point = oracle.quantization_parameters(wide(high), wide(low), observation)
+    scale, zero_point = oracle.quantization_parameters(
+        wide(high), wide(low), observation, ties_to_even
+    )
     if observation.rule == "cambricon":
         return Expected(scale), Expected(zero_point)
     scale_error = storage(high.dtype, np.abs(scale))
-    if observation.rule == "symmetric" or scale[0] == 0:
+    if observation.rule == "symmetric":
         return Expected(scale, scale_error), Expected(zero_point)
     # Either neighbour will do where rounding could carry the quotient across a tie.
-    steps = np.abs(wide(low) / scale)
+    steps = np.where(scale == 0, 0, np.abs(wide(low) / scale))
     blur = 2 * storage(high.dtype, steps)
     reach = np.floor(steps + blur + 0.5) - np.ceil(steps - blur - 0.5)
     return Expected(scale, scale_error), Expected(zero_point, reach)

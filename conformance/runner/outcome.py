@@ -18,6 +18,7 @@ from conformance.checks import Mismatch, NotMeasured, shown
 from conformance.corpus import Case
 from conformance.kit import Kit, environment
 from spec_ref import Backend, UnsupportedOperator
+from spec_ref.core import ranks
 
 if TYPE_CHECKING:
     from conformance.timing.bench import Bench
@@ -54,6 +55,8 @@ def run_case(backend: Backend, case: Case, scratch: Path, bench: Bench | None = 
     kit = Kit(backend, case, scratch, bench)
     if reason := kit.unsupported_reason():
         return Outcome(Status.UNSUPPORTED, reason)
+    if case.profile == "distributed" and ranks.world().size == 1:
+        return Outcome(Status.NOT_RUN, "needs several ranks: start pytest with mpiexec -n 2")
 
     count_launches = backend.kernel_launches or dict
     before = dict(count_launches())

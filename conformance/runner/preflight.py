@@ -16,6 +16,7 @@ import numpy as np
 import spec_ref
 from spec_ref import Backend, BackendUnavailable
 from spec_ref.backend import FLOAT_DTYPES, OPERATORS
+from spec_ref.core.ranks import LAUNCHER_PREFIXES
 
 COPIED_DTYPES = ("float32", "uint8", "int8", "int64")
 # Odd, and past a page and a thread block, since copies go wrong at their ends.
@@ -110,8 +111,9 @@ def _difference(got: np.ndarray, sent: np.ndarray) -> str:
 
 
 def child_environment() -> dict[str, str]:
-    """So that a child process can import whatever this one can."""
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    """A child process can import whatever this one can, and does not take itself for a rank."""
+    kept = {name: v for name, v in os.environ.items() if not name.startswith(LAUNCHER_PREFIXES)}
+    return {**kept, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def log_tail(path: Path) -> str:

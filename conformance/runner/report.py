@@ -10,6 +10,8 @@ import spec_ref
 from conformance.corpus import Case
 from conformance.runner.ledger import Ledger, verdict
 from conformance.runner.outcome import Status
+from spec_ref.core import ranks
+from spec_ref.drafts import drafted
 
 FORMAT_VERSION = 1
 FILE_NAME = "report.json"
@@ -21,6 +23,7 @@ def write(ledger: Ledger, folder: Path, complete: bool) -> None:
         "version": FORMAT_VERSION,
         "suite_version": spec_ref.__version__,
         "complete": complete,
+        "ranks": ranks.world().size,
         "backend": {
             "name": backend.name,
             "device": backend.device,
@@ -33,9 +36,8 @@ def write(ledger: Ledger, folder: Path, complete: bool) -> None:
         "clauses": {case.clause.id: case.clause.statement for case in ledger.cases.values()},
         "cases": [_entry(ledger, case) for case in ledger.cases.values()],
     }
-    draft = folder / f".{FILE_NAME}.draft"
-    draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
-    draft.replace(folder / FILE_NAME)
+    with drafted(folder / FILE_NAME) as file:
+        file.write(f"{json.dumps(document, indent=1)}\n".encode())
 
 
 def _entry(ledger: Ledger, case: Case) -> dict[str, Any]:

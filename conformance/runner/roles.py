@@ -1,10 +1,11 @@
-"""Gives each process of a run its part: supervisor, behaviour worker or timing process."""
+"""Gives each process of a run its part: supervisor, worker, timing process or MPI rank."""
 
 from __future__ import annotations
 
 import json
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,18 @@ import pytest
 
 from conformance.runner import known_failures, phases, preflight
 from conformance.runner.ledger import Ledger
+from conformance.runner.rank import Rank
 from conformance.runner.supervisor import Supervisor
 from conformance.runner.worker import STARTUP_TIMEOUTS, Worker
 from conformance.timing.bandwidth import usable_cores
 from conformance.timing.measurement import Measurement, read_baseline
 from spec_ref import BackendUnavailable
+from spec_ref.core import ranks
 
 WORKER = pytest.StashKey[Worker]()
 BASELINE = pytest.StashKey[dict[str, Measurement]]()
 # Each worker holds a context on the device.
 MOST_WORKERS = 4
-MPI_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 
 
 def assume(config: pytest.Config) -> None:
@@ -45,6 +47,9 @@ def assume(config: pytest.Config) -> None:
     if not plugins.has_plugin("benchmark"):
         plugins.register(_WithoutBenchmark())
 
+    if ranks.is_launched() and _world().size > 1:
+        _join_ranks(config, choice)
+        return
     if handover := os.environ.pop(phases.HANDOVER, None):
         folder, pipe = json.loads(handover)
         scratch, name = Path(folder), phases.TIMING_WORKER
@@ -55,7 +60,8 @@ def assume(config: pytest.Config) -> None:
         if workerinput := getattr(config, "workerinput", None):
             scratch, name = Path(workerinput["conformance_scratch"]), workerinput["workerid"]
         else:
-            scratch, name = _supervise(config, choice), ""
+            scratch, name = _scratch(config), ""
+            _supervise(config, choice, scratch)
         # Nothing is timed in this phase, and pytest-benchmark would warn of the workers.
         vars(option).update(benchmark_disable=True, benchmark_enable=False, benchmark_only=False)
         plugins.register(phases.BehaviourPhase(scratch))
@@ -64,10 +70,31 @@ def assume(config: pytest.Config) -> None:
     plugins.register(config.stash[WORKER])
 
 
-def _supervise(config: pytest.Config, choice: preflight.Choice) -> Path:
-    option, here = config.option, config.invocation_params.dir
+def _world() -> ranks.World:
+    try:
+        return ranks.world()
+    except RuntimeError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def _join_ranks(config: pytest.Config, choice: preflight.Choice) -> None:
+    scratch = _scratch(config)
+    supervisor = _world().together("starting", lambda: _supervise(config, choice, scratch))
+    if _world().rank > 0:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115 - pytest's terminal writes to it
+        config.option.xmlpath = None
+    config.stash[WORKER] = Rank(choice, scratch, config.option.case_timeout, supervisor)
+    config.pluginmanager.register(config.stash[WORKER])
+
+
+def _scratch(config: pytest.Config) -> Path:
     scratch = Path(tempfile.mkdtemp(prefix="oneflow-conformance-"))
     config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
+    return scratch
+
+
+def _supervise(config: pytest.Config, choice: preflight.Choice, scratch: Path) -> Supervisor:
+    option, here = config.option, config.invocation_params.dir
     report_dir = option.report_dir and _writable_folder(here / option.report_dir.expanduser())
     try:
         listed = [known_failures.read(here / path.expanduser()) for path in option.known_failures]
@@ -78,12 +105,13 @@ def _supervise(config: pytest.Config, choice: preflight.Choice) -> Path:
 
     known = {p: why for reasons in (backend.known_failures, *listed) for p, why in reasons.items()}
     ledger = Ledger(backend, known)
-    config.pluginmanager.register(Supervisor(ledger, scratch, report_dir))
+    supervisor = Supervisor(ledger, scratch, report_dir)
+    config.pluginmanager.register(supervisor)
     config.pluginmanager.register(phases.TimingLauncher(config, scratch, ledger))
     if config.pluginmanager.has_plugin("xdist"):
         _arrange_workers(option, backend.isolate)
         config.pluginmanager.register(_ScratchSender(scratch))
-    return scratch
+    return supervisor
 
 
 def _writable_folder(folder: Path) -> Path:
@@ -99,7 +127,7 @@ def _writable_folder(folder: Path) -> Path:
 
 
 def _arrange_workers(option: Any, isolate: bool) -> None:
-    if any(name in os.environ for name in MPI_VARIABLES):
+    if ranks.is_launched():
         option.numprocesses = 0
     elif isolate and option.numprocesses is None and not option.usepdb:
         option.numprocesses = min(usable_cores(), MOST_WORKERS)

@@ -14,6 +14,7 @@ from conformance.runner.outcome import Status
 from conformance.runner.preflight import Description
 from conformance.timing.estimates import CONFIDENCE
 from conformance.timing.measurement import Measurement
+from spec_ref.core import ranks
 
 COLOURS = {"conformant": "green", "nonconformant": "red", "partial": "yellow", "not run": "dim"}
 NAMES_SHOWN = 12
@@ -91,8 +92,14 @@ def _notes(ledger: Ledger) -> list[str]:
         )
     timed = [ledger.outcomes[id] for id, c in ledger.cases.items() if c.profile == "performance"]
     notes += sorted(
-        {f"performance {o.message}" for o in timed if o.status is Status.NOT_RUN and o.message}
+        {
+            f"{ledger.cases[id].profile} {outcome.message}"
+            for id, outcome in ledger.outcomes.items()
+            if outcome.status is Status.NOT_RUN and outcome.message
+        }
     )
+    if (size := ranks.world().size) > 1:
+        notes.append(f"on {size} ranks only the distributed cases run; the others need no mpiexec")
     peer_notes = {o.measurement["peer_note"] for o in timed if o.measurement} - {""}
     notes += [f"a peer has no figure where: {note}" for note in sorted(peer_notes)]
     for pattern in ledger.stale_known_failures():

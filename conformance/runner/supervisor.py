@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from conformance.runner.ledger import Ledger
 from conformance.runner.outcome import Outcome, Status, failure_message
 from conformance.runner.preflight import log_tail
 from conformance.runner.worker import case_log
+from spec_ref.core import ranks
 
 FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
@@ -73,9 +75,19 @@ class Supervisor:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if exitstatus == pytest.ExitCode.OK and self._ledger.stale_known_failures():
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if ranks.world().rank == 0:
+            stopped = session.shouldfail or session.shouldstop
+            self.write_report(complete=exitstatus in FINISHED and not stopped)
+
+    def write_report(self, complete: bool) -> None:
         if self._report_dir is not None:
-            complete = exitstatus in FINISHED and not (session.shouldfail or session.shouldstop)
             json_report.write(self._ledger, self._report_dir, complete)
+
+    def end_early(self, case: Case, outcome: Outcome) -> None:
+        """For a process that must exit without pytest's own ending."""
+        self._ledger.record(case, outcome)
+        self.write_report(complete=False)
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         # pytest lists each failure once more after this hook. The verdicts belong below that.

@@ -49,17 +49,21 @@ class Worker:
             return self._choice.load_peer()
 
     def execute(self, case: Case, bench: Bench | None = None) -> None:
-        backend = self.backend
-        with self._supervised(self._seconds * (1 if bench is None else TIMED_TIMEOUTS)):
-            outcome = self._latest = run_case(backend, case, self._scratch, bench)
-            if outcome.status is Status.FAILED and self._name:
-                self._exit_if_ruined(outcome)
+        outcome = self._latest = self._run(case, bench)
         if outcome.status is Status.FAILED:
             pytest.fail(outcome.message, pytrace=False)
         if outcome.status is Status.UNSUPPORTED:
             pytest.skip(f"unsupported: {outcome.message}")
         if outcome.status is Status.NOT_RUN:
             pytest.skip(outcome.message)
+
+    def _run(self, case: Case, bench: Bench | None) -> Outcome:
+        backend = self.backend
+        with self._supervised(self._seconds * (1 if bench is None else TIMED_TIMEOUTS)):
+            outcome = run_case(backend, case, self._scratch, bench)
+            if outcome.status is Status.FAILED and self._name:
+                self._exit_if_ruined(outcome)
+        return outcome
 
     def _exit_if_ruined(self, outcome: Outcome) -> None:
         """Some errors, such as a bad address on a GPU, fail all later work in the process."""

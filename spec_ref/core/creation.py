@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spec_ref.core import dtypes, size
+from spec_ref.core import dtypes, global_tensors, redistribution, size
 from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
 from spec_ref.core.dtypes import DType
 from spec_ref.core.placement import Layout
@@ -26,7 +26,10 @@ def tensor(
     placement: Any = None,
     sbp: Any = None,
 ) -> Tensor:
-    """A copy of `data`. Python floats give float32, ints int64, and an array keeps its dtype."""
+    """A copy of `data`. Python floats give float32, ints int64, and an array keeps its dtype.
+
+    With a placement, rank 0's `data` is the whole value.
+    """
     host = np.asarray(data)
     if host.dtype.kind not in "biuf":
         raise TypeError(f"a tensor is made from real numbers, got {host.dtype}")
@@ -36,16 +39,16 @@ def tensor(
     if not dtypes.checked(dtype).is_numeric:
         raise TypeError(f"a tensor of {dtype} cannot be made from numbers")
 
-    layout = None
-    if placement is not None or sbp is not None:
-        if device is not None:
-            raise RuntimeError("give a device or a placement, not both")
-        layout = Layout.checked(placement, sbp, host.ndim)
-        device = layout.placement.type
-    elif device is None:
-        device = data._values.device if isinstance(data, Tensor) else CPU
-    values = Values.from_host(host.astype(dtype.numpy, order="C"), as_device(device))
-    return Tensor._of(values, layout).requires_grad_(requires_grad)
+    host = host.astype(dtype.numpy, order="C")
+    if placement is None and sbp is None:
+        if device is None:
+            device = data._values.device if isinstance(data, Tensor) else CPU
+        return Tensor._of(Values.from_host(host, as_device(device))).requires_grad_(requires_grad)
+    if device is not None:
+        raise RuntimeError("give a device or a placement, not both")
+    layout = Layout.checked(placement, sbp, host.shape)
+    piece = redistribution.own_piece(Values.from_host(host), layout, copies_agree=False)
+    return Tensor._of(piece, layout).requires_grad_(requires_grad)
 
 
 def zeros(*shape: Any, dtype: DType | None = None, **options: Any) -> Tensor:
@@ -89,13 +92,16 @@ def tensor_to_tensor_buffer(x: Tensor, instance_dims: int) -> Tensor:
         raise RuntimeError(f"tensor buffers live on the CPU, but x is on {values.device}")
     if not 0 < instance_dims < x.ndim:
         raise RuntimeError(f"instance_dims must be from 1 to {x.ndim - 1}, got {instance_dims}")
+    if x.is_global:
+        return global_tensors.batchwise(
+            lambda rows: tensor_to_tensor_buffer(rows, instance_dims), x
+        )
     outer = x.shape[:-instance_dims]
     arrays = values.host().copy().reshape(outer.numel(), *x.shape[-instance_dims:])
-    return buffer_of(list(arrays), values.device, x._layout).reshape(outer)
+    return buffer_of(list(arrays), values.device).reshape(outer)
 
 
-def buffer_of(arrays: Sequence[np.ndarray], device: Device, layout: Layout | None) -> Tensor:
+def buffer_of(arrays: Sequence[np.ndarray], device: Device) -> Tensor:
     """A 1-D tensor buffer."""
     elements = np.fromiter(arrays, dtype=object, count=len(arrays))
-    values = Values.from_host(elements, device, dtypes.tensor_buffer)
-    return Tensor._of(values, layout and layout.fitted(1))
+    return Tensor._of(Values.from_host(elements, device, dtypes.tensor_buffer))

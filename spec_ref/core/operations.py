@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spec_ref.core import dtypes
-from spec_ref.core.devices import Device
+from spec_ref.core.placement import Layout
 from spec_ref.core.values import Index, Values, broadcast_shape
 
 
@@ -26,6 +26,8 @@ class Result:
     """What `backward` reads, and so must not change before it runs."""
     allocates: bool = False
     """Each gradient that `backward` gives has new memory of its own."""
+    layout: Layout | None = None
+    """If `values` is a piece of a global tensor."""
 
 
 def add(left: Values, right: Values) -> Result:
@@ -70,9 +72,7 @@ def _promoted(left: Values, right: Values) -> tuple[Values, Values]:
 
 def total(x: Values, dim: int | Sequence[int] | None, keepdim: bool) -> Result:
     x.require_numeric("sum")
-    shape = x.shape
-    dims = range(len(shape)) if dim is None else [dim] if isinstance(dim, int) else dim
-    axes = [axis_number(d, len(shape)) for d in dims]
+    shape, axes = x.shape, axis_numbers(dim, len(x.shape))
     kept = (x if x.dtype.is_floating_point else x.cast(dtypes.int64)).sum(axes)
     dropped = [length for axis, length in enumerate(shape) if axis not in axes]
     return Result(
@@ -82,12 +82,8 @@ def total(x: Values, dim: int | Sequence[int] | None, keepdim: bool) -> Result:
     )
 
 
-def convert(x: Values, device: Device, dtype: dtypes.DType) -> Result:
-    return identity("to", x.cast(dtype).moved(device))
-
-
-def identity(name: str, values: Values) -> Result:
-    return Result(name, values, lambda g: [g])
+def identity(name: str, values: Values, layout: Layout | None) -> Result:
+    return Result(name, values, lambda g: [g], layout=layout)
 
 
 def reshape(x: Values, shape: tuple[int, ...]) -> Result:
@@ -147,3 +143,8 @@ def axis_number(dim: int, ndim: int) -> int:
     if not -ndim <= operator.index(dim) < ndim:
         raise IndexError(f"a tensor with {ndim} axes has no dim {dim}")
     return dim % ndim
+
+
+def axis_numbers(dim: int | Sequence[int] | None, ndim: int) -> list[int]:
+    dims = range(ndim) if dim is None else [dim] if isinstance(dim, int) else dim
+    return [axis_number(d, ndim) for d in dims]

@@ -1,16 +1,19 @@
-"""How a global tensor is laid out over ranks. With one process these are only labels."""
+"""How a global tensor is laid out over ranks, and which part of it each holds."""
 
 from __future__ import annotations
 
+import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from spec_ref.core import ranks as processes
 from spec_ref.core.devices import Device
+from spec_ref.kernels.shares import share
 
-WORLD_SIZE = 1
 MAX_SPLIT_AXES = 6
 
 
@@ -32,11 +35,19 @@ class Placement:
 
     @classmethod
     def all(cls, type: str) -> Placement:
-        return cls(type, range(WORLD_SIZE))
+        return cls(type, range(processes.world().size))
 
     @property
     def ranks(self) -> np.ndarray:
         return self._ranks.copy()
+
+    @property
+    def _counts(self) -> tuple[int, ...]:
+        return self._ranks.shape
+
+    def _position(self, rank: int) -> tuple[int, ...] | None:
+        found = np.argwhere(self._ranks == rank).tolist()
+        return tuple(found[0]) if found else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Placement) and repr(self) == repr(other)
@@ -78,32 +89,94 @@ def split(dim: int | None = None, *, axis: int | None = None) -> Sbp:
     return Sbp("split", dim)
 
 
+Region = tuple[range, ...]
+
+
 @dataclass(frozen=True)
 class Layout:
     placement: Placement
     sbp: tuple[Sbp, ...]
+    shape: tuple[int, ...]
+    """Of the whole tensor."""
 
     @classmethod
-    def checked(cls, placement: object, sbp: object, ndim: int) -> Layout:
-        """The layout of a tensor with `ndim` axes, from a caller's arguments."""
-        entries = tuple(sbp) if isinstance(sbp, (list, tuple)) else (sbp,)
-        if not isinstance(placement, Placement):
-            raise TypeError(f"placement must be a flow.placement, got {placement!r}")
-        if not all(isinstance(entry, Sbp) for entry in entries):
-            raise TypeError(f"sbp must be one such as flow.sbp.broadcast, or a list, got {sbp!r}")
-        if len(entries) != placement.ranks.ndim:
-            raise RuntimeError(f"{placement} needs one sbp for each of its axes, got {entries}")
-        if placement.ranks.max() >= WORLD_SIZE:
-            raise RuntimeError(f"{placement} names a rank beyond the world size, {WORLD_SIZE}")
-        layout = cls(placement, entries)
-        if layout.fitted(ndim) != layout:
-            raise RuntimeError(f"a tensor with {ndim} axes cannot take {entries}")
+    def checked(cls, placement: Any, sbp: Any, shape: tuple[int, ...]) -> Layout:
+        """From a caller's arguments."""
+        layout = cls(placement, checked_sbp(placement, sbp, len(shape)), tuple(shape))
+        if (dim := layout.short_dim()) is not None:
+            raise RuntimeError(
+                f"shape {layout.shape} cannot take {layout.sbp}: dim {dim} has length "
+                f"{shape[dim]}, too short to give each of {layout.pieces(dim)} ranks a piece"
+            )
         return layout
 
-    def fitted(self, ndim: int) -> Layout:
-        """This layout for a result with `ndim` axes: a split of a missing axis becomes a copy."""
-        fits = (s if s.dim is None or s.dim < ndim else broadcast for s in self.sbp)
-        return Layout(self.placement, tuple(fits))
+    def short_dim(self) -> int | None:
+        short = (dim for dim, length in enumerate(self.shape) if 0 < length < self.pieces(dim))
+        return next(short, None)
+
+    def pieces(self, dim: int) -> int:
+        counts = zip(self.sbp, self.placement._counts, strict=True)
+        return math.prod(count for entry, count in counts if entry.dim == dim)
 
     def on(self, device_type: str) -> Layout:
-        return Layout(Placement(device_type, self.placement.ranks), self.sbp)
+        return replace(self, placement=Placement(device_type, self.placement.ranks))
+
+    def with_sbp(self, sbp: Iterable[Sbp]) -> Layout:
+        return replace(self, sbp=tuple(sbp))
+
+    def summed(self) -> Layout:
+        """With copies in place of terms. A gradient on its way back is laid out so."""
+        return self.with_sbp(broadcast if entry == partial_sum else entry for entry in self.sbp)
+
+    def copied(self) -> Layout:
+        return self.with_sbp([broadcast] * len(self.sbp))
+
+    # What one rank holds
+
+    def ranks(self) -> list[int]:
+        return self.placement._ranks.ravel().tolist()
+
+    def holds(self, rank: int) -> bool:
+        return self.placement._position(rank) is not None
+
+    def place(self, rank: int, kind: str) -> tuple[int, ...]:
+        """The rank's position along those of the placement's axes that have this kind of sbp."""
+        position = zip(self.sbp, self.placement._position(rank) or (), strict=True)
+        return tuple(index for entry, index in position if entry.kind == kind)
+
+    def region(self, rank: int) -> Region:
+        region = [range(length) for length in self.shape]
+        position, counts = self.placement._position(rank) or (), self.placement._counts
+        for entry, index, count in zip(self.sbp, position, counts, strict=True):
+            if entry.dim is not None:
+                region[entry.dim] = region[entry.dim][share(len(region[entry.dim]), index, count)]
+        return tuple(region)
+
+    def piece_number(self, rank: int) -> int:
+        """Which of the distinct pieces the rank holds, in their order; 0 if it holds none."""
+        number, position = 0, self.placement._position(rank) or ()
+        for entry, index, count in zip(self.sbp, position, self.placement._counts, strict=False):
+            if entry.dim is not None:
+                number = number * count + index
+        return number
+
+    def piece_shape(self, rank: int) -> tuple[int, ...]:
+        return tuple(map(len, self.region(rank))) if self.holds(rank) else (0,)
+
+
+def checked_sbp(placement: Any, sbp: Any, ndim: int) -> tuple[Sbp, ...]:
+    """A caller's sbp for a tensor with `ndim` axes, as one entry for each axis of the placement."""
+    entries = tuple(sbp) if isinstance(sbp, (list, tuple)) else (sbp,)
+    if not isinstance(placement, Placement):
+        raise TypeError(f"placement must be a flow.placement, got {placement!r}")
+    if not all(isinstance(entry, Sbp) for entry in entries):
+        raise TypeError(f"sbp must be one such as flow.sbp.broadcast, or a list, got {sbp!r}")
+    if len(entries) != placement.ranks.ndim:
+        raise RuntimeError(f"{placement} needs one sbp for each of its axes, got {entries}")
+    if placement.ranks.max() >= (size := processes.world().size):
+        raise RuntimeError(
+            f"{placement} names a rank beyond the world size, {size}; start more with mpiexec"
+        )
+    if any(entry.dim is not None and entry.dim >= ndim for entry in entries):
+        raise RuntimeError(f"a tensor with {ndim} axes cannot take {entries}")
+    return entries

@@ -5,16 +5,17 @@ from __future__ import annotations
 import builtins
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from spec_ref.core import dtypes, operations, size
+from spec_ref.core import dtypes, global_tensors, operations, redistribution, size
 from spec_ref.core.autograd import Edge, Gradients, Node, is_grad_enabled, run_backward
 from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
 from spec_ref.core.dtypes import DType
 from spec_ref.core.operations import Result
-from spec_ref.core.placement import Layout, Placement, Sbp
+from spec_ref.core.placement import Layout, Placement, Sbp, checked_sbp
 from spec_ref.core.printing import tensor_text
 from spec_ref.core.size import Size
 from spec_ref.core.values import Values
@@ -33,6 +34,7 @@ class Tensor:
     __array_ufunc__ = None
 
     _values: Values
+    """Of a global tensor, this rank's piece."""
     _layout: Layout | None = None
     _requires_grad = False
     _grad: Tensor | None = None
@@ -60,11 +62,11 @@ class Tensor:
 
     @property
     def shape(self) -> Size:
-        return Size(self._values.shape)
+        return Size((self._layout or self._values).shape)
 
     @property
     def ndim(self) -> int:
-        return len(self._values.shape)
+        return len((self._layout or self._values).shape)
 
     @property
     def dtype(self) -> DType:
@@ -83,7 +85,7 @@ class Tensor:
         return self.ndim
 
     def numel(self) -> int:
-        return self._values.size
+        return self._values.size if self._layout is None else self.shape.numel()
 
     def stride(self, dim: int | None = None) -> Any:
         strides = self._values.strides
@@ -101,14 +103,14 @@ class Tensor:
     def __len__(self) -> int:
         if self.ndim == 0:
             raise TypeError("a 0-d tensor has no length")
-        return self._values.shape[0]
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
 
     def __repr__(self) -> str:
         if self.dtype is dtypes.tensor_buffer:
-            return f"tensor(<arrays>, size={self._values.shape}, dtype={self.dtype})"
+            return f"tensor(<arrays>, size={tuple(self.shape)}, dtype={self.dtype})"
         self._values.require_numeric("print")
         notes = []
         if self._layout is not None:
@@ -118,18 +120,26 @@ class Tensor:
         notes.append(f"dtype={self.dtype}")
         if self.requires_grad:
             notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
-        return tensor_text(self._values.host(), notes)
+        return tensor_text(self._whole(), notes)
 
     # Python and NumPy values
 
+    def _whole(self) -> np.ndarray:
+        if self._layout is None:
+            return self._values.host()
+        return redistribution.whole(self._values, self._layout).host()
+
     def numpy(self) -> Any:
-        """The values, sharing memory on the CPU. A tensor buffer gives a list of arrays."""
+        """The values, sharing memory on the CPU. A tensor buffer gives a list of arrays.
+
+        A global tensor gives its whole value on every rank, so all of them must ask.
+        """
         if self.dtype is dtypes.tensor_buffer:
-            arrays = self._values.host()
+            arrays = self._whole()
             writable = np.frompyfunc(lambda a: a if a.flags.writeable else a.copy(), 1, 1)
             return writable(arrays, out=np.empty_like(arrays)).tolist()
         self._values.require_numeric("take the values of")
-        return self._values.host().view()
+        return self._whole().view()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return (np.array if copy else np.asarray)(self.numpy(), dtype=dtype)
@@ -155,7 +165,7 @@ class Tensor:
         values = self._values
         return {
             "version": 1,
-            "data": values.host(),
+            "data": self._whole(),
             "dtype": values.dtype,
             "device": values.device,
             "layout": self._layout,
@@ -166,6 +176,8 @@ class Tensor:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._values = Values.from_host(state["data"], state["device"], state["dtype"])
         self._layout, self._requires_grad = state["layout"], state["requires_grad"]
+        if (layout := self._layout) is not None:
+            self._values = redistribution.own_piece(self._values, layout)
         vars(self).update(state["attributes"])
 
     # Gradients
@@ -207,7 +219,8 @@ class Tensor:
         self._grad = gradient
 
     def _summary(self) -> str:
-        return f"shape {self._values.shape}, {self.dtype}, on {self._values.device}"
+        where = self._values.device if self._layout is None else f"{self.placement} as {self.sbp}"
+        return f"shape {tuple(self.shape)}, {self.dtype}, on {where}"
 
     @property
     def data(self) -> Tensor:
@@ -232,15 +245,19 @@ class Tensor:
         edge = self._edge()
         if edge is None:
             raise RuntimeError("this tensor depends on none that requires a gradient")
+        layout = self._layout and self._layout.summed()
         if gradient is None:
             if self.numel() != 1:
                 raise RuntimeError(f"backward on {self.shape} needs a gradient of that shape")
-            seed = Values.full(self.shape, 1, self.dtype, self._values.device)
+            seed = Values.full(self._values.shape, 1, self.dtype, self._values.device)
         elif require_tensor(gradient, "gradient").shape != self.shape:
             raise RuntimeError(f"the gradient has {gradient.shape}, the tensor {self.shape}")
+        elif gradient.is_global != self.is_global:
+            raise RuntimeError("a tensor and its gradient must be both global or both local")
         else:
+            gradient = global_tensors.relaid(gradient.detach(), layout) if layout else gradient
             seed = gradient._values.like(self._values)
-        run_backward(edge, Tensor._of(seed), retain_graph)
+        run_backward(edge, Tensor._of(seed, layout), retain_graph)
 
     def _edge(self) -> Edge | None:
         """Where this tensor's gradient goes."""
@@ -273,13 +290,20 @@ class Tensor:
         dtype = self.dtype if dtype is None else dtypes.checked(dtype)
         if device == self._values.device and dtype is self.dtype:
             return self.clone() if copy else self
+        source, layout = self, self._layout
+        if layout is not None:
+            # Rounding each term of a sum is not rounding the sum.
+            layout = layout if dtype is self.dtype else layout.summed()
+            source, layout = global_tensors.relaid(self, layout), layout.on(device.type)
+            device = redistribution.own_device(device.type, device)
+            if device == self._values.device and dtype is self.dtype:
+                return self.clone() if copy else self
         may_share = dtype is self.dtype and not (copy or self.requires_grad)
-        if may_share and (lent := self._values.lent(device)):
-            converted = Tensor._of(lent)
-        else:
-            converted = record(operations.convert(self._values, device, dtype), self)
-        converted._layout = self._layout and self._layout.on(device.type)
-        return converted
+        if may_share and (lent := source._values.lent(device)):
+            # Not marked as a view, or it would refuse updates that a copy elsewhere takes.
+            return Tensor._of(lent, layout)
+        values = source._values.cast(dtype).moved(device)
+        return record(operations.identity("to", values, layout), source)
 
     def cpu(self) -> Tensor:
         return self.to(CPU)
@@ -300,7 +324,7 @@ class Tensor:
         return self.to(dtypes.float64)
 
     def clone(self) -> Tensor:
-        return record(operations.identity("clone", self._values.clone()), self)
+        return record(operations.identity("clone", self._values.clone(), self._layout), self)
 
     def contiguous(self) -> Tensor:
         return self if self.is_contiguous() else self.clone()
@@ -308,13 +332,18 @@ class Tensor:
     # Views
 
     def __getitem__(self, key: Any) -> Tensor:
-        return record(operations.select(self._values, key), self)
+        return self._viewed(operations.select, key)
 
     def permute(self, *dims: Any) -> Tensor:
-        return record(operations.permute(self._values, size.integers(dims)), self)
+        return self._viewed(operations.permute, size.integers(dims))
 
     def reshape(self, *shape: Any) -> Tensor:
-        return record(operations.reshape(self._values, size.integers(shape)), self)
+        return self._viewed(operations.reshape, size.integers(shape))
+
+    def _viewed(self, operation: Callable[[Values, Any], Result], how: Any) -> Tensor:
+        if self._layout is not None:
+            return global_tensors.gathered(lambda whole: whole._viewed(operation, how), self)
+        return record(operation(self._values, how), self)
 
     def _become_view_of(self, source: Tensor) -> None:
         self._view_of = source._view_of or (source, source._history)
@@ -323,12 +352,21 @@ class Tensor:
 
     def _operand(self, other: Operand) -> Tensor:
         if isinstance(other, NUMBERS):
-            return Tensor._of(operations.scalar_beside(other, self._values), self._layout)
+            return self._copies_of(operations.scalar_beside(other, self._values))
         return require_tensor(other, "the other operand")
+
+    def _copies_of(self, values: Values) -> Tensor:
+        """A tensor that is global if this one is, from values that every rank has."""
+        if self._layout is None:
+            return Tensor._of(values)
+        layout = replace(self._layout.copied(), shape=values.shape)
+        return Tensor._of(redistribution.own_piece(values, layout), layout)
 
     def _combine(self, operation: Binary, other: Operand, reflected: bool = False) -> Tensor:
         left, right = (self._operand(other), self) if reflected else (self, self._operand(other))
         require_together(left=left, right=right)
+        if self._layout is not None:
+            return global_tensors.elementwise(lambda a, b: a._combine(operation, b), left, right)
         return record(operation(left._values, right._values), left, right)
 
     def __add__(self, other: Operand) -> Tensor:
@@ -349,6 +387,8 @@ class Tensor:
     __radd__, __rmul__ = __add__, __mul__
 
     def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+        if self._layout is not None:
+            return global_tensors.total(self, dim, keepdim)
         return record(operations.total(self._values, dim, keepdim), self)
 
     # Changes in place
@@ -357,14 +397,16 @@ class Tensor:
         """Copy in `source`, converted to this tensor's dtype and device."""
         if isinstance(source, (np.ndarray, np.generic)):
             host = np.array(source, dtype=self.dtype.numpy)
-            source = Tensor._of(Values.from_host(host), self._layout)
+            source = self._copies_of(Values.from_host(host))
         if require_tensor(source, "source").is_global != self.is_global:
             raise RuntimeError("cannot copy between a global tensor and a local one")
+        if self._layout is not None:
+            source = global_tensors.fitted_to(source, self)
         if not self._tracks_change(source):
             self._values.assign(source._values)
             return self
         shape = source._values.shape
-        copied = Result("copy", self._values, lambda g: [g.sum_to(shape)])
+        copied = Result("copy", self._values, lambda g: [g.sum_to(shape)], layout=self._layout)
         history = record(copied, source)._history
         self._values.assign(source._values)
         self._history = history
@@ -410,7 +452,10 @@ class Tensor:
     __iadd__, __isub__, __imul__ = add_, sub_, mul_
 
     def __setitem__(self, key: Any, value: Operand | np.ndarray) -> None:
-        self[key].copy_(value if isinstance(value, np.ndarray) else self._operand(value))
+        whole = self if self._layout is None else global_tensors.relaid(self, self._layout.copied())
+        whole[key].copy_(value if isinstance(value, np.ndarray) else self._operand(value))
+        if whole is not self:
+            self.copy_(whole)
 
     # Global tensors
 
@@ -435,37 +480,51 @@ class Tensor:
             raise RuntimeError(f"{member} needs a global tensor, and this one is local")
         return self._layout
 
-    def to_global(self, placement: Any = None, sbp: Any = None, *, copy: bool = False) -> Tensor:
-        """Label this tensor as global. An argument left out is kept, if there is one to keep."""
-        layout = self._global_layout(placement, sbp)
-        if layout == self._layout and not copy:
-            return self
-        on_device = layout.placement.type == self._values.device.type
-        return self.to(None if on_device else layout.placement.type, copy=copy)._relabel(layout)
+    def to_global(
+        self,
+        placement: Any = None,
+        sbp: Any = None,
+        *,
+        copy: bool = False,
+        check_meta: bool = True,
+        grad_sbp: Any = None,
+    ) -> Tensor:
+        """Take a local tensor as this rank's piece, or give a global one a new layout.
 
-    def _global_layout(self, placement: Any, sbp: Any) -> Layout:
-        if self._layout is None and (placement is None or sbp is None):
-            raise RuntimeError("a local tensor needs both placement and sbp to become global")
+        Every rank must call this. Of a global tensor, an argument that is left out is kept.
+        `check_meta` and `grad_sbp` have no effect: shapes are always checked, and a gradient has
+        the layout of its tensor.
+        """
+        placement, sbp = self._checked_layout(placement, sbp)
+        source = self.clone() if copy else self
+        if self._layout is None:
+            return global_tensors.from_pieces(source, placement, sbp)
+        return global_tensors.relaid(source, Layout(placement, sbp, self._layout.shape))
+
+    def _checked_layout(self, placement: Any, sbp: Any) -> tuple[Placement, tuple[Sbp, ...]]:
+        if self._layout is None:
+            if placement is None or sbp is None:
+                raise RuntimeError("a local tensor needs both placement and sbp to become global")
+            return placement, checked_sbp(placement, sbp, self.ndim)
         if placement is None and sbp is None:
             raise RuntimeError("to_global needs a placement, an sbp or both")
         placement = self.placement if placement is None else placement
-        return Layout.checked(placement, self.sbp if sbp is None else sbp, self.ndim)
+        return placement, Layout.checked(
+            placement, self.sbp if sbp is None else sbp, self.shape
+        ).sbp
 
     def to_local(self, *, copy: bool = False) -> Tensor:
-        """This rank's piece, which in one process is all of it."""
+        """This rank's piece. On a rank outside the placement it has shape ``(0,)``."""
         self._require_layout("to_local")
-        return self.to(copy=copy)._relabel(None)
-
-    def _relabel(self, layout: Layout | None) -> Tensor:
-        relabelled = record(operations.identity("relabel", self._values), self)
-        relabelled._layout = layout
-        return relabelled
+        return global_tensors.piece(self.clone() if copy else self)
 
 
 def _accumulator(leaf_reference: weakref.ref[Tensor]) -> Node:
     def accumulate(gradients: Gradients) -> Gradients:
         leaf, gradient = leaf_reference(), gradients[0]
         if leaf is not None and leaf.requires_grad and gradient is not None:
+            if leaf._layout is not None:
+                gradient = global_tensors.relaid(gradient, leaf._layout)
             values = gradient._values.like(leaf._values)
             if leaf._grad is None:
                 own = values if gradient._is_spare else values.clone()
@@ -480,7 +539,7 @@ def _accumulator(leaf_reference: weakref.ref[Tensor]) -> Node:
 def record(result: Result, first: Tensor, *others: Tensor | None) -> Tensor:
     """Make a tensor of an operation's result, and put the operation on the tape if need be."""
     values = result.values
-    output = Tensor._of(values, first._layout and first._layout.fitted(len(values.shape)))
+    output = Tensor._of(values, result.layout)
     if values.storage is first._values.storage:
         output._become_view_of(first)
     inputs = (first, *others)
@@ -499,7 +558,7 @@ def record(result: Result, first: Tensor, *others: Tensor | None) -> Tensor:
 def _node(result: Result, inputs: Sequence[Tensor | None], edges: list[Edge | None]) -> Node:
     name, values, backward = result.name, result.values, result.backward
     # The tape holds only these descriptions, so that it does not keep every value alive.
-    kinds = [None if t is None else (t.dtype, t._values.device) for t in inputs]
+    kinds = [None if t is None else (t.dtype, t._values.device, t._layout) for t in inputs]
     dtype, device = values.dtype, values.device
     versions = [(read.storage, read.storage.version) for read in result.reads]
 
@@ -509,7 +568,7 @@ def _node(result: Result, inputs: Sequence[Tensor | None], edges: list[Edge | No
         assert grad_outputs[0] is not None
         gradients = backward(grad_outputs[0]._values.cast(dtype).moved(device))
         return tuple(
-            Tensor._of(gradient.cast(kind[0]).moved(kind[1]))
+            Tensor._of(gradient.cast(kind[0]).moved(kind[1]), kind[2] and kind[2].summed())
             if edge and kind and gradient
             else None
             for edge, kind, gradient in zip(edges, kinds, gradients, strict=True)
@@ -525,11 +584,16 @@ def require_tensor(value: object, name: str) -> Tensor:
 
 
 def require_together(**operands: Tensor | None) -> None:
-    """Refuse operands on different devices, and a mix of global and local ones."""
+    """Refuse operands on different devices or placements, and a mix of global and local ones."""
     (first_name, first), *others = [(n, t) for n, t in operands.items() if t is not None]
     for name, other in others:
         if other.is_global != first.is_global:
             raise RuntimeError(f"one of {first_name} and {name} is global and the other is local")
+        if first.is_global and other.placement != first.placement:
+            raise RuntimeError(
+                f"{first_name} is on {first.placement} but {name} is on {other.placement}; "
+                "move one with .to_global()"
+            )
         if other._values.device != first._values.device:
             raise RuntimeError(
                 f"{first_name} is on {first._values.device} but {name} is on "

@@ -10,7 +10,6 @@ import numpy as np
 from spec_ref.core import dtypes
 from spec_ref.core.devices import CPU, Device, kernels_for, ready_kernels
 from spec_ref.core.dtypes import DType
-from spec_ref.kernels.host import HostMemory
 from spec_ref.kernels.protocol import Array, DeviceKernels
 
 Index = tuple["int | slice | None", ...]
@@ -140,7 +139,7 @@ class Values:
         """These very values, if they are on the CPU and `device` works in the CPU's memory."""
         if self.device != CPU or not self.dtype.is_numeric:
             return None
-        if not isinstance(ready_kernels(device), HostMemory):
+        if not ready_kernels(device).uses_host_memory:
             return None
         view = self._view(self.array)
         view.device = device

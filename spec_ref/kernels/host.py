@@ -8,16 +8,20 @@ from spec_ref.kernels import (
     crop_mirror_normalize,
     instance_norm,
     observer,
+    quantization,
     record_decoding,
     resample,
 )
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.protocol import DeviceKernels
+from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.record_stream import PartCycle, RecordStream
 
 
 class HostMemory(DeviceKernels):
     """Transfers for any device whose arrays are NumPy's. It has no operators."""
+
+    uses_host_memory = True
 
     def from_host(self, values: np.ndarray, index: int) -> np.ndarray:
         return values
@@ -73,7 +77,20 @@ class OracleKernels(HostMemory):
     ) -> tuple[np.ndarray, np.ndarray]:
         return observer.forward(x, step, moving_max, moving_min, observation)
 
-    def open_records(self, parts: PartCycle, window: int, seed: int | None) -> RecordStream:
+    def observe_slices(self, x: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np.ndarray]:
+        return observer.of_slices(x, scheme)
+
+    def quantize(
+        self,
+        x: np.ndarray,
+        scale: np.ndarray,
+        zero_point: np.ndarray | None,
+        scheme: Scheme,
+        restore: bool,
+    ) -> np.ndarray:
+        return quantization.forward(x, scale, zero_point, scheme, restore)
+
+    def open_records(self, parts: PartCycle, window: int, seed: int) -> RecordStream:
         return RecordStream(parts, window, seed)
 
     def decode_raw(

@@ -1,4 +1,4 @@
-"""The moving-average min/max observer, which chooses a quantiser's scale and zero point."""
+"""The two observers, which choose a quantiser's scale and zero point."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.rounding import ieee, wide
 
 
 @dataclass(frozen=True)
-class Observation:
-    rule: str
-    """``"symmetric"`` or ``"affine"`` for the google formula, else ``"cambricon"``."""
-    bits: int
+class Observation(Scheme):
     momentum: float
     training: bool
     last_step: int
@@ -46,20 +44,27 @@ def _blend(old: np.ndarray, new: float, momentum: float) -> np.ndarray:
     return np.where(old == 0, float(new), kept * wide(old) + (1 - kept) * float(new))
 
 
+def of_slices(x: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np.ndarray]:
+    """MinMaxObserver: a scale and zero point for each row of `x`, from that row alone."""
+    high = (x if scheme.rule == "affine" else np.abs(x)).max(axis=1)
+    return quantization_parameters(high, x.min(axis=1), scheme, ties_to_even=True)
+
+
 @ieee
 def quantization_parameters(
-    high: np.ndarray, low: np.ndarray, observation: Observation
+    high: np.ndarray, low: np.ndarray, scheme: Scheme, ties_to_even: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    dtype, bits = high.dtype, observation.bits
-    if observation.rule == "cambricon":
+    dtype, bits = high.dtype, scheme.bits
+    if scheme.rule == "cambricon":
         return (_exponent(wide(high)) - (bits - 2)).astype(dtype), np.zeros_like(high)
-    if observation.rule == "symmetric":
+    if scheme.rule == "symmetric":
         return (wide(high) / (2 ** (bits - 1) - 1)).astype(dtype), np.zeros_like(high)
 
     scale = ((wide(high) - wide(low)) / (2**bits - 1)).astype(dtype)
     # The quotient is rounded as a kernel's would be: that decides the tie in a range like [-1, 1].
     steps = wide(low.astype(np.promote_types(dtype, np.float32)) / scale)
-    return scale, np.where(scale == 0, 0, 0 - _round_half_away(steps)).astype(dtype)
+    whole = np.rint(steps) if ties_to_even else _round_half_away(steps)
+    return scale, np.where(scale == 0, 0, 0 - whole).astype(dtype)
 
 
 def _exponent(values: np.ndarray) -> np.ndarray:

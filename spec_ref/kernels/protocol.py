@@ -11,6 +11,7 @@ import numpy as np
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.observer import Observation
+from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.record_stream import PartCycle
 from spec_ref.kernels.resample import Axis
 from spec_ref.kernels.rounding import ieee
@@ -32,6 +33,8 @@ class DeviceKernels(ABC):
     arrays, and changes no argument unless its description says so.
     """
 
+    uses_host_memory = False
+    """Whether its arrays are NumPy's own."""
     reads_records = False
     """Whether it has the three record kernels, and can hold arrays of Python objects."""
 
@@ -122,9 +125,24 @@ class DeviceKernels(ABC):
         """Update the two buffers in place if that is due; return the scale and zero point."""
         raise self._unsupported("observe")
 
+    # The companions' operators. The five classes need neither.
+
+    def observe_slices(self, x: Array, scheme: Scheme) -> tuple[Array, Array]:
+        """The scale and zero point of each row of ``(slices, length)``; see observer.py."""
+        raise self._unsupported("observe_slices")
+
+    def quantize(
+        self, x: Array, scale: Array, zero_point: Array | None, scheme: Scheme, restore: bool
+    ) -> Array:
+        """`x` is ``(slices, length)``, the others ``(slices,)``; see quantization.py.
+
+        `zero_point` is None unless the rule is affine.
+        """
+        raise self._unsupported("quantize")
+
     # Records. Without these, readers and decoders stay on the CPU.
 
-    def open_records(self, parts: PartCycle, window: int, seed: int | None) -> Any:
+    def open_records(self, parts: PartCycle, window: int, seed: int) -> Any:
         """Something like a `RecordStream`, whose ``next_batch(size)`` gives an `Array`."""
         raise self._unsupported("open_records")
 

@@ -18,15 +18,24 @@ PART_SHUFFLE_SEED = 524287
 
 
 class PartCycle:
-    """The records of the parts, epoch after epoch. A failed read does not move the position."""
+    """The records of the parts, epoch after epoch. A failed read does not move the position.
 
-    def __init__(self, paths: Sequence[str], shuffle_after_epoch: bool) -> None:
+    `own` is this rank's range of the list. A shuffle is of the whole list, so parts change ranks.
+    """
+
+    def __init__(
+        self, paths: Sequence[str], shuffle_after_epoch: bool, own: slice = slice(None)
+    ) -> None:
         self._paths = [os.path.abspath(path) for path in paths]
         self._shuffle_after_epoch = shuffle_after_epoch
-        self._epoch = self._part = self._offset = 0
+        self._first, self._end, _ = own.indices(len(paths))
+        self._part, self._epoch, self._offset = self._first, 0, 0
         self._file: BinaryIO | None = None
-        for path in self._paths:
+        for path in self._within_reach():
             open(path, "rb").close()
+
+    def _within_reach(self) -> list[str]:
+        return self._paths if self._shuffle_after_epoch else self._paths[self._first : self._end]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_file": None}
@@ -36,8 +45,8 @@ class PartCycle:
 
     def advance(self, read: Callable[[BinaryIO], T | None]) -> T:
         """What `read` takes from a file's position. It gives None at the end of a part."""
-        # Finishing this epoch and all of the next visits every part, however they are shuffled.
-        for _ in range(2 * len(self._paths) + 1):
+        first_epoch = self._epoch
+        while self._epoch <= first_epoch + 1 or any(map(os.path.getsize, self._within_reach())):
             if self._file is None:
                 self._file = open(self._paths[self._part], "rb")  # noqa: SIM115 - see release
             self._file.seek(self._offset)
@@ -46,10 +55,8 @@ class PartCycle:
                 self._offset = self._file.tell()
                 return found
             self._next_part()
-        directory = os.path.dirname(self._paths[0])
-        raise ValueError(
-            f"no records to read: all {len(self._paths)} parts in {directory} are empty"
-        )
+        first, *others = sorted(self._within_reach())
+        raise ValueError(f"no records to read: {first} and {len(others)} other parts are all empty")
 
     def release(self) -> None:
         """Close the file. With none open between batches, a reader can be forked or dropped."""
@@ -59,9 +66,9 @@ class PartCycle:
 
     def _next_part(self) -> None:
         self.release()
-        self._part, self._offset = (self._part + 1) % len(self._paths), 0
-        if self._part == 0:
-            self._epoch += 1
+        self._part, self._offset = self._part + 1, 0
+        if self._part == self._end:
+            self._part, self._epoch = self._first, self._epoch + 1
             if self._shuffle_after_epoch:
                 np.random.default_rng(PART_SHUFFLE_SEED + self._epoch).shuffle(self._paths)
 
@@ -69,7 +76,7 @@ class PartCycle:
 class RecordStream:
     """Batches drawn at random from a window on a `PartCycle`. A window of 1 keeps the order."""
 
-    def __init__(self, parts: PartCycle, window: int, seed: int | None) -> None:
+    def __init__(self, parts: PartCycle, window: int, seed: int) -> None:
         self._parts = parts
         self._window_size = window
         self._window: list[Record] = []

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 import warnings
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
 from spec_ref.core.tensor import Tensor
+
+T = TypeVar("T")
 
 
 def integer(name: str, value: Any, low: int | None = None, high: int | None = None) -> int:
@@ -42,3 +45,8 @@ def require_floating(name: str, tensor: Tensor) -> None:
 def warn_if_named(name: str | None) -> None:
     if name is not None:
         warnings.warn("the argument name is deprecated and has no effect", stacklevel=3)
+
+
+def unshared(value: T) -> T:
+    """A list is copied, or editing one module's would edit the default of all."""
+    return copy.copy(value) if isinstance(value, list) else value

@@ -10,13 +10,14 @@ import numpy as np
 
 from spec_ref.core import dtypes
 from spec_ref.core.dtypes import DType
+from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import Values
 from spec_ref.kernels.crop_mirror_normalize import Crop, window_offset
+from spec_ref.kernels.image_decoding import CHANNELS
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
-CHANNELS = {"BGR": 3, "RGB": 3, "GRAY": 1}
 LAYOUTS = ("NCHW", "NHWC")
 
 
@@ -62,9 +63,8 @@ class CropMirrorNormalize(Module):
         self.crop_w = crop_w
         self.crop_pos_y = crop_pos_y
         self.crop_pos_x = crop_pos_x
-        # Copied, or editing one module's list would edit the default of all.
-        self.mean = list(mean) if isinstance(mean, list) else mean
-        self.std = list(std) if isinstance(std, list) else std
+        self.mean = arguments.unshared(mean)
+        self.std = arguments.unshared(std)
         self.output_dtype = output_dtype
 
     def forward(self, input: Tensor, mirror: Tensor | None = None) -> Tensor:
@@ -81,7 +81,6 @@ class CropMirrorNormalize(Module):
         if input.ndim != (1 if is_buffer else 4):
             due = "(N,)" if is_buffer else "(N, H, W, C)"
             raise RuntimeError(f"input of {input.dtype} must be {due}, got {tuple(input.shape)}")
-        flips = None
         if mirror is not None:
             if (
                 require_tensor(mirror, "mirror").dtype is not dtypes.int8
@@ -92,9 +91,12 @@ class CropMirrorNormalize(Module):
                     f"got {mirror.dtype} of shape {tuple(mirror.shape)}"
                 )
             require_together(input=input, mirror=mirror)
-            flips = mirror._values.contiguous().array
-        output = (self._on_buffer if is_buffer else self._on_batch)(input._values, flips)
-        return Tensor._of(output, input._layout)
+        return batchwise(self._processed, input, mirror)
+
+    def _processed(self, input: Tensor, mirror: Tensor | None) -> Tensor:
+        flips = None if mirror is None else mirror._values.contiguous().array
+        process = self._on_buffer if input.dtype is dtypes.tensor_buffer else self._on_batch
+        return Tensor._of(process(input._values, flips))
 
     def _on_batch(self, images: Values, flips: Any) -> Values:
         crop = self._crop(images.shape[1:], "each image")

@@ -1,15 +1,17 @@
-"""InstanceNorm2d."""
+"""InstanceNorm1d, InstanceNorm2d and InstanceNorm3d."""
 
 from __future__ import annotations
 
 import math
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from spec_ref.core import dtypes
+from spec_ref.core import dtypes, ranks
 from spec_ref.core.autograd import no_grad
 from spec_ref.core.creation import ones, zeros
+from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.operations import Result
 from spec_ref.core.tensor import Tensor, record, require_tensor, require_together
 from spec_ref.core.values import Values
@@ -19,27 +21,11 @@ from spec_ref.nn.module import Module
 from spec_ref.nn.parameter import Parameter
 
 State = dict[str, Tensor | None]
+RUNNING = ("running_mean", "running_var")
 
 
-class InstanceNorm2d(Module):
-    r"""Normalises each plane ``x[n, c]`` of an ``(N, C, H, W)`` tensor on its own.
-
-    .. math:: y = \frac{x - \mu}{\sqrt{v + \epsilon}} \cdot \text{weight}_c + \text{bias}_c
-
-    where :math:`\mu` and :math:`v` are the plane's mean and biased variance.
-
-    Args:
-        num_features: ``C``. It is compared with the input only if there are parameters or buffers.
-        eps: added to the variance.
-        momentum: the weight of the new batch in the running statistics; None stops their update.
-        affine: whether to learn ``weight`` and ``bias``.
-        track_running_stats: whether training keeps ``running_mean`` and the unbiased
-            ``running_var``, which eval mode then uses for :math:`\mu` and :math:`v`.
-
-    >>> import spec_ref as flow
-    >>> flow.nn.InstanceNorm2d(1, eps=0)(flow.tensor([[[[1.0, 3.0]]]]))
-    tensor([[[[-1.,  1.]]]], dtype=oneflow.float32)
-    """
+class _InstanceNorm(Module):
+    _rank: int
 
     def __init__(
         self,
@@ -80,15 +66,15 @@ class InstanceNorm2d(Module):
     def forward(self, x: Tensor) -> Tensor:
         """Normalise `x`. The result has the widest dtype among `x` and the parameters."""
         self._check_input_dim(require_tensor(x, "x"))
-        if type(self)._forward is InstanceNorm2d._forward:
+        if type(self)._forward is _InstanceNorm._forward:
             return self._normalized(x)  # The same, without two views on the tape.
         planes = x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
         return self._forward(planes).reshape(x.shape)
 
     def _check_input_dim(self, input: Tensor) -> None:
-        """Raise ValueError unless `input` has four axes."""
-        if input.ndim != 4:
-            raise ValueError(f"expected 4D input (got {input.ndim}D input)")
+        """Raise ValueError unless `input` has this class's number of axes."""
+        if input.ndim != self._rank:
+            raise ValueError(f"expected {self._rank}D input (got {input.ndim}D input)")
 
     def _forward(self, x: Tensor) -> Tensor:
         """Normalise an ``(N, C, L)`` tensor over its last axis, then apply weight and bias."""
@@ -97,11 +83,42 @@ class InstanceNorm2d(Module):
         return self._normalized(x)
 
     def _normalized(self, x: Tensor) -> Tensor:
-        weight, bias = self._slot("weight"), self._slot("bias")
-        state = {"weight": weight, "bias": bias}
-        eps = arguments.real("eps", self.eps)
+        state = {"weight": self._slot("weight"), "bias": self._slot("bias")}
         if self.track_running_stats:
             state |= {"running_mean": self.running_mean, "running_var": self.running_var}
+        return self._locally(x, state) if x._layout is None else self._across_ranks(x, state)
+
+    def _updates(self, x: Tensor, state: State) -> bool:
+        """Whether this call blends `x` into the running statistics."""
+        tracks = state.get("running_mean") is not None and self.momentum is not None
+        return bool(tracks and self.training and x.numel())
+
+    def _across_ranks(self, x: Tensor, state: State) -> Tensor:
+        """Each rank normalises its own samples, and updates its own copy of the buffers."""
+        require_together(x=x, **state)
+        buffers = {n: t.detach() for n, t in state.items() if n in RUNNING and t is not None}
+        updated: list[tuple[int, list[np.ndarray]]] = []
+
+        def on_piece(rows: Tensor, *tensors: Tensor | None) -> Tensor:
+            own = dict(zip(state, tensors, strict=True))
+            copies = {n: t.clone() for n, t in own.items() if n in buffers and t is not None}
+            y = self._locally(rows, own | copies)
+            if self._updates(x, state):
+                updated.append((len(rows), [copy.numpy() for copy in copies.values()]))
+            return y
+
+        y = batchwise(on_piece, x, shared=list((state | buffers).values()))
+        if self._updates(x, state):
+            # An update is linear in the samples, so the whole batch's is the mean of the pieces'.
+            reports = ranks.world().gather("running statistics", updated)
+            samples, statistics = zip(*chain.from_iterable(reports), strict=True)
+            means = np.average(np.array(statistics, np.float64), axis=0, weights=samples)
+            for buffer, mean in zip(buffers.values(), means, strict=True):
+                buffer.copy_(mean)
+        return y
+
+    def _locally(self, x: Tensor, state: State) -> Tensor:
+        weight, bias, eps = state["weight"], state["bias"], arguments.real("eps", self.eps)
         if self._check_state(x, state):
             return self._in_one_dtype(x, weight, bias, eps, state)
 
@@ -114,17 +131,14 @@ class InstanceNorm2d(Module):
     def _in_one_dtype(
         self, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, state: State
     ) -> Tensor:
-        if (
-            state.get("running_mean") is None
-            or (self.momentum is None and self.training)
-            or not x.numel()
-        ):
-            return _normalize(x, weight, bias, eps, None)
+        running_mean, running_var = state.get("running_mean"), state.get("running_var")
         frozen = not self.training
+        if running_mean is None or not (x.numel() if frozen else self._updates(x, state)):
+            return _normalize(x, weight, bias, eps, None)
         if not frozen and math.prod(x.shape[2:]) == 1:
             raise ValueError("a running variance needs more than one value in each plane")
         momentum = 0.0 if frozen else arguments.real("momentum", self.momentum)
-        buffers = (self.running_mean._values, self.running_var._values)
+        buffers = (running_mean._values, require_tensor(running_var, "running_var")._values)
         mean, variance = (buffer.cast(x.dtype).contiguous() for buffer in buffers)
         running = RunningStatistics(mean.array, variance.array, momentum, frozen)
         y = _normalize(x, weight, bias, eps, running)
@@ -142,6 +156,8 @@ class InstanceNorm2d(Module):
             if tensor is None:
                 continue
             own = tensor._values
+            if own.device is not values.device or tensor._layout is not None:
+                require_together(x=x, **{name: tensor})
             if own.dtype is not values.dtype:
                 arguments.require_floating(name, tensor)
                 alike = False
@@ -150,8 +166,6 @@ class InstanceNorm2d(Module):
                     f"the input has {channels[0]} channels, but num_features is "
                     f"{self.num_features} and {name} has shape {own.shape}"
                 )
-            if own.device is not values.device or tensor._layout is not x._layout:
-                require_together(x=x, **{name: tensor})
         return alike
 
     def _load_from_state_dict(
@@ -177,6 +191,41 @@ class InstanceNorm2d(Module):
             f"{self.num_features}, eps={self.eps}, momentum={self.momentum}, "
             f"affine={self.affine}, track_running_stats={self.track_running_stats}"
         )
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """As `InstanceNorm2d`, for ``(N, C, L)``."""
+
+    _rank = 3
+
+
+class InstanceNorm2d(_InstanceNorm):
+    r"""Normalises each plane ``x[n, c]`` of an ``(N, C, H, W)`` tensor on its own.
+
+    .. math:: y = \frac{x - \mu}{\sqrt{v + \epsilon}} \cdot \text{weight}_c + \text{bias}_c
+
+    where :math:`\mu` and :math:`v` are the plane's mean and biased variance.
+
+    Args:
+        num_features: ``C``. It is compared with the input only if there are parameters or buffers.
+        eps: added to the variance.
+        momentum: the weight of the new batch in the running statistics; None stops their update.
+        affine: whether to learn ``weight`` and ``bias``.
+        track_running_stats: whether training keeps ``running_mean`` and the unbiased
+            ``running_var``, which eval mode then uses for :math:`\mu` and :math:`v`.
+
+    >>> import spec_ref as flow
+    >>> flow.nn.InstanceNorm2d(1, eps=0)(flow.tensor([[[[1.0, 3.0]]]]))
+    tensor([[[[-1.,  1.]]]], dtype=oneflow.float32)
+    """
+
+    _rank = 4
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """As `InstanceNorm2d`, for ``(N, C, D, H, W)``."""
+
+    _rank = 5
 
 
 def _normalize(

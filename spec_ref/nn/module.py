@@ -522,7 +522,7 @@ class Module:
         """Make every tensor global. Local parameters are replaced by new objects."""
         # Checked beforehand, so that a refusal cannot leave the module half converted.
         for tensor in (*self.parameters(), *self.buffers()):
-            tensor._global_layout(placement, sbp)
+            tensor._checked_layout(placement, sbp)
         return self._apply(lambda t: t.to_global(placement, sbp))
 
     def to_local(self: M) -> M:

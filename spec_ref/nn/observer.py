@@ -1,17 +1,23 @@
-"""MovingAverageMinMaxObserver."""
+"""MovingAverageMinMaxObserver and MinMaxObserver."""
 
 from __future__ import annotations
 
-from spec_ref.core import dtypes
+from functools import partial
+
+from spec_ref.core import dtypes, global_tensors
 from spec_ref.core.autograd import no_grad
 from spec_ref.core.creation import zeros
+from spec_ref.core.placement import broadcast, split
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
+from spec_ref.core.values import Values
 from spec_ref.kernels.observer import Observation
+from spec_ref.kernels.quantization import Scheme
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
+from spec_ref.nn.quantization import scheme_of
 
-FORMULAS = ("google", "cambricon")
-SCHEMES = ("symmetric", "affine")
+# Buffers that hold 0 take a batch's extremes unblended.
+FIRST_UPDATE = Observation("affine", bits=8, momentum=0, training=True, last_step=0)
 
 
 class MovingAverageMinMaxObserver(Module):
@@ -77,38 +83,36 @@ class MovingAverageMinMaxObserver(Module):
         """
         observation = self._observation()
         self._check_operands(input, current_train_step)
-        x, high, low = input._values.contiguous(), self.moving_max._values, self.moving_min._values
-        step = current_train_step._values
-        results = x.kernels.observe(x.array, step.array, high.array, low.array, observation)
-        if observation.training:
-            high.written_through(high)
-            low.written_through(low)
-        layout = input._layout and input._layout.fitted(0)
-        scale, zero_point = (Tensor._of(x.beside(array), layout) for array in results)
-        return scale, zero_point
+        buffers = self.moving_max, self.moving_min
+        if input._layout is None:
+            return _observe(observation, input, current_train_step, *buffers)
+
+        copies = [b.to_global(sbp=input._layout.copied().sbp) for b in buffers]
+        operands = _extremes(input), current_train_step, *copies
+        results = global_tensors.gathered(partial(_observe, observation), *operands)
+        for buffer, copy in zip(buffers, copies, strict=True):
+            if copy is not buffer:
+                buffer.detach().copy_(copy)
+        return results
 
     def _observation(self) -> Observation:
-        formula = arguments.choice("quantization_formula", self.quantization_formula, FORMULAS)
-        scheme = arguments.choice("quantization_scheme", self.quantization_scheme, SCHEMES)
+        scheme = scheme_of(self)
         return Observation(
-            rule=scheme if formula == "google" else formula,
-            bits=arguments.integer("quantization_bit", self.quantization_bit, low=2, high=8),
+            rule=scheme.rule,
+            bits=scheme.bits,
             momentum=arguments.real("momentum", self.momentum),
             training=bool(self.training),
             last_step=arguments.integer("stop_update_after_iters", self.stop_update_after_iters),
         )
 
     def _check_operands(self, input: Tensor, step: Tensor) -> None:
-        arguments.require_floating("input", require_tensor(input, "input"))
-        if require_tensor(step, "current_train_step").dtype is not dtypes.int64 or step.shape != (
-            1,
-        ):
+        _check_input(input)
+        require_tensor(step, "current_train_step")
+        if step.dtype is not dtypes.int64 or step.shape != (1,):
             raise RuntimeError(
                 "current_train_step must be int64 of shape (1,), "
                 f"got {step.dtype} of shape {tuple(step.shape)}"
             )
-        if input.numel() == 0:
-            raise RuntimeError(f"cannot observe an empty tensor, of shape {tuple(input.shape)}")
         buffers = {"moving_max": self.moving_max, "moving_min": self.moving_min}
         for name, buffer in buffers.items():
             if require_tensor(buffer, name).shape != (1,):
@@ -118,3 +122,92 @@ class MovingAverageMinMaxObserver(Module):
                     f"input is {input.dtype} but {name} is {buffer.dtype}; convert one with .to()"
                 )
         require_together(input=input, current_train_step=step, **buffers)
+
+
+class MinMaxObserver(Module):
+    """Returns how to quantise its input, from that input alone.
+
+    The scale and zero point are those of `MovingAverageMinMaxObserver` after a first update,
+    except that the zero point rounds ties to even.
+
+    Args:
+        quantization_formula: ``"google"`` or ``"cambricon"``.
+        quantization_bit: from 2 to 8.
+        quantization_scheme: ``"symmetric"`` or ``"affine"``.
+        per_layer_quantization: if False, observe each slice along axis 0 on its own. Only the
+            google formula can.
+
+    >>> import spec_ref as flow
+    >>> observer = flow.nn.MinMaxObserver(quantization_bit=2, per_layer_quantization=False)
+    >>> observer(flow.tensor([[-4.0, 1.0], [2.0, 3.0]]))[0]
+    tensor([4., 3.], dtype=oneflow.float32)
+    """
+
+    def __init__(
+        self,
+        quantization_formula: str = "google",
+        quantization_bit: int = 8,
+        quantization_scheme: str = "symmetric",
+        per_layer_quantization: bool = True,
+    ) -> None:
+        super().__init__()
+        self.quantization_formula = quantization_formula
+        self.quantization_bit = quantization_bit
+        self.quantization_scheme = quantization_scheme
+        self.per_layer_quantization = per_layer_quantization
+
+    def forward(self, input: Tensor) -> tuple[Tensor, Tensor]:
+        """Return ``(scale, zero_point)``, without a gradient, of shape ``(1,)`` or ``(N,)``."""
+        scheme = scheme_of(self)
+        _check_input(input)
+        if self.per_layer_quantization:
+            if input._layout is None:
+                return _observe_slices(scheme, input, 1)
+            return global_tensors.gathered(
+                lambda x: _observe_slices(scheme, x, 1), _extremes(input)
+            )
+        if scheme.rule == "cambricon":
+            raise NotImplementedError("the cambricon formula needs per_layer_quantization=True")
+        if input.ndim == 0:
+            raise RuntimeError("a 0-d tensor has no slices; use per_layer_quantization=True")
+        return global_tensors.batchwise(
+            lambda x: _observe_slices(scheme, x, len(x)), input.detach()
+        )
+
+
+def _check_input(input: Tensor) -> None:
+    arguments.require_floating("input", require_tensor(input, "input"))
+    if input.numel() == 0:
+        raise RuntimeError(f"cannot observe an empty tensor, of shape {tuple(input.shape)}")
+
+
+def _observe(
+    observation: Observation, input: Tensor, step: Tensor, moving_max: Tensor, moving_min: Tensor
+) -> tuple[Tensor, Tensor]:
+    x, high, low = input._values.contiguous(), moving_max._values, moving_min._values
+    scale, zero_point = x.kernels.observe(
+        x.array, step._values.array, high.array, low.array, observation
+    )
+    if observation.training:
+        high.written_through(high)
+        low.written_through(low)
+    return Tensor._of(x.beside(scale)), Tensor._of(x.beside(zero_point))
+
+
+def _observe_slices(scheme: Scheme, input: Tensor, slices: int) -> tuple[Tensor, Tensor]:
+    x = input._values.reshape([slices, -1])
+    scale, zero_point = x.kernels.observe_slices(x.array, scheme)
+    return Tensor._of(x.beside(scale)), Tensor._of(x.beside(zero_point))
+
+
+def _extremes(input: Tensor) -> Tensor:
+    """The greatest and least value of each piece, which stand for all of a global tensor."""
+
+    def of_piece(x: Tensor) -> Tensor:
+        pair = Tensor._of(Values.full([2], 0, x.dtype, x.device))
+        _observe(FIRST_UPDATE, x, zeros(1, dtype=dtypes.int64, device=x.device), pair[:1], pair[1:])
+        return pair
+
+    sbp = global_tensors.layout_of(input).summed().sbp
+    side_by_side = tuple(entry if entry == broadcast else split(0) for entry in sbp)
+    return global_tensors.on_pieces(of_piece, [(input.detach(), sbp)], side_by_side)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from spec_ref.core import dtypes
 from spec_ref.core.creation import buffer_of
 from spec_ref.core.dtypes import DType
+from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.tensor import Tensor, require_tensor
-from spec_ref.core.values import Values
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
@@ -55,7 +55,10 @@ class OFRecordRawDecoder(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         """Decode a reader's batch. A ValueError names the feature and record that do not fit."""
-        records, label = _records(input, self.blob_name), f"the shape of {self.blob_name!r}"
+        return batchwise(self._decoded, checked_batch(input, self.blob_name))
+
+    def _decoded(self, batch: Tensor) -> Tensor:
+        records, label = batch._values, f"the shape of {self.blob_name!r}"
         if not isinstance(self.shape, (tuple, list)):
             raise TypeError(f"{label} must be a tuple or a list, got {self.shape!r}")
         shape = tuple(arguments.integer(f"each length in {label}", n, low=0) for n in self.shape)
@@ -67,7 +70,7 @@ class OFRecordRawDecoder(Module):
         rows = records.kernels.decode_raw(
             records.array, self.blob_name, shape, self.dtype.numpy, truncate
         )
-        return Tensor._of(records.beside(rows), input._layout)
+        return Tensor._of(records.beside(rows))
 
 
 class OFRecordBytesDecoder(Module):
@@ -85,16 +88,20 @@ class OFRecordBytesDecoder(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         """Decode a reader's batch. A ValueError names the feature and record that do not fit."""
-        records = _records(input, self.blob_name)
-        arrays = records.kernels.decode_bytes(records.array, self.blob_name)
-        return buffer_of(arrays, records.device, input._layout)
+        return batchwise(self._decoded, checked_batch(input, self.blob_name))
+
+    def _decoded(self, batch: Tensor) -> Tensor:
+        records = batch._values
+        return buffer_of(
+            records.kernels.decode_bytes(records.array, self.blob_name), records.device
+        )
 
 
-def _records(batch: Tensor, blob_name: str) -> Values:
+def checked_batch(batch: Tensor, blob_name: str) -> Tensor:
     if not isinstance(blob_name, str):
         raise TypeError(f"blob_name must be a str, got {blob_name!r}")
     if require_tensor(batch, "input").dtype is not dtypes.record or batch.ndim != 1:
         raise RuntimeError(
             f"a decoder takes a reader's batch, got {batch.dtype} of shape {tuple(batch.shape)}"
         )
-    return batch._values
+    return batch

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from spec_ref.core import dtypes
+from spec_ref.core import dtypes, ranks
 from spec_ref.core.devices import CPU, Device, DeviceLike, as_device, ready_kernels
-from spec_ref.core.placement import Layout, Placement, Sbp
+from spec_ref.core.placement import Layout, Placement
 from spec_ref.core.tensor import Tensor
 from spec_ref.core.values import Values
 from spec_ref.kernels.record_stream import PartCycle
-from spec_ref.nn import arguments
+from spec_ref.kernels.shares import share
+from spec_ref.nn import arguments, sources
 from spec_ref.nn.module import Module
 
 
@@ -20,6 +21,10 @@ class OFRecordReader(Module):
 
     Every batch is full, and may cross parts and epochs. No file is touched before the first call,
     which also fixes the settings. A copy or pickle goes on from the same place.
+
+    Several ranks divide the parts among them, and each goes round its own. Without a placement
+    each gets `batch_size` records; with ``split(0)`` they share that many. With ``broadcast`` all
+    read the same stream.
 
     Args:
         ofrecord_dir: the folder of the parts.
@@ -51,7 +56,7 @@ class OFRecordReader(Module):
         random_seed: int | None = -1,
         device: DeviceLike | None = None,
         placement: Placement | None = None,
-        sbp: Sbp | list[Sbp] | tuple[Sbp, ...] | None = None,
+        sbp: sources.SbpArgument = None,
         name: str | None = None,
     ) -> None:
         super().__init__()
@@ -67,9 +72,10 @@ class OFRecordReader(Module):
         self.seed = -1 if random_seed is None else random_seed
         self.device = CPU if device is None and placement is None else device
         self.placement = placement
-        self.sbp = _checked_sbp(device, placement, sbp)
+        self.sbp = sources.checked_sbp(device, placement, sbp)
         self._stream: Any = None
         self._first_batch_size = 0
+        self._undelivered: Values | None = None
 
     def forward(self) -> Tensor:
         """The next ``batch_size`` records, as a tensor of ``flow.record`` for a decoder.
@@ -80,26 +86,42 @@ class OFRecordReader(Module):
                 is lost: after a repair, the next call goes on from there.
         """
         size = arguments.integer("batch_size", self.batch_size, low=0)
-        layout = self._output_layout()
+        layout = sources.batch_layout(self.placement, self.sbp, size)
         if self._stream is None:
-            self._source = Device(self.placement.type) if self.placement else as_device(self.device)
-            self._stream, self._first_batch_size = self._open(), size
+            self._start(layout)
+            self._first_batch_size = size
         if size != self._first_batch_size:
             raise ValueError(
                 f"batch_size was {self._first_batch_size} at the first call; it cannot be {size}"
             )
-        return Tensor._of(
-            Values(self._stream.next_batch(size), self._source, dtypes.record), layout
-        )
+        if layout is None:
+            return Tensor._of(self._next_batch(size))
+        piece = ranks.world().together("reading a batch", lambda: self._next_piece(layout))
+        self._undelivered = None
+        return Tensor._of(piece, layout)
 
-    def _output_layout(self) -> Layout | None:
-        if self.placement is None:
-            return None
-        if any(s.kind == "partial_sum" or s.dim for s in self.sbp or ()):
-            raise ValueError(f"a batch of records takes split(0) or broadcast, got {self.sbp}")
-        return Layout.checked(self.placement, self.sbp, ndim=1)
+    def _next_batch(self, size: int) -> Values:
+        return Values(self._stream.next_batch(size), self._source, dtypes.record)
 
-    def _open(self) -> Any:
+    def _next_piece(self, layout: Layout) -> Values:
+        # If another rank meets damage, this one's records wait for the next call.
+        if self._undelivered is None:
+            self._undelivered = self._next_batch(*layout.piece_shape(ranks.world().rank))
+        return self._undelivered
+
+    def _start(self, layout: Layout | None) -> None:
+        world, seed = ranks.world(), arguments.integer("random_seed", self.seed)
+        seed = sources.fresh_seed(layout) if seed == -1 else seed & 0xFFFF_FFFF
+        if layout is None:
+            self._source = as_device(self.device)
+            self._stream = self._open(seed, world.rank, world.size)
+        else:
+            self._source, piece = Device(layout.placement.type), layout.piece_number(world.rank)
+            readers = layout.pieces(0) if layout.holds(world.rank) else 0
+            self._stream = world.together("opening parts", lambda: self._open(seed, piece, readers))
+
+    def _open(self, seed: int, reader: int, readers: int) -> Any:
+        """The stream of one among `readers`. With none, it has no parts."""
         kernels = ready_kernels(self._source)
         if not kernels.reads_records:
             raise RuntimeError(f"records cannot be read on {self._source}; read them on the CPU")
@@ -112,24 +134,11 @@ class OFRecordReader(Module):
         window = 1
         if self.random_shuffle:
             window = arguments.integer("shuffle_buffer_size", self.shuffle_buffer_size, low=1)
-        seed = arguments.integer("random_seed", self.seed)
+        if count < readers:
+            raise ValueError(f"data_part_num is {count}, but each of {readers} ranks needs a part")
         names = (self.part_name_prefix + str(part).zfill(digits) for part in range(count))
         paths = [os.path.join(self.ofrecord_dir, name) for name in names]
-        parts = PartCycle(paths, bool(self.shuffle_after_epoch))
-        return kernels.open_records(parts, window, None if seed == -1 else seed & 0xFFFF_FFFF)
-
-
-def _checked_sbp(device: object, placement: Any, sbp: Any) -> tuple[Sbp, ...] | None:
-    # OneFlow asserts these (python/oneflow/nn/modules/dataset.py), so callers catch that type.
-    if (placement is None) != (sbp is None):
-        raise AssertionError("placement and sbp must be given together")
-    if placement is None:
-        return None
-    if device is not None:
-        raise AssertionError("give a device or a placement, not both")
-    if not isinstance(placement, Placement):
-        raise TypeError(f"placement must be a flow.placement, got {placement!r}")
-    entries = tuple(sbp) if isinstance(sbp, (list, tuple)) else (sbp,)
-    if len(entries) != placement.ranks.ndim or not all(isinstance(s, Sbp) for s in entries):
-        raise AssertionError(f"{placement} needs one sbp for each of its axes, got {sbp!r}")
-    return entries
+        parts = PartCycle([], False)
+        if readers:
+            parts = PartCycle(paths, bool(self.shuffle_after_epoch), share(count, reader, readers))
+        return kernels.open_records(parts, window, seed)

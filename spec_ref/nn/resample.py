@@ -1,14 +1,14 @@
-"""Upsample and interpolate."""
+"""Upsample, its two fixed forms, and interpolate."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
 from spec_ref.core import dtypes
+from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.operations import Result
 from spec_ref.core.tensor import Tensor, record, require_tensor
 from spec_ref.core.values import Values
@@ -69,6 +69,20 @@ class Upsample(Module):
         return f"scale_factor={self.scale_factor}, mode={self.mode}"
 
 
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` with the mode ``"nearest"``. Despite its name, it takes 3D and 5D input too."""
+
+    def __init__(self, size: SizeArgument = None, scale_factor: ScaleArgument = None) -> None:
+        super().__init__(size, scale_factor, "nearest")
+
+
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` with the mode ``"bilinear"`` and aligned corners."""
+
+    def __init__(self, size: SizeArgument = None, scale_factor: ScaleArgument = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)
+
+
 def interpolate(
     input: Tensor,
     size: SizeArgument = None,
@@ -91,11 +105,15 @@ def interpolate(
         recompute_scale_factor: space the outputs by the two lengths, as with `size`.
     """
     x = require_tensor(input, "input")._values
+    settings: Any = size, scale_factor, mode, align_corners, recompute_scale_factor
+    if input._layout is not None:
+        return batchwise(lambda rows: interpolate(rows, *settings), input)
     amount: Any = scale_factor if size is None else size
-    # The checks cost more than a small kernel, so their results are kept. (2,) is not (2.0,).
-    kinds = type(amount) is tuple and tuple(map(type, amount))
-    checked = _remembered_axes if type(amount) in (int, float, tuple) else _axes
-    axes = checked(x.shape, size, scale_factor, mode, align_corners, recompute_scale_factor, kinds)
+    if type(amount) in (int, float, tuple):
+        kinds = type(amount) is tuple and tuple(map(type, amount))
+        axes = _remembered_axes(kinds, x.shape, *settings)
+    else:
+        axes = _axes(x.shape, *settings)
     if not (x.dtype.is_floating_point or (mode == "area" and x.dtype is dtypes.int32)):
         arguments.require_floating("input", input)
     return record(_resample(x, axes), input)
@@ -108,7 +126,6 @@ def _axes(
     mode: str,
     align_corners: bool | None,
     recompute_scale_factor: bool | None,
-    cache_key: object,
 ) -> tuple[Axis, ...]:
     if mode in ("nearest", "area") and align_corners is not None:
         raise ValueError(f"align_corners must be None with mode {mode!r}")
@@ -139,7 +156,10 @@ def _axes(
     )
 
 
-_remembered_axes: Callable[..., tuple[Axis, ...]] = lru_cache(256, typed=True)(_axes)
+@lru_cache(256, typed=True)
+def _remembered_axes(kinds: object, *settings: Any) -> tuple[Axis, ...]:
+    """The checks cost more than a small kernel. `kinds` keeps (2,) apart from (2.0,)."""
+    return _axes(*settings)
 
 
 def _targets(

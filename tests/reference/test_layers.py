@@ -39,7 +39,7 @@ def test_a_refused_to_global_changes_nothing():
 
 def ragged(*widths):
     rows = [np.arange(width, dtype=np.uint8).reshape(1, width, 1) for width in widths]
-    return buffer_of(rows, flow.device("cpu"), None)
+    return buffer_of(rows, flow.device("cpu"))
 
 
 def test_each_image_of_a_buffer_has_its_own_window():

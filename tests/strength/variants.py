@@ -217,8 +217,8 @@ class Flushing(Float32):
 class OFRecordReader(nn.OFRecordReader):
     """Both shuffles use Python's Mersenne Twister."""
 
-    def _open(self):
-        stream = super()._open()
+    def _open(self, *arguments):
+        stream = super()._open(*arguments)
         stream._random = _Twister(None if self.seed == -1 else self.seed % 2**32)
         parts = stream._parts
         if parts._shuffle_after_epoch:

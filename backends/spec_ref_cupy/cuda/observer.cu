@@ -1,9 +1,11 @@
-// The moving-average min/max observer. Both kernels read the step themselves, so the host never
-// waits for the device.
+// The two observers: one kernel finds the ranges, and a small one derives the results. The moving
+// observer's kernels read the step themselves, so the host never waits for the device.
 
-constexpr int LOADS_IN_FLIGHT = 4;
-
-enum Rule { SYMMETRIC, AFFINE, CAMBRICON };
+struct Slices {
+  long long count;
+  long long length;
+  int chunks;  // per slice
+};
 
 // A range is a Pair of its lowest and highest value. NaN wins from either side, unlike in fmin.
 struct Cover {
@@ -13,28 +15,37 @@ struct Cover {
   }
 };
 
+template <class A> __device__ __forceinline__ Pair<A> no_range() {
+  const A infinity = __int_as_float(0x7f800000);
+  return {infinity, -infinity};
+}
+
 template <class T> __device__ __forceinline__ Pair<Acc<T>> range_of(T value) {
   return {widen(value), widen(value)};
 }
 
-// Each block covers a strided share of x with 16-byte loads. The few elements before the first
-// aligned address and after the last whole pack go to the first threads of the grid.
+// The groups of a slice cover it in turn with 16-byte loads. Its few elements before the first
+// aligned address and after the last whole pack are read singly. `step` is null for MinMaxObserver.
 template <class T>
 __global__ void __launch_bounds__(BLOCK)
-    observer_ranges(const T* x, const long long* step, Pair<Acc<T>>* ranges, long long count,
+    observer_ranges(const T* x, const long long* step, Pair<Acc<T>>* ranges, Slices slices,
                     long long last_step) {
   constexpr int V = 16 / sizeof(T);
-  if (*step > last_step) return;
-  const long long thread = thread_in_grid(), threads = static_cast<long long>(gridDim.x) * BLOCK;
+  if (step != nullptr && *step > last_step) return;
+  const long long group = group_in_grid(), slice = group / slices.chunks;
+  // A group past the end reads nothing more, but may share a warp with one that does.
+  const long long count = slice < slices.count ? slices.length : 0;
+  x += slice * count;
+  const int thread = static_cast<int>(group - slice * slices.chunks) * blockDim.x + threadIdx.x;
+  const long long threads = static_cast<long long>(slices.chunks) * blockDim.x;
   const int skew = reinterpret_cast<unsigned long long>(x) / sizeof(T) % V;
-  const long long head = least<long long>((V - skew) % V, count);
-  const long long packs = (count - head) / V, tail = head + packs * V;
+  const long long head = least<long long>((V - skew) % V, count), packs = (count - head) / V;
 
-  // Any element is neutral, since it is in the range anyway.
-  const T any = x[0];
-  Pair<Acc<T>> range = range_of(any);
-  if (thread < head) range = Cover{}(range, range_of(x[thread]));
-  if (tail + thread < count) range = Cover{}(range, range_of(x[tail + thread]));
+  Pair<Acc<T>> range = no_range<Acc<T>>();
+  for (long long at = thread; at < head; at += threads) range = Cover{}(range, range_of(x[at]));
+  for (long long at = head + packs * V + thread; at < count; at += threads) {
+    range = Cover{}(range, range_of(x[at]));
+  }
   for (long long first = thread; first < packs; first += threads * LOADS_IN_FLIGHT) {
     Pack<T, V> loaded[LOADS_IN_FLIGHT] = {};
 #pragma unroll
@@ -48,8 +59,45 @@ __global__ void __launch_bounds__(BLOCK)
       for (int i = 0; i < V; ++i) range = Cover{}(range, range_of(loaded[k].at[i]));
     }
   }
-  range = reduce(range, BLOCK, range_of(any), Cover{});
-  if (threadIdx.x == 0) ranges[blockIdx.x] = range;
+  range = reduce(range, blockDim.x, no_range<Acc<T>>(), Cover{});
+  if (threadIdx.x == 0 && count > 0) ranges[group] = range;
+}
+
+// The range over `count` ranges, for each thread of the group.
+template <class A> __device__ __forceinline__ Pair<A> merged(const Pair<A>* ranges, int count) {
+  Pair<A> range = no_range<A>();
+  for (int i = threadIdx.x; i < count; i += blockDim.x) range = Cover{}(range, ranges[i]);
+  return reduce(range, blockDim.x, no_range<A>(), Cover{});
+}
+
+template <class A> __device__ __forceinline__ double magnitude(Pair<A> range) {
+  const double below = fabs(double(range.first)), above = fabs(double(range.second));
+  return below > above ? below : above;
+}
+
+template <class T>
+__device__ __forceinline__ void derive(T* scale, T* zero_point, double high, double low, int rule,
+                                       int bits, bool ties_to_even) {
+  // logb is the exact exponent, and already right at 0, infinity and NaN.
+  const T step = narrow<T>(rule == CAMBRICON   ? (high < 0 ? log2(high) : logb(high)) - (bits - 2)
+                           : rule == SYMMETRIC ? high / ((1 << (bits - 1)) - 1)
+                                               : (high - low) / ((1 << bits) - 1));
+  const double steps = rule == AFFINE && widen(step) != 0 ? Acc<T>(low) / widen(step) : 0;
+  *scale = step;
+  *zero_point = narrow<T>(0 - (ties_to_even ? rint(steps) : round(steps)));
+}
+
+// MinMaxObserver: a group merges the ranges of one slice.
+template <class T>
+__global__ void __launch_bounds__(BLOCK)
+    observer_finish_slices(const Pair<Acc<T>>* ranges, T* scale, T* zero_point, Slices slices,
+                           int rule, int bits) {
+  const long long slice = group_in_grid();
+  const int chunks = slice < slices.count ? slices.chunks : 0;
+  const Pair<Acc<T>> range = merged(ranges + slice * chunks, chunks);
+  if (threadIdx.x != 0 || chunks == 0) return;
+  const double high = rule == AFFINE ? range.second : magnitude(range);
+  derive(scale + slice, zero_point + slice, high, range.first, rule, bits, true);
 }
 
 template <class T> __device__ __forceinline__ T blend(T old, double latest, double momentum) {
@@ -65,33 +113,15 @@ __global__ void __launch_bounds__(BLOCK)
                     T* moving_min, T* scale, T* zero_point, int count, long long last_step,
                     int rule, int bits, float momentum) {
   const bool updates = count > 0 && *step <= last_step;
-  Pair<Acc<T>> range = {};
-  if (updates) {
-    range = ranges[0];
-    for (int i = threadIdx.x; i < count; i += BLOCK) range = Cover{}(range, ranges[i]);
-    range = reduce(range, BLOCK, ranges[0], Cover{});
-  }
+  const Pair<Acc<T>> range = merged(ranges, updates ? count : 0);
   if (threadIdx.x != 0) return;
 
   if (updates && rule == AFFINE) {
     *moving_max = blend(*moving_max, range.second, momentum);
     *moving_min = blend(*moving_min, range.first, momentum);
   } else if (updates) {
-    const double below = fabs(double(range.first)), above = fabs(double(range.second));
-    *moving_max = blend(*moving_max, below > above ? below : above, momentum);
+    *moving_max = blend(*moving_max, magnitude(range), momentum);
     *moving_min = *moving_max;
   }
-
-  const double high = widen(*moving_max), low = widen(*moving_min);
-  double offset = 0;
-  if (rule == CAMBRICON) {
-    // logb is the exact exponent, and already right at 0, infinity and NaN.
-    *scale = narrow<T>((high < 0 ? log2(high) : logb(high)) - (bits - 2));
-  } else if (rule == SYMMETRIC) {
-    *scale = narrow<T>(high / ((1 << (bits - 1)) - 1));
-  } else {
-    *scale = narrow<T>((high - low) / ((1 << bits) - 1));
-    if (widen(*scale) != 0) offset = 0 - round(double(Acc<T>(low) / widen(*scale)));
-  }
-  *zero_point = narrow<T>(offset);
+  derive(scale, zero_point, widen(*moving_max), widen(*moving_min), rule, bits, false);
 }

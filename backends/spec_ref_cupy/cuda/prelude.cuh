@@ -5,6 +5,9 @@
 constexpr int WARP = 32;
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
 constexpr int BLOCK = 256;
+constexpr int LOADS_IN_FLIGHT = 4;  // per thread, in a kernel that streams
+
+enum Rule { SYMMETRIC, AFFINE, CAMBRICON };
 
 extern __shared__ __align__(16) unsigned char dynamic_shared[];
 

@@ -37,8 +37,11 @@ EMULATOR_MATH(fabs)
 EMULATOR_MATH(floor)
 EMULATOR_MATH(round)
 EMULATOR_MATH(rint)
+EMULATOR_MATH(trunc)
+EMULATOR_MATH(exp2)
 EMULATOR_MATH(log2)
 EMULATOR_MATH(logb)
+__forceinline__ float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 __forceinline__ float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
 __forceinline__ double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
 

@@ -8,8 +8,8 @@ from tests.strength.faults import caught_by
 class OtherParts(nn.OFRecordReader):
     """A subclass has a `Cycle` of its own."""
 
-    def _open(self):
-        stream = super()._open()
+    def _open(self, *arguments):
+        stream = super()._open(*arguments)
         stream._parts.__class__ = self.Cycle
         return stream
 
@@ -79,8 +79,8 @@ class ShuffledOnce(OtherParts):
 class PartsByName(nn.OFRecordReader):
     """Parts are sorted as text, so part-10 comes before part-2."""
 
-    def _open(self):
-        stream = super()._open()
+    def _open(self, *arguments):
+        stream = super()._open(*arguments)
         stream._parts._paths.sort()
         return stream
 
@@ -89,8 +89,8 @@ class PartsByName(nn.OFRecordReader):
 class BufferCapped(nn.OFRecordReader):
     """The shuffle buffer holds at most 512 records."""
 
-    def _open(self):
-        stream = super()._open()
+    def _open(self, *arguments):
+        stream = super()._open(*arguments)
         stream._window_size = min(stream._window_size, 512)
         return stream
 
@@ -99,9 +99,9 @@ class BufferCapped(nn.OFRecordReader):
 class SeedZeroIsFresh(nn.OFRecordReader):
     """A seed of 0 is taken as none."""
 
-    def _open(self):
+    def _start(self, layout):
         self.seed = self.seed or -1
-        return super()._open()
+        super()._start(layout)
 
 
 @caught_by("reader.shuffle-window")

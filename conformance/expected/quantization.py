@@ -1,0 +1,46 @@
+"""The quantisers and MinMaxObserver. A level is exact, but for a value within rounding of a tie."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from conformance.expected import observer
+from conformance.tolerances import Expected, storage, unit
+from spec_ref.kernels import quantization as oracle
+from spec_ref.kernels.rounding import ieee, wide
+
+# A product with the reciprocal takes two roundings, an approximate one more, and the sum another.
+QUOTIENT_ROUNDINGS = 6
+
+
+@ieee
+def forward(
+    x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, restore: bool, **options: Any
+) -> Expected:
+    scheme = observer.observation_for(**options)
+    slices = 1 if scheme.rule == "cambricon" else scale.size
+    rows, scales = wide(x).reshape(slices, -1), wide(scale).ravel()[:slices]
+    offsets = wide(zero_point).ravel()[:slices] if scheme.rule == "affine" else np.zeros(slices)
+    values = oracle.forward(rows, scales, offsets, scheme, restore)
+
+    step, offset = oracle.step_sizes(scales, scheme)[:, None], offsets[:, None]
+    position = rows / step + offset
+    blur = QUOTIENT_ROUNDINGS * unit(x.dtype) * (np.abs(rows / step) + np.abs(offset))
+    # With a power of two as the step, nothing is rounded, so a true tie must go to even.
+    is_exact = (np.abs(np.frexp(step)[0]) == 0.5) & (position * 2 % 1 == 0)
+    below, above = (np.clip(np.rint(position + e), *scheme.levels) for e in (-blur, blur))
+    levels = np.nan_to_num(np.where(is_exact, 0, above - below))
+    allowed = levels * np.abs(step) + storage(x.dtype, np.abs(values)) if restore else levels
+    return Expected(values.reshape(x.shape), allowed.reshape(x.shape))
+
+
+def observed(
+    x: np.ndarray, per_layer_quantization: bool = True, **options: Any
+) -> tuple[Expected, Expected]:
+    """MinMaxObserver's scale and zero point."""
+    scheme = observer.observation_for(**options)
+    rows = x.reshape(1 if per_layer_quantization else len(x), -1)
+    high = (rows if scheme.rule == "affine" else np.abs(rows)).max(axis=1)
+    return observer.parameters(high, rows.min(axis=1), scheme, ties_to_even=True)

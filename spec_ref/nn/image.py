@@ -1,0 +1,7 @@
+"""``flow.nn.image``."""
+
+from spec_ref.nn.image_resize import ImageResize
+
+Resize = ImageResize
+
+__all__ = ["Resize"]

@@ -1,0 +1,143 @@
+"""FakeQuantization and Quantization."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from spec_ref.core import global_tensors
+from spec_ref.core.autograd import is_grad_enabled
+from spec_ref.core.operations import Result
+from spec_ref.core.tensor import Tensor, record, require_tensor, require_together
+from spec_ref.kernels.quantization import Scheme
+from spec_ref.nn import arguments
+from spec_ref.nn.module import Module
+
+FORMULAS = ("google", "cambricon")
+SCHEMES = ("symmetric", "affine")
+
+
+def scheme_of(module: Module) -> Scheme:
+    """From the three settings that the observers and quantisers share."""
+    formula = arguments.choice("quantization_formula", module.quantization_formula, FORMULAS)
+    scheme = arguments.choice("quantization_scheme", module.quantization_scheme, SCHEMES)
+    bits = arguments.integer("quantization_bit", module.quantization_bit, low=2, high=8)
+    return Scheme(scheme if formula == "google" else formula, bits)
+
+
+class _Quantizer(Module):
+    def __init__(
+        self,
+        quantization_formula: str = "google",
+        quantization_bit: int = 8,
+        quantization_scheme: str = "symmetric",
+    ) -> None:
+        super().__init__()
+        self.quantization_formula = quantization_formula
+        self.quantization_bit = quantization_bit
+        self.quantization_scheme = quantization_scheme
+
+
+class Quantization(_Quantizer):
+    """Gives each value's level, ``clip(rint(x / d + z), low, high)``, in the input's own dtype.
+
+    Ties go to even, and ``0 / 0`` is 0. With ``b`` bits:
+
+    ================= ====================== ============== =================================
+    formula, scheme   d                      z              low, high
+    ================= ====================== ============== =================================
+    google, symmetric ``scale``              0              ``-2**(b - 1)``, ``2**(b-1) - 1``
+    google, affine    ``scale``              ``zero_point`` 0, ``2**b - 1``
+    cambricon         ``2**trunc(scale[0])`` 0              as symmetric
+    ================= ====================== ============== =================================
+
+    Args:
+        quantization_formula: ``"google"`` or ``"cambricon"``.
+        quantization_bit: from 2 to 8.
+        quantization_scheme: ``"symmetric"`` or ``"affine"``.
+
+    >>> import spec_ref as flow
+    >>> flow.nn.Quantization()(flow.tensor([1.3, -99.0]), flow.tensor([0.5]), flow.tensor([0.0]))
+    tensor([   3., -128.], dtype=oneflow.float32)
+    """
+
+    def forward(self, input: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        """Quantise `input`, which has no gradient here, and so must not require one.
+
+        Args:
+            scale, zero_point: one element each, or one for each slice along axis 0.
+        """
+        if require_tensor(input, "input").requires_grad and is_grad_enabled():
+            raise RuntimeError(
+                "Quantization has no gradient; detach() the input, or use FakeQuantization"
+            )
+        return _quantized(input, scale, zero_point, scheme_of(self), restore=False)
+
+
+class FakeQuantization(_Quantizer):
+    """Moves each value to its level ``q`` of `Quantization`, and gives ``(q - z) * d``.
+
+    The gradient passes straight through, also where a value saturates. The scale and zero point
+    get none. The arguments are those of `Quantization`.
+
+    >>> import spec_ref as flow
+    >>> fake = flow.nn.FakeQuantization()
+    >>> fake(flow.tensor([1.3, -99.0]), flow.tensor([0.5]), flow.tensor([0.0]))
+    tensor([  1.5000, -64.0000], dtype=oneflow.float32)
+    """
+
+    def forward(self, input: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        """Quantise `input` and restore it.
+
+        Args:
+            scale, zero_point: one element each, or one for each slice along axis 0.
+        """
+        return _quantized(input, scale, zero_point, scheme_of(self), restore=True)
+
+
+def _quantized(
+    x: Tensor, scale: Tensor, zero_point: Tensor, scheme: Scheme, restore: bool
+) -> Tensor:
+    arguments.require_floating("input", require_tensor(x, "input"))
+    require_tensor(scale, "scale")
+    require_tensor(zero_point, "zero_point")
+    require_together(input=x, scale=scale, zero_point=zero_point)
+    used = {"scale": scale} | ({"zero_point": zero_point} if scheme.rule == "affine" else {})
+    for name, tensor in used.items():
+        if tensor.dtype is not x.dtype:
+            raise RuntimeError(
+                f"input is {x.dtype} but {name} is {tensor.dtype}; convert one with .to()"
+            )
+        if tensor.numel() == 0:
+            raise RuntimeError(f"{name} is empty")
+    count = scale.numel()
+    if count > 1 and not (count,) == (zero_point.numel(),) == x.shape[:1]:
+        raise RuntimeError(
+            f"scale has {count} elements and zero_point {zero_point.numel()}; both need one for "
+            f"each slice along axis 0 of {tuple(x.shape)}"
+        )
+
+    on_piece = partial(_on_piece, scheme=scheme, restore=restore)
+    if x._layout is None:
+        return on_piece(x, scale, zero_point)
+    constants = [tensor.detach().reshape(-1) for tensor in (scale, zero_point)]
+    if count > 1 and scheme.rule != "cambricon":
+        return global_tensors.batchwise(on_piece, x, *constants)
+    return global_tensors.batchwise(on_piece, x, shared=constants)
+
+
+def _on_piece(
+    x: Tensor, scale: Tensor, zero_point: Tensor, scheme: Scheme, restore: bool
+) -> Tensor:
+    values = x._values.contiguous()
+    if values.size == 0:
+        y = values.clone()
+    else:
+        slices = 1 if scheme.rule == "cambricon" else scale.numel()
+        steps = scale._values.reshape([-1]).array[:slices]
+        offsets = (
+            zero_point._values.reshape([-1]).array[:slices] if scheme.rule == "affine" else None
+        )
+        rows = values.array.reshape((slices, -1))
+        levels = values.kernels.quantize(rows, steps, offsets, scheme, restore)
+        y = values.beside(levels.reshape(values.shape))
+    return record(Result("fake_quantization", y, lambda dy: [dy]), x)
