@@ -27,6 +27,8 @@ class Erratum:
     """The releases that fail those cases on a CPU. None do where the spec follows upstream."""
     in_kernel: bool = False
     """It lies in a kernel, so the kernels of another device may not have it."""
+    harmful: Sequence[str] = ()
+    """Those of the cases that would spoil later ones, by corrupting memory or ending all ranks."""
 
 
 @cache

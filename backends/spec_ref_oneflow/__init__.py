@@ -70,14 +70,14 @@ def backend(device: str = "cpu") -> Backend:
 
     release = ".".join(flow.__version__.split(".")[:2])
     like = "0.9" if release == "0.9" else "1.0"
-    inherited = {
-        pattern: f"{erratum.id}: {erratum.upstream}"
+    inherited = [
+        (erratum, f"{erratum.id}: {erratum.upstream}")
         for erratum in errata.load()
         if like in erratum.fails_in
         and (device == "cpu" or not erratum.in_kernel)
         and not (erratum.id == "MOD-18" and flow.cuda.is_available())
-        for pattern in erratum.cases
-    }
+    ]
+    known = {pattern: reason for erratum, reason in inherited for pattern in erratum.cases}
     return Backend(
         name="oneflow",
         flow=flow,
@@ -86,5 +86,6 @@ def backend(device: str = "cpu") -> Backend:
         dtypes=dict.fromkeys(OPERATORS, ("float64",)) | {"crop_mirror_normalize": FLOAT_DTYPES},
         device_name=f"OneFlow {flow.__version__}",
         isolate=True,
-        known_failures=inherited | (DIFFERENCES if like == "0.9" else {}),
+        known_failures=known | (DIFFERENCES if like == "0.9" else {}),
+        unsupported={pattern: why for erratum, why in inherited for pattern in erratum.harmful},
     )

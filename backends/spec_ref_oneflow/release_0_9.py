@@ -24,5 +24,7 @@ DIFFERENCES = {
     "module.memory-format-walk": "0.9.0 has no memory formats",
     "module.params-group-dropped": "0.9.0 has no make_contiguous_params_group",
     "module.copy-drops-params-group": "0.9.0 has no make_contiguous_params_group",
+    "*-checkpoint.round-trip-folder": "0.9.0 has no save_as_external_data",
+    "checkpoint.single-file": "0.9.0 saves and loads only folders",
     "module.state-metadata": "0.9.0 leaves a state dict's _metadata empty",
 }

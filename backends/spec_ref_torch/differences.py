@@ -58,6 +58,8 @@ DIFFERENCES = {
     "norm.mixed-dtypes": "PyTorch refuses mixed dtypes",
     "norm.rank": "PyTorch takes unbatched input",
     "norm.single-value": "PyTorch refuses a plane of one value",
+    "norm-1d-3d.rank": "PyTorch takes unbatched input",
+    "companion.text": "PyTorch shows a norm's bias, and quotes the mode",
     "norm.text": "PyTorch shows a norm's bias",
     "*-resample.bad-types-numpy-size": "PyTorch takes a NumPy integer as the size",
     "resample.empty-batch": "PyTorch refuses an input without channels",
@@ -78,6 +80,7 @@ CPU_DIFFERENCES = {
         f"*-norm.{clause}-*-float16": "PyTorch rounds a plane's statistics to float16"
         for clause in ("values", "affine", "large-mean", "gradients", "running-update")
     },
+    "*-norm-1d-3d.values-*-float16": "PyTorch rounds a plane's statistics to float16",
     "*-resample.linear-*-float16": "PyTorch rounds the weights to float16",
     "*-resample.gradients-area-*-float16": "PyTorch adds up the gradient in float16",
 }

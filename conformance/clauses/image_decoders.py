@@ -252,25 +252,22 @@ def distribution(kit: Kit) -> None:
     spread_evenly("left edges", (left + 0.5) / (121 - width))
 
 
+# No small window has such a ratio, so every draw is refused.
+NO_FIT: dict[str, Any] = {"random_aspect_ratio": [1.0001, 1.0002]}
+
+
 @cropping(
     "fallback",
     "forward",
     cases={
         "very-wide": given(size=(6, 200), due=(6, 7)),
         "very-tall": given(size=(200, 7), due=(9, 7)),
-        "sliver": given(size=(1, 40), due=(1, 1), random_aspect_ratio=[0.25, 0.5]),
-        "no-attempts": given(size=(30, 36), due=(30, 36), num_attempts=0),
-        "cut-to-ratio": given(
-            size=(20, 50), due=(20, 40), num_attempts=0, random_aspect_ratio=[1.0, 2.0]
-        ),
-        "cut-to-area": given(size=(21, 25), due=(10, 12), num_attempts=0, random_area=[0.1, 0.25]),
-        "cut-to-both": given(
-            size=(60, 21),
-            due=(13, 13),
-            num_attempts=0,
-            random_area=[0.1, 0.15],
-            random_aspect_ratio=[1.0, 2.0],
-        ),
+        "flat-sliver": given(size=(1, 40), due=(1, 1), random_aspect_ratio=[0.25, 0.5]),
+        "upright-sliver": given(size=(40, 1), due=(1, 1), random_aspect_ratio=[2.0, 4.0]),
+        "cut-to-ratio": given(size=(20, 50), due=(20, 20), **NO_FIT),
+        "cut-to-area": given(size=(21, 25), due=(11, 11), random_area=[0.1, 0.25], **NO_FIT),
+        "tall-cut-to-area": given(size=(60, 21), due=(13, 14), random_area=[0.1, 0.15], **NO_FIT),
+        "speck": given(size=(9, 9), due=(1, 1), random_area=[0.001, 0.002], **NO_FIT),
     },
 )
 def fallback(kit: Kit, size: tuple[int, int], due: tuple[int, int], **options: Any) -> None:
@@ -281,11 +278,27 @@ def fallback(kit: Kit, size: tuple[int, int], due: tuple[int, int], **options: A
     holds(due == size or len(np.unique(drawn, axis=0)) > 1, "windows at several places")
 
 
+@cropping("attempts", "forward")
+def attempts(kit: Kit) -> None:
+    """A window is drawn up to num_attempts times. A draw that just fits the image or a bound on
+    the ratio is kept."""
+    options: dict[str, Any] = {"random_area": [0.3, 0.9], "random_aspect_ratio": [1.0, 1.5]}
+    for count, least, most in ((1, 0.2, 0.7), (60, 0, 0.1)):
+        sizes = windows(kit, (30, 60), 200, num_attempts=count, **options)[:, 2:]
+        share = (sizes == (30, 45)).all(axis=1).mean()
+        holds(least <= share <= most, f"{least} to {most} of them at the fallback, not {share}")
+    for axis, size in enumerate(((4, 12), (12, 4))):
+        drawn = windows(kit, size, 200, random_area=[0.2, 0.4], random_aspect_ratio=[0.5, 2.0])
+        holds(any((drawn[:, 2 + axis] == 4) & (drawn[:, 3 - axis] == 3)), "a window of 4 by 3")
+    squares = windows(kit, (9, 9), 80, random_area=[0.001, 0.1], random_aspect_ratio=[1.0, 1.0])
+    equal(set(squares[:, 2].tolist()), {1, 2, 3})
+
+
 @cropping("every-place", "forward")
 def every_place(kit: Kit) -> None:
     """A window may touch any edge of the image."""
-    drawn = windows(kit, (9, 9), 120, num_attempts=0, random_area=[0.1, 0.9])
-    equal({(top, left) for top, left, _, _ in drawn.tolist()}, {(0, 0), (0, 1), (1, 0), (1, 1)})
+    drawn = windows(kit, (9, 9), 160, random_area=[0.1, 0.85], **NO_FIT)
+    equal({(top, left) for top, left, _, _ in drawn.tolist()}, set(np.ndindex(3, 2)))
 
 
 @cropping("seed", "forward")
@@ -307,14 +320,12 @@ def seed(kit: Kit) -> None:
     "forward",
     cases={
         "no-area": given(random_area=[0.0, 0.0]),
-        "area-above-1": given(random_area=[0.5, 1.5]),
         "falling-ratios": given(random_aspect_ratio=[2.0, 1.0]),
         "one-ratio": given(random_aspect_ratio=[1.0]),
-        "negative-attempts": given(num_attempts=-1),
+        "no-attempts": given(num_attempts=0),
     },
 )
 def bad_settings(kit: Kit, **options: Any) -> None:
-    """Limits that are not a rising pair above 0, an area above 1, and a negative number of attempts
-    are ValueErrors."""
+    """Limits that are not a rising pair above 0, and fewer than one attempt, are ValueErrors."""
     with kit.raises(ValueError):
         windows(kit, (8, 8), 2, **options)

@@ -274,13 +274,19 @@ def dense_input(kit: Kit) -> None:
     cases={
         "int32": given(images=np.ones((1, 4, 4, 3), np.int32)),
         "no-rows": given(images=np.ones((1, 0, 4, 3), np.uint8)),
-        "to-float64": given(images=np.ones((1, 4, 4, 3), np.uint8), dtype="float64"),
     },
 )
-def bad_images(kit: Kit, images: np.ndarray, dtype: str = "uint8") -> None:
-    """An empty image, and an image or dtype that is not uint8 or float32, are RuntimeErrors."""
+def bad_images(kit: Kit, images: np.ndarray) -> None:
+    """An empty image, and one that is not uint8 or float32, are RuntimeErrors."""
     with kit.raises(RuntimeError):
-        kit.run(kit.make((2, 2), dtype=getattr(kit.flow, dtype)), buffer(kit, images))
+        kit.run(kit.make((2, 2)), buffer(kit, images))
+
+
+@clause("bad-dtype", "forward")
+def bad_dtype(kit: Kit) -> None:
+    """A dtype other than uint8 and float32 is a RuntimeError."""
+    with kit.raises(RuntimeError):
+        kit.run(kit.make((2, 2), dtype=kit.flow.float64), buffer(kit, noisy(kit, 4, 4)[None]))
 
 
 @clause("then-crop", "forward")

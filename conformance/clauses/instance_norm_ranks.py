@@ -81,10 +81,12 @@ def running(kit: Kit) -> None:
 
 @clause("rank", "forward", "_check_input_dim")
 def rank(kit: Kit) -> None:
-    """Input of any rank but 3, or 5, is a ValueError such as: expected 3D input (got 2D input)."""
+    """Input of any rank but 3, or 5, is a ValueError such as: expected 3D input (got 4D input).
+    For 2D input the words are free."""
     module, due = kit.make(2), RANKS[kit.class_name]
     for given_rank in {2, 3, 4, 5, 6} - {due}:
-        with kit.raises(ValueError, naming=(f"expected {due}D input (got {given_rank}D input)",)):
+        words = f"expected {due}D input (got {given_rank}D input)" if given_rank > 2 else ""
+        with kit.raises(ValueError, naming=(words,)):
             kit.run(getattr(module, kit.member), kit.input(kit.normal((2,) * given_rank)))
     same(module._check_input_dim(kit.input(kit.normal((2,) * due))), None)
 

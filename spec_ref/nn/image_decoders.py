@@ -77,9 +77,9 @@ class OFRecordImageDecoderRandomCrop(Module):
         """Decode a reader's batch. A ValueError names the feature and record that do not fit."""
         checked_batch(input, self.blob_name)
         limits = random_crop.Limits(
-            _bounds("random_area", self.random_area, most=1),
-            _bounds("random_aspect_ratio", self.random_aspect_ratio, most=math.inf),
-            arguments.integer("num_attempts", self.num_attempts, low=0),
+            _bounds("random_area", self.random_area),
+            _bounds("random_aspect_ratio", self.random_aspect_ratio),
+            arguments.integer("num_attempts", self.num_attempts, low=1),
         )
         if self._random is None:
             self._random = sources.generator(self.seed if self.has_seed else None, input._layout)
@@ -92,12 +92,12 @@ class OFRecordImageDecoderRandomCrop(Module):
         return batchwise(cropped, input)
 
 
-def _bounds(name: str, pair: Any, most: float) -> tuple[float, float]:
+def _bounds(name: str, pair: Any) -> tuple[float, float]:
     if not isinstance(pair, (list, tuple)) or len(pair) != 2:
         raise ValueError(f"{name} must be a list or tuple of two numbers, got {pair!r}")
     low, high = (arguments.real(name, bound) for bound in pair)
-    if not (0 < low <= high <= most and math.isfinite(high)):
-        raise ValueError(f"{name} must rise from above 0 to at most {most}, got {pair}")
+    if not 0 < low <= high < math.inf:
+        raise ValueError(f"{name} must be a lower and an upper bound, above 0, got {pair}")
     return low, high
 
 
