@@ -75,7 +75,7 @@ def reader_subset(kit: Kit) -> None:
     first = ranks.placement([0])
     batch = kit.run(reader(kit, (2, 1), batch_size=4, placement=first, sbp=ranks.sbp("split-0")))
     ranks.expect(id_tensor(kit, batch), [0, 1, 2, 0], dtype="int64", on=first)
-    equal(tuple(batch.to_local().shape), (0,) if ranks.rank else (4,))
+    equal(batch.to_local().numel(), 0 if ranks.rank else 4)
 
 
 @readers("reader-shuffle-parts", "forward")

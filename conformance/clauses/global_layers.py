@@ -134,11 +134,15 @@ def moving_observer(kit: Kit, sbp: str, **options: Any) -> None:
             ranks.expect(tensor, expected, "broadcast")
 
 
-@about("MovingAverageMinMaxObserver")("observer-terms", "forward")
-def observer_terms(kit: Kit) -> None:
+@about("MovingAverageMinMaxObserver")(
+    "observer-terms",
+    "forward",
+    cases={"input": given(state="broadcast"), "state": given(state="partial-sum")},
+)
+def observer_terms(kit: Kit, state: str) -> None:
     """A partial sum is observed as its sum. State that is not broadcast is updated too."""
     ranks = Ranks(kit)
-    module = kit.make(**AFFINE).to_global(ranks.all, ranks.sbp("partial-sum"))
+    module = kit.make(**AFFINE).to_global(ranks.all, ranks.sbp(state))
     kit.run(
         module,
         ranks.spread([-4, 9], "partial-sum"),

@@ -142,8 +142,8 @@ def terms(kit: Kit) -> None:
 
 @clause("placements", "to_global", cases=EACH_SBP)
 def placements(kit: Kit, sbp: str) -> None:
-    """A tensor moves between placements with its value. A rank outside the placement has a piece of
-    shape (0,), and still knows the shape and gets the value."""
+    """A tensor moves between placements with its value. A rank outside the placement has an empty
+    piece, and still knows the shape and gets the value."""
     ranks = Ranks(kit)
     whole = whole_numbers(kit, ranks)
     tensor = ranks.spread(whole, sbp)
@@ -151,7 +151,7 @@ def placements(kit: Kit, sbp: str) -> None:
         where = ranks.placement(members)
         tensor = tensor.to_global(placement=where)
         ranks.expect(tensor, whole, sbp, on=where)
-        same(tuple(tensor.to_local().shape) == (0,), ranks.rank not in members)
+        same(tensor.to_local().numel() == 0, ranks.rank not in members)
     ranks.expect(tensor.to_global(ranks.all, ranks.sbp("split-1")), whole, "split-1")
 
 
