@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import spec_ref
 from conformance.runner.outcome import Status, run_case
+from tests.threads import run_on_ranks
 
 ROOT = Path(__file__).parent.parent
 
@@ -34,11 +35,17 @@ class Run:
         return self.output.strip().splitlines()[-1]
 
 
-def run_suite(*arguments, cwd=ROOT, env=None):
+def launcher(ranks):
+    """The start of a command that runs Python, on several ranks if there are that many."""
+    mpiexec = [str(Path(sys.executable).with_name("mpiexec")), "-n", str(ranks)]
+    return [*mpiexec * (ranks > 1), sys.executable]
+
+
+def run_suite(*arguments, cwd=ROOT, env=None, ranks=1):
     with tempfile.TemporaryDirectory() as folder:
         command = ["conformance", "-p", "no:cacheprovider", f"--report-dir={folder}", *arguments]
         done = subprocess.run(
-            [sys.executable, "-m", "pytest", *map(str, command)],
+            [*launcher(ranks), "-m", "pytest", *map(str, command)],
             cwd=cwd,
             env=os.environ | {"COLUMNS": "120"} | (env or {}),
             capture_output=True,
@@ -50,24 +57,32 @@ def run_suite(*arguments, cwd=ROOT, env=None):
     return Run(done.returncode, done.stdout + done.stderr, report)
 
 
-def run_python(code, env=None):
-    """In a process of its own, for what cannot be undone, such as installing the emulator."""
+def python(*arguments, env=None, ranks=1, seconds=600):
     paths = os.pathsep.join([str(ROOT), str(ROOT / "backends")])
     done = subprocess.run(
-        [sys.executable, "-c", code],
+        [*launcher(ranks), *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": paths} | (env or {}),
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=seconds,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done.returncode, done.stdout, done.stderr
+
+
+def run_python(code, env=None, ranks=1):
+    """In a process of its own, for what cannot be undone, such as installing the emulator."""
+    status, output, errors = python("-c", code, env=env, ranks=ranks)
+    assert status == 0, output + errors
+    return output
 
 
 def failures(backend, cases, scratch):
     """Each failing case and its message, found only as they are asked for."""
     for case in cases:
-        outcome = run_case(backend, case, scratch)
+        if case.profile == "distributed":
+            outcome = run_on_ranks(backend, case, scratch, size=3)
+        else:
+            outcome = run_case(backend, case, scratch)
         if outcome.status is Status.FAILED:
             yield case, outcome.message
 
@@ -77,6 +92,7 @@ def with_classes(**classes):
     nn = SimpleNamespace(**{name: getattr(spec_ref.nn, name) for name in spec_ref.nn.__all__})
     vars(nn).update(classes)
     nn.functional = SimpleNamespace(interpolate=nn.functional.interpolate, upsample=nn.Upsample)
+    nn.image = SimpleNamespace(Resize=classes.get("ImageResize", nn.image.Resize))
     flow = SimpleNamespace(**{name: getattr(spec_ref, name) for name in spec_ref.__all__})
     flow.nn = nn
     return replace(spec_ref.load_backend("reference"), name="altered", flow=flow)

@@ -92,7 +92,7 @@ def test_an_entry_is_not_judged_on_part_of_its_cases(tmp_path):
 
 def test_every_shipped_pattern_matches():
     patterns = [
-        *(pattern for erratum in errata.load() for pattern in erratum.cases),
+        *(pattern for erratum in errata.load() for pattern in (*erratum.cases, *erratum.harmful)),
         *release_0_9.DIFFERENCES,
         *differences.MISSING,
         *differences.DIFFERENCES,

@@ -6,6 +6,7 @@ import pytest
 
 from conformance import corpus
 from conformance.autosummary import PAGES, read_page, read_pages
+from conformance.subjects import FIVE
 from tests.running import ROOT, run_suite
 
 PAGE = "oneflow.nn.InstanceNorm2d.rst"
@@ -13,7 +14,8 @@ PAGE = "oneflow.nn.InstanceNorm2d.rst"
 
 def test_every_listed_pair_has_behaviour_and_presence():
     listed = {(page.class_name, member) for page in read_pages() for member in page.members}
-    assert (len(listed), len({member for _, member in listed})) == (367, 80)
+    of_five = [member for name, member in listed if name in FIVE]
+    assert (len(of_five), len(set(of_five))) == (367, 80)
     for kind in ("behaviour", "presence"):
         named = {tuple(case.id.split("-")[0].split(".")) for case in corpus.cases_of_kind(kind)}
         assert listed <= named

@@ -4,6 +4,7 @@ import pytest
 
 from conformance import corpus
 from conformance.runner.outcome import Status, run_case
+from conformance.subjects import SUBJECTS
 from tests.strength import variants
 
 pytestmark = pytest.mark.mutants
@@ -15,7 +16,7 @@ def test_a_correct_backend_passes(variant, tmp_path):
     outcomes = [
         run_case(backend, case, tmp_path)
         for case in corpus.cases_of_kind("behaviour")
-        if case.class_name.startswith("OFRecord") == varies_records
+        if (not SUBJECTS[case.class_name].operator) == varies_records
     ]
     assert {o.status for o in outcomes} <= {Status.PASSED, Status.INHERITED}, "\n\n".join(
         o.message for o in outcomes if o.message

@@ -14,6 +14,10 @@ def working(values):
     return values.astype(np.promote_types(values.dtype, np.float32))
 
 
+def half_away(values):
+    return np.trunc(values + np.copysign(0.5, values))
+
+
 def in_rows(values, width):
     """The last axis cut into rows, the last of them filled up with zeros."""
     padding = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % width)]
@@ -130,14 +134,18 @@ class Float32(HostMemory):
 
     @ieee
     def observe(self, x, step, moving_max, moving_min, observation):
-        rule, bits, kept = observation.rule, observation.bits, np.float32(observation.momentum)
+        rule, kept = observation.rule, np.float32(observation.momentum)
         if observation.training and step[0] <= observation.last_step:
             x = working(x).reshape(1, -1)
             extremes = (x.max(1), x.min(1)) if rule == "affine" else (np.abs(x).max(1),) * 2
             for buffer, new in zip((moving_max, moving_min), extremes, strict=True):
                 blend = self.multiply_add(working(buffer), kept, new * (1 - kept))
                 buffer[...] = self.stored(np.where(buffer == 0, new, blend), buffer.dtype)
-        high, low, zero_point = working(moving_max), working(moving_min), np.zeros(1)
+        return self.parameters(moving_max, moving_min, observation, half_away)
+
+    def parameters(self, greatest, least, scheme, rounded):
+        rule, bits = scheme.rule, scheme.bits
+        high, low, zero_point = working(greatest), working(least), np.zeros(len(greatest))
         if rule == "cambricon":
             ordinary = np.isfinite(high) & (high > 0)
             scale = np.where(ordinary, np.frexp(high)[1] - 1, np.log2(high)) + 2 - bits
@@ -145,9 +153,21 @@ class Float32(HostMemory):
             scale = high * (1 / (2 ** (bits - 1) - 1))
         else:
             scale = (high - low) / (2**bits - 1)
-            steps = low / scale
-            zero_point = np.where(scale == 0, 0, -np.trunc(steps + np.copysign(0.5, steps)))
-        return self.stored(scale, moving_max.dtype), self.stored(zero_point, moving_max.dtype)
+            zero_point = np.where(scale == 0, 0, -rounded(low / scale))
+        return self.stored(scale, greatest.dtype), self.stored(zero_point, greatest.dtype)
+
+    @ieee
+    def observe_slices(self, x, scheme):
+        high = (x if scheme.rule == "affine" else np.abs(x)).max(1)
+        return self.parameters(high, x.min(1), scheme, np.rint)
+
+    @ieee
+    def quantize(self, x, scale, zero_point, scheme, restore):
+        step = working(scale)[:, None]
+        step = 2 ** np.trunc(step) if scheme.rule == "cambricon" else step
+        offset = np.zeros_like(step) if zero_point is None else working(zero_point)[:, None]
+        level = np.rint(np.where((x == 0) & (step == 0), 0, x / step) + offset).clip(*scheme.levels)
+        return self.stored((level - offset) * step if restore else level, x.dtype)
 
 
 class Welford(Float32):
@@ -244,4 +264,4 @@ VARIANTS = (*KERNELS, OFRecordReader)
 def backend(variant):
     if variant in KERNELS:
         return with_kernels(variant)
-    return with_classes(OFRecordReader=variant)
+    return with_classes(OFRecordReader=variant, OfrecordReader=variant)

@@ -35,7 +35,8 @@ def caught_by(clause):
     def register(cls):
         _FAULTS.append(Fault(cls.__name__, " ".join(cls.__doc__.split()), clause, cls))
         if not issubclass(cls, DeviceKernels):
-            cls.__name__ = next(c for c in cls.__mro__ if "spec_ref" in c.__module__).__name__
+            layer = next(c for c in cls.__mro__ if "spec_ref" in c.__module__)
+            cls.__name__ = getattr(cls, "stands_for", layer.__name__)
         return cls
 
     return register

@@ -172,3 +172,23 @@ class ResetKeepsStatistics(nn.InstanceNorm2d):
 
     def reset_parameters(self):
         self._fill(weight=1, bias=0)
+
+
+@caught_by("norm-1d-3d.values")
+class OverChannelsToo(nn.InstanceNorm1d):
+    """InstanceNorm1d takes its statistics over all channels of a sample."""
+
+    def forward(self, x):
+        whole = nn.InstanceNorm1d(1, self.eps)(x.reshape(len(x), 1, -1)).reshape(x.shape)
+        return whole * self.weight[:, None] + self.bias[:, None] if self.affine else whole
+
+
+@caught_by("norm-1d-3d.values")
+class EachDepthAlone(nn.InstanceNorm3d):
+    """InstanceNorm3d normalises each depth on its own."""
+
+    def forward(self, x):
+        batch, channels, depth, *plane = x.shape
+        slices = x.permute(0, 2, 1, 3, 4).reshape(batch * depth, channels, 1, *plane)
+        y = super().forward(slices).reshape(batch, depth, channels, *plane)
+        return y.permute(0, 2, 1, 3, 4)

@@ -169,3 +169,19 @@ class OffsetIgnored(nn.Upsample):
 
     def forward(self, x):
         return super().forward(read_as(x, 0, x.stride()) if x.storage_offset() else x)
+
+
+@caught_by("upsampling-2d.values")
+class CornersNotAligned(nn.UpsamplingBilinear2d):
+    """UpsamplingBilinear2d does not align the corners."""
+
+    def forward(self, x):
+        return nn.functional.interpolate(x, self.size, self.scale_factor, "bilinear")
+
+
+@caught_by("upsampling-2d.values")
+class NearestAverages(nn.UpsamplingNearest2d):
+    """UpsamplingNearest2d averages areas, which is the same only for whole factors."""
+
+    def forward(self, x):
+        return nn.functional.interpolate(x, self.size, self.scale_factor, "area")

@@ -1,0 +1,1 @@
+"""Tests that need real OneFlow. The tox environment oneflow runs them."""

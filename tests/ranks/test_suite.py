@@ -1,0 +1,58 @@
+"""``mpiexec -n N pytest conformance -m distributed``."""
+
+import pytest
+
+from conformance import corpus
+from tests.running import run_suite
+
+pytestmark = pytest.mark.mpi
+
+DOUBLES = "--backend=tests.ranks.doubles:"
+TWO_CASES = ("-k", "global.resample-split-0 or global.world")
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "reference",
+        pytest.param("numba", marks=pytest.mark.numba),
+        pytest.param("cupy-emulated", marks=pytest.mark.cupy),
+    ],
+)
+def test_the_distributed_clauses_pass(backend, ranks):
+    run = run_suite(f"--backend={backend}", "-m", "distributed", ranks=ranks)
+    assert run.status == 0, run.output
+    assert (run.report["verdicts"]["distributed"], run.report["ranks"]) == ("conformant", ranks)
+    assert f"{len(corpus.cases_of_kind('distributed'))} passed" in run.last_line
+
+
+def test_an_error_on_one_rank_fails_that_case_on_all():
+    run = run_suite(DOUBLES + "raises", *TWO_CASES, ranks=3)
+    assert (run.status, run.counts) == (1, {"failed": 1, "passed": 1}), run.output
+    (case,) = run.cases("failed").values()
+    assert "ZeroDivisionError" in case["message"] and "1 of 3" in case["message"]
+
+
+@pytest.mark.parametrize("backend", ["aborts", "exits_quietly", "hangs"])
+def test_a_lost_rank_ends_the_run_on_all(backend):
+    run = run_suite(DOUBLES + backend, *TWO_CASES, "--case-timeout=4", ranks=2)
+    assert run.status != 0, run.output
+    assert run.report["complete"] is False
+    assert run.report["verdicts"]["distributed"] != "conformant"
+
+
+def test_a_backend_that_cannot_start_on_one_rank_ends_the_run():
+    run = run_suite(DOUBLES + "cannot_start", *TWO_CASES, ranks=2)
+    assert run.status != 0
+    assert "rank 1 has no device" in run.output
+
+
+def test_without_mpi4py_a_launched_run_says_what_to_install(tmp_path):
+    (tmp_path / "mpi4py.py").write_text("raise ImportError('absent')")
+    hidden = {"PYTHONPATH": str(tmp_path)}
+    assert ".[mpi]" in run_suite(*TWO_CASES, ranks=2, env=hidden).output
+    alone = run_suite("-k", "global.world or global.placement", env=hidden)
+    assert (alone.status, alone.report["verdicts"]["distributed"]) == (0, "not run")
+    assert alone.counts["passed"]
+    assert "needs several ranks" in alone.output
