@@ -49,8 +49,12 @@ def faults_page():
 
 def _testimony(backend):
     """For each clause: "all" of the cases that the backend ran passed, "some", or "none"."""
-    report = json.loads((REPORTS / backend / "report.json").read_text(encoding="utf-8"))
-    cases = [case for case in report["cases"] if case["kind"] != "performance"]
+    runs = [REPORTS / name / "report.json" for name in (backend, f"{backend}-ranks")]
+    report, *on_ranks = (json.loads(run.read_text("utf-8")) for run in runs if run.exists())
+    results = {case["id"]: case for case in report["cases"] if case["kind"] != "performance"}
+    for run in on_ranks:
+        results |= {case["id"]: case for case in run["cases"] if case["kind"] == "distributed"}
+    cases = results.values()
     assert all(case["status"] != "not run" for case in cases), f"{backend}'s run was filtered"
     seen = defaultdict(set)
     for case in cases:

@@ -83,8 +83,12 @@ def _join_ranks(config: pytest.Config, choice: preflight.Choice) -> None:
     if _world().rank > 0:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115 - pytest's terminal writes to it
         config.option.xmlpath = None
-    config.stash[WORKER] = Rank(choice, scratch, config.option.case_timeout, supervisor)
-    config.pluginmanager.register(config.stash[WORKER])
+    worker = config.stash[WORKER] = Rank(choice, scratch, config.option.case_timeout, supervisor)
+    try:
+        _world().together("loading the backend", lambda: worker.backend)
+    except BackendUnavailable as error:
+        raise pytest.UsageError(str(error)) from None
+    config.pluginmanager.register(worker)
 
 
 def _scratch(config: pytest.Config) -> Path:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -152,3 +153,12 @@ def _mpi_has_company() -> bool:
 @cache
 def world() -> World:
     return MpiWorld() if is_launched() else World()
+
+
+@atexit.register
+def _end_job_after_early_failure() -> None:
+    """The others wait for this rank to start MPI, and mpiexec ends them only on a signal."""
+    if hasattr(sys, "last_value") and "mpi4py.MPI" not in sys.modules and is_launched():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        signal.raise_signal(signal.SIGTERM)
