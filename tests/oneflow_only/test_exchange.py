@@ -27,6 +27,9 @@ def one_batch(imports, pipeline, parts):
 @pytest.fixture
 def parts(tmp_path):
     packer, photos = ROOT / "examples" / "pack_images.py", write_photos(tmp_path / "photos")
+    # OneFlow scrambles a gray image (REC-13), and exits on a PNG (REC-14).
+    for name in ("gray.jpg", "really-a-png.JPEG"):
+        (photos / "dogs" / name).unlink()
     assert python(packer, photos, tmp_path / "parts", "--parts=3")[0] == 0
     return tmp_path / "parts"
 
