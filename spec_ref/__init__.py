@@ -7,6 +7,7 @@ from spec_ref.core import dtypes as _dtypes
 from spec_ref.core.autograd import is_grad_enabled, no_grad
 from spec_ref.core.creation import (
     empty_like,
+    from_dlpack,
     ones,
     ones_like,
     tensor,
@@ -65,6 +66,7 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "from_dlpack",
     "half",
     "int8",
     "int32",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import cupy
 import numpy as np
@@ -15,17 +17,20 @@ from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.resample import Axis
 from spec_ref_cupy import (
-    copying,
     crop_mirror_normalize,
     instance_norm,
-    memory,
     observer,
     quantization,
     resample,
+    strided,
+    uploading,
 )
+
+T = TypeVar("T")
 
 # Waiting on any other device would create a context there.
 _devices_in_use: set[int] = set()
+_current_device = cupy.cuda.runtime.getDevice
 
 
 def _use(index: int) -> cupy.cuda.Device:
@@ -33,9 +38,24 @@ def _use(index: int) -> cupy.cuda.Device:
     return cupy.cuda.Device(index)
 
 
+def _run(function: Callable[..., T], array: Array, *rest: Any) -> T:
+    """On the device of `array`. Switching costs a microsecond, even to the current one."""
+    if array.data.device_id == _current_device():
+        return function(array, *rest)
+    with array.device:
+        return function(array, *rest)
+
+
 class CudaKernels(DeviceKernels):
+    """Arithmetic and casts of integers, and of views with over eight axes, go through the host."""
+
+    transfers_copy = True
+
+    def __init__(self) -> None:
+        self._device_count = cupy.cuda.runtime.getDeviceCount()
+
     def device_count(self) -> int:
-        return cupy.cuda.runtime.getDeviceCount()
+        return self._device_count
 
     def device_index(self, array: Array) -> int:
         return array.device.id
@@ -50,22 +70,58 @@ class CudaKernels(DeviceKernels):
 
     def from_host(self, values: np.ndarray, index: int) -> Array:
         with _use(index):
-            return memory.upload(values)
+            return uploading.upload(values)
 
     def to_host(self, array: Array) -> np.ndarray:
         with array.device:
-            dense = array if array.flags.c_contiguous else copying.dense_copy(array, array.dtype)
+            dense = array if array.flags.c_contiguous else strided.dense_copy(array, array.dtype)
             return dense.get()
 
+    def adopt(self, foreign: Any) -> Array:
+        if isinstance(foreign, cupy.ndarray):
+            array = foreign.view()
+        elif hasattr(foreign, "__dlpack__"):
+            # The producer makes the current stream of the array's own device wait for it.
+            with cupy.cuda.Device(foreign.__dlpack_device__()[1]):
+                array = cupy.from_dlpack(foreign)
+        else:
+            array = cupy.asarray(foreign)
+        if any(offset % array.itemsize for offset in (array.data.ptr, *array.strides)):
+            raise ValueError(f"the elements of this {array.dtype} array are not aligned; copy it")
+        _devices_in_use.add(array.device.id)
+        return array
+
     def copy_into(self, destination: Array, source: Array) -> None:
-        with destination.device:
-            copying.copy_into(destination, source)
+        _run(strided.copy_into, destination, source)
+
+    def fill(self, array: Array, value: float) -> None:
+        try:
+            _run(strided.fill, array, value)
+        except strided.TooManyAxes:
+            super().fill(array, value)
 
     def cast(self, array: Array, dtype: np.dtype) -> Array:
         if array.dtype.kind != "f" or dtype.kind != "f":
             return super().cast(array, dtype)
-        with array.device:
-            return copying.dense_copy(array, dtype)
+        return _run(strided.dense_copy, array, dtype)
+
+    def add(self, left: Array, right: Array) -> Array:
+        if left.dtype.kind == "f":
+            with suppress(strided.TooManyAxes):
+                return _run(strided.combine, left, right, False)
+        return super().add(left, right)
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        if left.dtype.kind == "f":
+            with suppress(strided.TooManyAxes):
+                return _run(strided.combine, left, right, True)
+        return super().multiply(left, right)
+
+    def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
+        if array.dtype.kind == "f":
+            with suppress(strided.TooManyAxes):
+                return _run(strided.total, array, axes)
+        return super().sum(array, axes)
 
     def instance_norm_forward(
         self,
@@ -75,8 +131,7 @@ class CudaKernels(DeviceKernels):
         eps: float,
         running: RunningStatistics | None,
     ) -> tuple[Array, instance_norm.Saved]:
-        with x.device:
-            return instance_norm.forward(x, weight, bias, eps, running)
+        return _run(instance_norm.forward, x, weight, bias, eps, running)
 
     def instance_norm_backward(
         self,
@@ -86,33 +141,26 @@ class CudaKernels(DeviceKernels):
         saved: instance_norm.Saved,
         parameter_gradients: bool,
     ) -> tuple[Array, Array | None, Array | None]:
-        with x.device:
-            return instance_norm.backward(dy, x, weight, saved, parameter_gradients)
+        return _run(instance_norm.backward, dy, x, weight, saved, parameter_gradients)
 
     def resample_forward(self, x: Array, axes: tuple[Axis, ...]) -> Array:
-        with x.device:
-            return resample.forward(x, axes)
+        return _run(resample.forward, x, axes)
 
     def resample_backward(self, dy: Array, axes: tuple[Axis, ...]) -> Array:
-        with dy.device:
-            return resample.backward(dy, axes)
+        return _run(resample.backward, dy, axes)
 
     def crop_mirror_normalize(self, images: Array, mirror: Array | None, crop: Crop) -> Array:
-        with images.device:
-            return crop_mirror_normalize.forward(images, mirror, crop)
+        return _run(crop_mirror_normalize.forward, images, mirror, crop)
 
     def observe(
         self, x: Array, step: Array, moving_max: Array, moving_min: Array, observation: Observation
     ) -> tuple[Array, Array]:
-        with x.device:
-            return observer.forward(x, step, moving_max, moving_min, observation)
+        return _run(observer.forward, x, step, moving_max, moving_min, observation)
 
     def observe_slices(self, x: Array, scheme: Scheme) -> tuple[Array, Array]:
-        with x.device:
-            return observer.of_slices(x, scheme)
+        return _run(observer.of_slices, x, scheme)
 
     def quantize(
         self, x: Array, scale: Array, zero_point: Array | None, scheme: Scheme, restore: bool
     ) -> Array:
-        with x.device:
-            return quantization.forward(x, scale, zero_point, scheme, restore)
+        return _run(quantization.forward, x, scale, zero_point, scheme, restore)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import cupy
@@ -10,17 +9,17 @@ import numpy as np
 
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.protocol import Array
-from spec_ref_cupy import memory, sources
+from spec_ref_cupy import memory, sources, tuning
 from spec_ref_cupy.launcher import (
     BLOCK,
     EACH_FLOAT,
     EACH_FLOAT_AND_WIDTH,
     WARP,
     Grid,
+    Launch,
     ceil_div,
     declare,
     group_each,
-    thread_each,
 )
 
 FILE = "instance_norm.cu"
@@ -31,7 +30,7 @@ MOMENT = np.dtype(np.float64)
 forward_resident = declare(FILE, "norm_forward_resident", EACH_FLOAT_AND_WIDTH)
 chunk_moments = declare(FILE, "norm_chunk_moments", EACH_FLOAT_AND_WIDTH)
 merge_moments = declare(FILE, "norm_merge_moments", EACH_FLOAT)
-frozen_normalizers = declare(FILE, "norm_frozen_normalizers", EACH_FLOAT)
+forward_frozen = declare(FILE, "norm_forward_frozen", EACH_FLOAT_AND_WIDTH)
 forward_apply = declare(FILE, "norm_forward_apply", EACH_FLOAT_AND_WIDTH)
 backward_resident = declare(FILE, "norm_backward_resident", EACH_FLOAT_AND_WIDTH)
 chunk_sums = declare(FILE, "norm_chunk_sums", EACH_FLOAT_AND_WIDTH)
@@ -50,30 +49,54 @@ class Planes(NamedTuple):
 
 
 class Plan(NamedTuple):
-    planes: Planes
-    per_chunk: Grid
-    per_channel: Grid
+    """A plane that is one chunk needs only `first`, and `merge` for per-channel results."""
+
+    first: Launch | None
+    merge: Launch | None
+    apply: Launch | None
+    plane_bytes: int
+    """Of a pair of numbers for each plane."""
+    chunk_bytes: int
+    """Of what `first` leaves for `merge`."""
 
 
-class Saved(NamedTuple):
-    normalizers: Array
-    frozen: bool
+Shape = tuple[int, int, int]
+Saved = tuple[Array, bool]
+"""Each plane's normalizer, and whether that came from frozen statistics."""
 
 
-@lru_cache(maxsize=1024)
-def plan(shape: tuple[int, int, int], dtype: np.dtype, width: int) -> Plan:
-    batch, channels, length = shape
+def _division(shape: Shape, dtype: np.dtype, width: int) -> tuple[Planes, Grid, Grid]:
+    """The chunks, a grid with a group for each, and one with a block for each channel."""
+    (batch, channels, length), tuned = shape, tuning.current
     held = BYTES_HELD // memory.accumulator(dtype).itemsize
-    # Where a plane must be cut anyway, smaller blocks let more of them overlap their loads.
-    chunk_length = length if length <= NORM_BLOCK * held else BLOCK * held
+    chunk_length = length if length <= NORM_BLOCK * held else tuned.norm_chunk_threads * held
     chunks = ceil_div(length, chunk_length)
-    # Up to a warp, more lanes coalesce better; beyond it, fewer need less synchronising.
-    lanes = max(min(WARP, ceil_div(chunk_length, 2 * width)), ceil_div(chunk_length, held))
-    return Plan(
+    coalescing = min(WARP, tuned.norm_request_bytes // (width * dtype.itemsize))
+    lanes = max(min(coalescing, ceil_div(chunk_length, width)), ceil_div(chunk_length, held))
+    merging_lanes = min(chunks, BLOCK if chunks > WARP * batch else WARP)
+    return (
         Planes(batch * channels, length, channels, chunks, chunk_length),
-        per_chunk=group_each(batch * channels * chunks, lanes),
-        per_channel=group_each(batch, min(chunks, WARP))._replace(blocks=channels),
+        group_each(batch * channels * chunks, lanes),
+        group_each(batch, merging_lanes)._replace(blocks=channels),
     )
+
+
+@tuning.planner
+def plan_forward(
+    shape: Shape, dtype: np.dtype, skew: int, eps: float, momentum: float | None, frozen: bool
+) -> Plan:
+    """`momentum` is None without running statistics."""
+    variant = dtype, memory.pack_width(dtype, skew, shape[2])
+    planes, per_chunk, per_channel = _division(shape, *variant)
+    plane_bytes, is_cut = memory.pair_bytes(planes.total, dtype), planes.chunks > 1 and not frozen
+    kernel = forward_frozen if frozen else chunk_moments if is_cut else forward_resident
+    first = kernel[variant].on(per_chunk, planes=planes, eps=eps)
+    if not is_cut and (frozen or momentum is None):
+        return Plan(first, None, None, plane_bytes, 0)
+    merge = merge_moments[dtype,].on(per_channel, planes=planes, eps=eps, momentum=momentum or 0.0)
+    apply = forward_apply[variant].on(per_chunk, planes=planes) if is_cut else None
+    moment_bytes = memory.pair_bytes(planes.total * planes.chunks, MOMENT)
+    return Plan(first, merge, apply, plane_bytes, moment_bytes)
 
 
 def forward(
@@ -83,76 +106,72 @@ def forward(
     eps: float,
     running: RunningStatistics | None,
 ) -> tuple[Array, Saved]:
-    dtype, width = x.dtype, memory.pack_width(x.dtype, x.shape[2:], x)
-    planes, per_chunk, per_channel = plan(x.shape, dtype, width)
-    y = cupy.empty(x.shape, dtype)
-    normalizers = memory.pairs(planes.total, memory.accumulator(dtype))
-    operands = {"x": x, "weight": weight, "bias": bias, "y": y, "normalizers": normalizers}
-    buffers = {
-        "running_mean": running and running.mean,
-        "running_variance": running and running.variance,
-    }
-
-    if running is not None and running.frozen:
-        frozen_normalizers[dtype,](
-            thread_each(planes.total), **buffers, normalizers=normalizers, planes=planes, eps=eps
-        )
-        forward_apply[dtype, width](per_chunk, **operands, planes=planes)
-        return y, Saved(normalizers, frozen=True)
-
-    resident = planes.chunks == 1
-    merges = running is not None or not resident
-    moments = memory.pairs(planes.total * planes.chunks, MOMENT) if merges else None
-    common = {"moments": moments, "planes": planes, "eps": eps}
-    if resident:
-        forward_resident[dtype, width](per_chunk, **operands, **common)
+    shape, dtype = x.shape, x.dtype
+    mean, variance, momentum, frozen = (
+        (None, None, None, False)
+        if running is None
+        else (running.mean, running.variance, running.momentum, running.frozen)
+    )
+    skew = x.data.ptr % memory.PACK_BYTES
+    first, merge, apply, plane_bytes, chunk_bytes = plan_forward(
+        shape, dtype, skew, eps, momentum, frozen
+    )
+    assert first is not None
+    # All memory is taken first, so that running out of it leaves the buffers as they were.
+    y, normalizers = cupy.ndarray(shape, dtype), memory.scratch(plane_bytes)
+    moments = memory.scratch(chunk_bytes)
+    if frozen:
+        buffers = {"running_mean": mean, "running_variance": variance}
+        first(x=x, weight=weight, bias=bias, y=y, normalizers=normalizers, **buffers)
+    elif apply is None:
+        first(x=x, weight=weight, bias=bias, y=y, normalizers=normalizers, moments=moments)
     else:
-        chunk_moments[dtype, width](per_chunk, x=x, **common)
-    if merges:
-        merge_moments[dtype,](
-            per_channel,
-            normalizers=None if resident else normalizers,
-            momentum=running.momentum if running else 0.0,
-            **buffers,
-            **common,
-        )
-    if not resident:
-        forward_apply[dtype, width](per_chunk, **operands, planes=planes)
-    return y, Saved(normalizers, frozen=False)
+        first(x=x, moments=moments)
+    if merge is not None:
+        merged = None if apply is None else normalizers
+        merge(moments=moments, normalizers=merged, running_mean=mean, running_variance=variance)
+    if apply is not None:
+        apply(x=x, weight=weight, bias=bias, y=y, normalizers=normalizers)
+    return y, (normalizers, frozen)
+
+
+@tuning.planner
+def plan_backward(
+    shape: Shape, dtype: np.dtype, skew: int, frozen: bool, parameter_gradients: bool
+) -> Plan:
+    variant = dtype, memory.pack_width(dtype, skew, shape[2])
+    planes, per_chunk, per_channel = _division(shape, *variant)
+    is_resident = planes.chunks == 1 and not frozen
+    needs_plane_sums = planes.chunks > 1 and not frozen
+    merges = parameter_gradients or needs_plane_sums
+    kernel = backward_resident if is_resident else chunk_sums
+    return Plan(
+        kernel[variant].on(per_chunk, planes=planes) if is_resident or merges else None,
+        merge_sums[dtype,].on(per_channel, planes=planes) if merges else None,
+        None if is_resident else backward_apply[variant].on(per_chunk, planes=planes),
+        memory.pair_bytes(planes.total * needs_plane_sums, dtype),
+        memory.pair_bytes(planes.total * planes.chunks * merges, dtype),
+    )
 
 
 def backward(
     dy: Array, x: Array, weight: Array | None, saved: Saved, parameter_gradients: bool
 ) -> tuple[Array, Array | None, Array | None]:
-    dtype, width = x.dtype, memory.pack_width(x.dtype, x.shape[2:], x, dy)
-    planes, per_chunk, per_channel = plan(x.shape, dtype, width)
-    resident = planes.chunks == 1 and not saved.frozen
-    needs_plane_sums = planes.chunks > 1 and not saved.frozen
-    merges = parameter_gradients or needs_plane_sums
-
-    accumulator = memory.accumulator(dtype)
-    dx = cupy.empty(x.shape, dtype)
-    dweight = cupy.empty(planes.channels, dtype) if parameter_gradients else None
-    dbias = cupy.empty(planes.channels, dtype) if parameter_gradients else None
-    sums = memory.pairs(planes.total * planes.chunks, accumulator) if merges else None
-    plane_sums = memory.pairs(planes.total, accumulator) if needs_plane_sums else None
-    common = {"dy": dy, "x": x, "normalizers": saved.normalizers, "planes": planes}
-
-    if resident:
-        backward_resident[dtype, width](per_chunk, weight=weight, dx=dx, sums=sums, **common)
-    elif merges:
-        chunk_sums[dtype, width](per_chunk, sums=sums, **common)
-    if merges:
-        merge_sums[dtype,](
-            per_channel,
-            sums=sums,
-            plane_sums=plane_sums,
-            dweight=dweight,
-            dbias=dbias,
-            planes=planes,
-        )
-    if not resident:
-        backward_apply[dtype, width](
-            per_chunk, weight=weight, plane_sums=plane_sums, dx=dx, **common
-        )
+    shape, dtype, (normalizers, frozen) = x.shape, x.dtype, saved
+    skew = (x.data.ptr | dy.data.ptr) % memory.PACK_BYTES
+    first, merge, apply, plane_bytes, chunk_bytes = plan_backward(
+        shape, dtype, skew, frozen, parameter_gradients
+    )
+    dx = cupy.ndarray(shape, dtype)
+    dweight = cupy.ndarray(shape[1], dtype) if parameter_gradients else None
+    dbias = cupy.ndarray(shape[1], dtype) if parameter_gradients else None
+    sums, plane_sums = memory.scratch(chunk_bytes), memory.scratch(plane_bytes)
+    if first is not None and apply is None:
+        first(dy=dy, x=x, weight=weight, normalizers=normalizers, dx=dx, sums=sums)
+    elif first is not None:
+        first(dy=dy, x=x, normalizers=normalizers, sums=sums)
+    if merge is not None:
+        merge(sums=sums, plane_sums=plane_sums, dweight=dweight, dbias=dbias)
+    if apply is not None:
+        apply(dy=dy, x=x, weight=weight, normalizers=normalizers, plane_sums=plane_sums, dx=dx)
     return dx, dweight, dbias

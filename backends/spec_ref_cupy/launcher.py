@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
 from spec_ref_cupy import sources
-from spec_ref_cupy.memory import full_pack
+from spec_ref_cupy.memory import pack_widths
 
 WARP = sources.constant(sources.PRELUDE, "WARP")
 BLOCK = sources.constant(sources.PRELUDE, "BLOCK")
 LOADS_IN_FLIGHT = sources.constant(sources.PRELUDE, "LOADS_IN_FLIGHT")
 MAX_BLOCKS = 2**31 - 1
+PLUMBING = "strided.cu"
 OPTIONS = ("--std=c++17",)
 
 FLOATS: list[np.dtype] = [np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)]
 EACH_FLOAT = [(dtype,) for dtype in FLOATS]
-EACH_FLOAT_AND_WIDTH = [(dtype, width) for dtype in FLOATS for width in (full_pack(dtype), 1)]
+EACH_FLOAT_AND_WIDTH = [(dtype, width) for dtype in FLOATS for width in pack_widths(dtype)]
 
 TemplateArguments = tuple[Any, ...]
 
@@ -69,44 +71,69 @@ class Variant:
         return sources.parameters(self.file, self.kernel, self.arguments)
 
     @cached_property
-    def _function(self) -> Any:
+    def function(self) -> Any:
         module = cupy.RawModule(
             code=sources.program(self.file), options=OPTIONS, name_expressions=[self.expression]
         )
         return module.get_function(self.expression)
 
-    def __call__(self, grid: Grid, /, **arguments: Any) -> None:
-        """Launch on the current stream. Arguments go by their C++ names; a struct is a tuple."""
-        if arguments.keys() != {parameter.name for parameter in self.parameters}:
-            due = [parameter.name for parameter in self.parameters]
-            raise TypeError(f"{self.expression} takes {due}, got {list(arguments)}")
+    def on(self, grid: Grid, /, **values: Any) -> Launch:
+        """`values` are the arguments that are not pointers, by C++ name. A struct is a tuple."""
+        return Launch(self, grid, values)
+
+
+class Launch:
+    """All of a launch but its pointers. Making one needs no device, and a warm call little time."""
+
+    def __init__(self, variant: Variant, grid: Grid, values: dict[str, Any]) -> None:
+        self.variant, self.grid, self.values = variant, grid, values
         # CuPy would run an empty grid as one block.
         if not 0 < grid.blocks <= MAX_BLOCKS:
-            raise RuntimeError(f"{self.expression} cannot be launched on {grid.blocks} blocks")
-        packed = tuple(self._pack(p, arguments[p.name]) for p in self.parameters)
-        self._function(
-            (grid.blocks,), (grid.lanes, grid.groups), packed, shared_mem=grid.shared_bytes
-        )
-        self.launches += 1
+            raise RuntimeError(f"{variant.expression} cannot be launched on {grid.blocks} blocks")
+        self._pointers = [p for p in variant.parameters if p.is_pointer]
+        rest = variant.parameters[len(self._pointers) :]
+        self._require_names(rest, values)
+        self._packed = tuple(self._pack(parameter, values[parameter.name]) for parameter in rest)
+        self._shape = (grid.blocks,), (grid.lanes, grid.groups)
+        self._in_order: Any = None
 
-    def _pack(self, parameter: sources.Parameter, value: Any) -> Any:
-        if not parameter.is_pointer:
-            try:
-                # CuPy passes a one-element NumPy array by value, at its own width.
-                return np.array([value], parameter.dtype)
-            except OverflowError:
-                raise RuntimeError(
-                    f"{parameter.name} = {value} is too large for {self.expression}"
-                ) from None
-        if value is not None and not (
-            isinstance(value, cupy.ndarray)
-            and (parameter.dtype is None or value.dtype == parameter.dtype)
-        ):
-            raise TypeError(
-                f"{self.expression} needs a device array of {parameter.dtype} as {parameter.name}, "
-                f"got {type(value).__name__} of {getattr(value, 'dtype', None)}"
-            )
-        return value
+    def __call__(self, **pointers: Any) -> None:
+        """Launch on the current device and stream."""
+        if self._in_order is None:
+            self._check_first_call(pointers)
+        variant, (blocks, threads) = self.variant, self._shape
+        arguments = self._in_order(pointers) + self._packed
+        variant.function(blocks, threads, arguments, shared_mem=self.grid.shared_bytes)
+        variant.launches += 1
+
+    def _require_names(self, parameters: list[sources.Parameter], given: dict[str, Any]) -> None:
+        if given.keys() != {parameter.name for parameter in parameters}:
+            due = [parameter.name for parameter in parameters]
+            raise TypeError(f"{self.variant.expression} takes {due}, got {list(given)}")
+
+    def _pack(self, parameter: sources.Parameter, value: Any) -> np.generic:
+        try:
+            with np.errstate(over="ignore"):
+                packed = np.array([value], parameter.dtype)
+        except OverflowError:
+            raise RuntimeError(
+                f"{parameter.name} = {value} is too large for {self.variant.expression}"
+            ) from None
+        # CuPy passes a NumPy scalar at its own width. A struct's fields would cost it microseconds.
+        return (packed.view(f"V{packed.itemsize}") if packed.dtype.names else packed)[0]
+
+    def _check_first_call(self, pointers: dict[str, Any]) -> None:
+        self._require_names(self._pointers, pointers)
+        for parameter in self._pointers:
+            value = pointers[parameter.name]
+            is_array = isinstance(value, cupy.ndarray)
+            if not (value is None or (is_array and parameter.takes(value.dtype))):
+                raise TypeError(
+                    f"{self.variant.expression} needs a device array of {parameter.dtype} as "
+                    f"{parameter.name}, got {type(value).__name__} of {getattr(value, 'dtype', None)}"
+                )
+        names = [parameter.name for parameter in self._pointers]
+        self._in_order = itemgetter(*names) if names[1:] else lambda given: (given[names[0]],)
 
 
 VARIANTS: list[Variant] = []
@@ -122,4 +149,5 @@ def declare(
 
 
 def launch_counts() -> dict[str, int]:
-    return {variant.expression: variant.launches for variant in VARIANTS}
+    """Of the operators' kernels. The suite does not set out to reach all of the plumbing."""
+    return {v.expression: v.launches for v in VARIANTS if v.file != PLUMBING}

@@ -14,6 +14,7 @@ import numpy as np
 from spec_ref.kernels.protocol import Array
 
 PACK_BYTES = 16
+BYTE = np.dtype(np.uint8)
 
 
 def accumulator(dtype: np.dtype) -> np.dtype:
@@ -25,30 +26,25 @@ def full_pack(dtype: np.dtype) -> int:
     return PACK_BYTES // dtype.itemsize
 
 
-def pack_width(dtype: np.dtype, lengths: tuple[int, ...], *arrays: Array) -> int:
-    """The elements per access: a full pack if every row of every array starts on one, else 1."""
-    width = full_pack(dtype)
-    aligned = all(array.data.ptr % PACK_BYTES == 0 for array in arrays)
-    return width if aligned and all(length % width == 0 for length in lengths) else 1
+def pack_widths(dtype: np.dtype) -> tuple[int, ...]:
+    """The elements that one access may move. Rows of float16 are often aligned to only 8 bytes."""
+    return (8, 4, 1) if dtype.itemsize == 2 else (full_pack(dtype), 1)
 
 
-def upload(values: np.ndarray) -> Array:
-    array = cupy.empty(values.shape, values.dtype)
-    if values.size:
-        array.set(values)
-    return array
+def pack_width(dtype: np.dtype, skew: int, *lengths: int) -> int:
+    """The widest that suits rows of these lengths, in arrays `skew` bytes past a full pack."""
+    fits = (w for w in pack_widths(dtype) if not skew % (w * dtype.itemsize))
+    return next((w for w in fits if not any(length % w for length in lengths)), 1)
 
 
-def upload_table(values: np.ndarray) -> Array:
-    """Upload data that will be cached, and so may be read from any stream."""
-    table = upload(values.view(np.uint8) if values.dtype.names else values)
-    cupy.cuda.get_current_stream().synchronize()
-    return table
+def pair_bytes(count: int, dtype: np.dtype) -> int:
+    """Of `count` structs of two ``Acc<T>``."""
+    return count * 2 * accumulator(dtype).itemsize
 
 
-def pairs(count: int, dtype: np.dtype) -> Array:
-    """Scratch space for `count` structs of two numbers."""
-    return cupy.empty((count, 2), dtype)
+def scratch(size: int) -> Array | None:
+    """So many bytes, for a pointer to structs; or a null pointer."""
+    return cupy.ndarray(size, BYTE) if size else None
 
 
 @cache

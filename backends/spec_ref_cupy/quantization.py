@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cupy
+import numpy as np
 
 from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.quantization import Scheme
@@ -12,29 +13,35 @@ from spec_ref_cupy.launcher import (
     EACH_FLOAT_AND_WIDTH,
     LOADS_IN_FLIGHT,
     Grid,
+    Launch,
     ceil_div,
     declare,
 )
+from spec_ref_cupy.tuning import planner
 
 RULES = ("symmetric", "affine", "cambricon")  # in the order of the C++ enum
 
 kernel = declare("quantization.cu", "quantize", EACH_FLOAT_AND_WIDTH)
 
 
+@planner
+def plan(
+    shape: tuple[int, int], dtype: np.dtype, skew: int, scheme: Scheme, restore: bool
+) -> Launch:
+    slices, length = shape
+    width = memory.pack_width(dtype, skew, length if slices > 1 else 0)
+    return kernel[dtype, width].on(
+        Grid(ceil_div(slices * length, BLOCK * LOADS_IN_FLIGHT * width)),
+        levels=(RULES.index(scheme.rule), *scheme.levels, restore),
+        count=slices * length,
+        slice_packs=length // width if slices > 1 else 0,
+    )
+
+
 def forward(
     x: Array, scale: Array, zero_point: Array | None, scheme: Scheme, restore: bool
 ) -> Array:
-    slices, length = x.shape
-    width = memory.pack_width(x.dtype, (length,) if slices > 1 else (), x)
-    y = cupy.empty(x.shape, x.dtype)
-    kernel[x.dtype, width](
-        Grid(ceil_div(x.size, BLOCK * LOADS_IN_FLIGHT * width)),
-        x=x,
-        scale=scale,
-        zero_point=zero_point,
-        y=y,
-        levels=(RULES.index(scheme.rule), *scheme.levels, restore),
-        count=x.size,
-        slice_packs=length // width if slices > 1 else 0,
-    )
+    launch = plan(x.shape, x.dtype, x.data.ptr % memory.PACK_BYTES, scheme, restore)
+    y = cupy.ndarray(x.shape, x.dtype)
+    launch(x=x, scale=scale, zero_point=zero_point, y=y)
     return y

@@ -78,10 +78,13 @@ class Parameter:
     dtype: np.dtype | None
     """Of the value, or of what is pointed to. None for a pointer to structs."""
 
+    def takes(self, dtype: np.dtype) -> bool:
+        return self.dtype is None or self.dtype == dtype
+
 
 def parameters(file: str, kernel: str, arguments: tuple[np.dtype | int, ...]) -> list[Parameter]:
     """The parameters of a kernel template, given its template arguments."""
-    pattern = rf"template <([^<>]*)> __global__ void __launch_bounds__\(\w+\) {kernel}\(([^()]*)\)"
+    pattern = rf"template <([^<>]*)> __global__ void __launch_bounds__\([^()]+\) {kernel}\(([^()]*)\)"
     template, declarations = _find(file, pattern, f"the kernel {kernel}").groups()
     types = dict(C_TYPES)
     for declaration, argument in zip(template.split(","), arguments, strict=True):
@@ -90,7 +93,8 @@ def parameters(file: str, kernel: str, arguments: tuple[np.dtype | int, ...]) ->
 
     found = []
     for declaration in declarations.split(","):
-        c_type, _, name = declaration.strip().removeprefix("const ").rpartition(" ")
+        bare = declaration.replace(" __restrict__", "").strip().removeprefix("const ")
+        c_type, _, name = bare.rpartition(" ")
         if c_type.endswith("*"):
             found.append(Parameter(name, True, types.get(c_type[:-1])))
         else:

@@ -28,6 +28,9 @@ KERNEL_FLAGS = (
     # addr2line misreads the first file name of DWARF 5.
     "-gdwarf-4",
     "-fno-strict-aliasing",
+    # A pack must stay one access, as it is on a GPU, and not be read element by element.
+    "-fno-tree-sra",
+    "-fno-tree-fre",
     "-fno-extern-tls-init",
     "-fno-gnu-unique",
     "-fno-math-errno",
@@ -47,6 +50,24 @@ class Traffic(NamedTuple):
 
     read: int
     written: int
+    # The rest are 0 unless the launch is counted.
+    used: int
+    """As `read` and `written`, but bytes that the lanes of a warp share in a request count once."""
+    touched: int
+    """The 32-byte sectors of each request of a warp."""
+    by_blocks: int
+    """The distinct sectors that each block reads, and those that it writes."""
+    in_128_bits: int
+
+
+class Manner(NamedTuple):
+    """How a launch is run."""
+
+    reverse: bool = False
+    """Blocks and threads go from last to first."""
+    counted: bool = False
+    last_blocks: int | None = None
+    """Run only so many, at the end of the grid: for tensors too large to emulate whole."""
 
 
 class _Parameter(ctypes.Structure):
@@ -69,8 +90,7 @@ class _Region(ctypes.Structure):
         ("bytes", ctypes.c_ulonglong),
         ("writable", ctypes.c_int),
         ("argument", ctypes.c_int),
-        ("bytes_read", ctypes.c_ulonglong),
-        ("bytes_written", ctypes.c_ulonglong),
+        ("traffic", ctypes.c_ulonglong * len(Traffic._fields)),
     )
 
 
@@ -84,6 +104,8 @@ class _Launch(ctypes.Structure):
         ("block", ctypes.c_uint * 3),
         ("shared_bytes", ctypes.c_uint),
         ("reverse", ctypes.c_int),
+        ("counted", ctypes.c_int),
+        ("first_block", ctypes.c_ulonglong),
         ("fault_offset", ctypes.c_ulonglong),
         ("fault", ctypes.c_char * 512),
     )
@@ -91,7 +113,8 @@ class _Launch(ctypes.Structure):
 
 @cache
 def runtime_library(portable_fibers: bool = False) -> Path:
-    source = "".join(f'#include "{name}.cpp"\n' for name in ("half", "checker", "scheduler"))
+    units = ("half", "counter", "checker", "scheduler")
+    source = "".join(f'#include "{name}.cpp"\n' for name in units)
     flags = ["-O2", "-fno-semantic-interposition"]
     return toolchain.build(source, flags + ["-DEMULATOR_PORTABLE_FIBERS"] * portable_fibers)
 
@@ -135,19 +158,18 @@ class EmulatedKernel:
         block: Sequence[int],
         arguments: Sequence[np.generic | np.ndarray],
         shared_bytes: int = 0,
-        reverse: bool = False,
+        **manner: Any,
     ) -> dict[int, Traffic]:
         """Run with NumPy scalars as arguments, pointers as uint64.
 
-        `reverse` takes blocks and threads from last to first. Returns the traffic behind each
-        pointer argument, by its position.
+        The keywords are those of `Manner`. Returns the traffic behind each pointer, by position.
         """
         sizes = [argument.nbytes for argument in arguments]
         if sizes != self.parameter_sizes:
             raise self._fault(f"its arguments take {self.parameter_sizes} bytes, but got {sizes}")
         packed = [np.array(argument) for argument in arguments]
         addresses = np.array([argument.ctypes.data for argument in packed], np.uint64)
-        return self.launch_packed(grid, block, addresses.ctypes.data, shared_bytes, reverse)
+        return self.launch_packed(grid, block, addresses.ctypes.data, shared_bytes, Manner(**manner))
 
     def launch_packed(
         self,
@@ -155,7 +177,7 @@ class EmulatedKernel:
         block: Sequence[int],
         packed: int,
         shared_bytes: int,
-        reverse: bool,
+        manner: Manner,
     ) -> dict[int, Traffic]:
         """Run with the address of an array of the arguments' addresses, as the driver does."""
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
@@ -169,13 +191,15 @@ class EmulatedKernel:
             grid,
             block,
             shared_bytes,
-            reverse,
+            manner.reverse,
+            manner.counted,
+            0 if manner.last_blocks is None else max(math.prod(grid) - manner.last_blocks, 0),
         )
         if not self._run(ctypes.byref(request)):
             lines = toolchain.source_lines(self._library, request.fault_offset)
             place = f", at {' from '.join(lines)}" if lines else ""
             raise self._fault(request.fault.decode() + place)
-        return {r.argument: Traffic(r.bytes_read, r.bytes_written) for r in regions}
+        return {r.argument: Traffic(*r.traffic) for r in regions}
 
     def _check_shape(self, grid: Sequence[int], block: Sequence[int], shared_bytes: int) -> None:
         for name, shape, limits in (("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)):

@@ -55,6 +55,7 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(
 def _entry_point(name: str, signature: str) -> str:
     """A C function with a capsule's signature, which calls the stand-in's method."""
     result, _, rest = signature.partition("(")
+    result = "PyObject*" if "__pyx_obj" in result else result
     # What follows Cython's dispatch flag is optional, and left out.
     required = re.split(r",? ?int __pyx_skip_dispatch|\)", rest)[0]
     types = [] if required in ("", "void") else required.split(", ")

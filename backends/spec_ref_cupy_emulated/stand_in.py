@@ -7,24 +7,28 @@ here still goes to the real CUDA runtime, which reports that there is no driver.
 from __future__ import annotations
 
 import ctypes
+import importlib
 import itertools
+import math
 import os
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from spec_ref_cupy_emulated import emulator
 from spec_ref_cupy_emulated.device_memory import DeviceMemory
-from spec_ref_cupy_emulated.emulator import EmulatedKernel, KernelFault, Traffic
+from spec_ref_cupy_emulated.emulator import EmulatedKernel, KernelFault, Manner, Traffic
 
 NAME = "CPU emulator (no GPU)"
 CUDA_VERSION = 13000
-# By cudaDeviceAttr. So few multiprocessors make small inputs take grid-stride loops round again.
+CAPACITY = 80 * 2**30
+OUT_OF_MEMORY = 2
+# By cudaDeviceAttr.
+MULTIPROCESSORS = 16
 ATTRIBUTES = {
     1: emulator.MAX_THREADS,
     8: emulator.DEFAULT_DYNAMIC_SHARED,
     10: 32,  # warp size
-    16: 2,  # multiprocessors
     75: 9,  # compute capability, major
     76: 0,  # and minor
     97: emulator.MAX_DYNAMIC_SHARED,
@@ -37,15 +41,32 @@ MAX_DYNAMIC_SHARED_ATTRIBUTE = 8
 class LaunchRecord(NamedTuple):
     expression: str
     traffic: dict[int, Traffic]
+    blocks: int
+    block: tuple[int, ...]
+    shared_bytes: int
+    device: int
+    stream: int
+
+
+class CopyRecord(NamedTuple):
+    kind: int
+    size: int
+    from_pinned: bool
+    stream: int
 
 
 class StandIn:
     def __init__(self) -> None:
         self.memory = DeviceMemory()
-        self.reverse = os.getenv("SPEC_REF_EMULATOR_ORDER") == "reverse"
+        self.manner = Manner(reverse=os.getenv("SPEC_REF_EMULATOR_ORDER") == "reverse")
+        # So few make small inputs take grid-stride loops round again.
+        self.multiprocessors = 2
+        self.devices, self.capacity = 1, CAPACITY
         self.recent_launches: deque[LaunchRecord] = deque(maxlen=64)
-        self.copies: Counter[int] = Counter()
-        """How many there have been in each direction."""
+        self.recent_copies: deque[CopyRecord] = deque(maxlen=64)
+        self.waits = 0
+        """How often the host has waited for a device, a stream or an event."""
+        self._device = 0
         self._handles = itertools.count(0x1000)
         self._pinned: dict[int, Any] = {}
         self._programs: dict[int, tuple[str, dict[str, str]]] = {}
@@ -73,24 +94,33 @@ class StandIn:
     def _done_already(self, *arguments: Any) -> None:
         return None
 
+    def _wait(self, *arguments: Any) -> None:
+        self.waits += 1
+
     def _zero(self, *arguments: Any) -> int:
         return 0
 
     # The device
 
-    getDevice = ctxGetDevice = streamIsCapturing = streamQuery = eventQuery = _zero
-    deviceSynchronize = streamSynchronize = eventSynchronize = _done_already
+    streamIsCapturing = streamQuery = eventQuery = streamGetFlags = streamGetPriority = _zero
+    deviceSynchronize = streamSynchronize = eventSynchronize = _wait
     eventRecord = streamWaitEvent = streamDestroy = eventDestroy = _done_already
     moduleUnload = _ensure_context = _done_already
     streamCreate = streamCreateWithFlags = streamCreateWithPriority = _new_handle
     eventCreate = eventCreateWithFlags = moduleLoadData = ctxGetCurrent = _new_handle
 
     def getDeviceCount(self) -> int:
-        return 1
+        return self.devices
+
+    def getDevice(self) -> int:
+        return self._device
+
+    ctxGetDevice = getDevice
 
     def setDevice(self, device: int) -> None:
-        if device != 0:
-            raise ValueError(f"the emulator is device 0; there is no device {device}")
+        if not 0 <= device < self.devices:
+            raise ValueError(f"the emulator has {self.devices} device; there is no device {device}")
+        self._device = device
 
     def driverGetVersion(self) -> int:
         return CUDA_VERSION
@@ -98,7 +128,7 @@ class StandIn:
     runtimeGetVersion = driverGetVersion
 
     def deviceGetAttribute(self, attribute: int, device: int) -> int:
-        return ATTRIBUTES.get(attribute, 0)
+        return self.multiprocessors if attribute == MULTIPROCESSORS else ATTRIBUTES.get(attribute, 0)
 
     def getDeviceProperties(self, device: int) -> dict[str, bytes]:
         return {"name": NAME.encode()}
@@ -109,6 +139,8 @@ class StandIn:
     # Memory
 
     def malloc(self, size: int) -> int:
+        if self.memory.in_use + size > self.capacity:
+            raise importlib.import_module("cupy").cuda.runtime.CUDARuntimeError(OUT_OF_MEMORY)
         return self.memory.allocate(size)
 
     def free(self, address: int) -> None:
@@ -125,12 +157,17 @@ class StandIn:
     def pointerGetMemoryType(self, address: int) -> int:
         return DEVICE_MEMORY if self.memory.find(address) else UNREGISTERED_MEMORY
 
+    def pointerGetAttributes(self, address: int) -> Any:
+        attributes = importlib.import_module("cupy").cuda.runtime.PointerAttributes
+        return attributes(self._device, address, 0, self.pointerGetMemoryType(address))
+
     def memcpy(self, destination: int, source: int, size: int, kind: int, stream: int = 0) -> None:
         ends = ((destination, HOST_TO_DEVICE), (source, DEVICE_TO_HOST))
         for address, direction in ends:
             if kind in (direction, DEVICE_TO_DEVICE) or self.memory.find(address):
                 self.memory.checked(address, size)
-        self.copies[kind] += 1
+        is_pinned = any(0 <= source - begin < len(held) for begin, held in self._pinned.items())
+        self.recent_copies.append(CopyRecord(kind, size, is_pinned, stream))
         ctypes.memmove(destination, source, size)
 
     def memset(self, address: int, value: int, size: int, stream: int = 0) -> None:
@@ -156,10 +193,10 @@ class StandIn:
 
     def launchKernel(self, function: int, *launch: int) -> None:
         kernel = self._kernels[function]
-        grid, block, (shared_bytes, _stream, arguments, _extra) = (
-            launch[:3],
-            launch[3:6],
-            launch[6:],
+        grid, block, (shared_bytes, stream, arguments, _) = launch[:3], launch[3:6], launch[6:]
+        traffic = kernel.launch_packed(grid, block, arguments, shared_bytes, self.manner)
+        self.recent_launches.append(
+            LaunchRecord(
+                kernel.expression, traffic, math.prod(grid), block, shared_bytes, self._device, stream
+            )
         )
-        traffic = kernel.launch_packed(grid, block, arguments, shared_bytes, self.reverse)
-        self.recent_launches.append(LaunchRecord(kernel.expression, traffic))

@@ -54,6 +54,7 @@ def check_values(
 WINDOWS = {
     "odd": given(shape=(3, 11, 13, 3), crop_h=5, crop_w=7, **IMAGENET),
     "aligned": given(shape=(2, 19, 23, 3), crop_h=8, crop_w=16, **IMAGENET),
+    "by-fours": given(shape=(2, 7, 17, 3), crop_h=5, crop_w=12, **IMAGENET),
     "gray-odd": given(shape=(3, 11, 13, 1), crop_h=5, crop_w=7, **GRAY),
     "gray-aligned": given(shape=(2, 9, 21, 1), crop_h=4, crop_w=16, **GRAY),
     "long-rows": given(shape=(2, 3, 4133, 3), crop_h=2, crop_w=4099, **IMAGENET),

@@ -27,7 +27,7 @@ DECODER_ERROR = 1
 ENCODER_ERROR = 4
 WHOLE: dict[str, Any] = {
     "num_attempts": 1,
-    "random_area": [1.0, 1.0],
+    "random_area": [2.0, 2.0],
     "random_aspect_ratio": [1e-3, 1e3],
 }
 

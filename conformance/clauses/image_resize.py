@@ -30,6 +30,7 @@ GEOMETRIES = {
     "up-and-down": ((9, 31), (13, 12)),
     "down-and-up": ((31, 9), (20, 16)),
     "one-axis": ((9, 14), (9, 5)),
+    "other-axis": ((14, 9), (5, 9)),
     "unchanged": ((5, 6), (5, 6)),
     "as-many-pixels": ((6, 20), (12, 10)),
     "from-1": ((1, 1), (3, 2)),

@@ -30,6 +30,7 @@ SHAPES = {
     "past-4096": given(shape=(2, 2, 67, 63)),
     "128x128": given(shape=(1, 2, 128, 128)),
     "past-16384-aligned": given(shape=(2, 2, 131, 136)),
+    "past-16384-by-fours": given(shape=(1, 2, 130, 134)),
     "past-16384-ragged": given(shape=(2, 2, 131, 137)),
     "past-65536": given(FLOAT32, shape=(1, 2, 263, 269)),
     "past-65535-planes": given(FLOAT32, shape=(263, 251, 1, 5)),

@@ -138,6 +138,7 @@ def running_statistics(kit: Kit, shapes: list[Any], **options: Any) -> None:
         "worked": given(shape=None, eps=3.0),
         "plain": given(shape=(2, 3, 5, 7)),
         "affine": given(shape=(2, 3, 8, 8), affine=True, eps=0.5),
+        "14x14": given(shape=(2, 3, 14, 14), affine=True),
         "single-value": given(shape=(2, 3, 1, 1), affine=True),
         "past-16384": given(shape=(1, 3, 131, 127), affine=True),
     },

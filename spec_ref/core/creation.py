@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spec_ref.core import dtypes, global_tensors, redistribution, size
+from spec_ref.core import dtypes, exchange, global_tensors, redistribution, size
 from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
 from spec_ref.core.dtypes import DType
 from spec_ref.core.placement import Layout
@@ -49,6 +49,17 @@ def tensor(
     layout = Layout.checked(placement, sbp, host.shape)
     piece = redistribution.own_piece(Values.from_host(host), layout, copies_agree=False)
     return Tensor._of(piece, layout).requires_grad_(requires_grad)
+
+
+def from_dlpack(array: Any) -> Tensor:
+    """A tensor in the memory of another library's array, on the CPU or on CUDA.
+
+    The array has ``__dlpack__``, or else ``__cuda_array_interface__``. Work that is queued on it
+    comes before later work on the current stream.
+    """
+    if isinstance(array, Tensor):
+        return array.detach()
+    return Tensor._of(exchange.imported(array))
 
 
 def zeros(*shape: Any, dtype: DType | None = None, **options: Any) -> Tensor:

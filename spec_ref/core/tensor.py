@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from spec_ref.core import dtypes, global_tensors, operations, redistribution, size
+from spec_ref.core import dtypes, exchange, global_tensors, operations, redistribution, size
 from spec_ref.core.autograd import Edge, Gradients, Node, is_grad_enabled, run_backward
 from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
 from spec_ref.core.dtypes import DType
@@ -143,6 +143,18 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return (np.array if copy else np.asarray)(self.numpy(), dtype=dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return exchange.exported(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._values.array.__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not hasattr(type(self._values.array), "__cuda_array_interface__"):
+            raise AttributeError(f"a tensor on {self._values.device} has no CUDA array interface")
+        return exchange.exported(self).__cuda_array_interface__
 
     def tolist(self) -> Any:
         return np.asarray(self).tolist()
@@ -585,6 +597,9 @@ def require_tensor(value: object, name: str) -> Tensor:
 
 def require_together(**operands: Tensor | None) -> None:
     """Refuse operands on different devices or placements, and a mix of global and local ones."""
+    places = {t._layout or t._values.device for t in operands.values() if t is not None}
+    if len(places) == 1:
+        return
     (first_name, first), *others = [(n, t) for n, t in operands.items() if t is not None]
     for name, other in others:
         if other.is_global != first.is_global:

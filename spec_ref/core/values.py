@@ -131,9 +131,11 @@ class Values:
     def moved(self, device: Device) -> Values:
         if device == self.device:
             return self
-        if not ready_kernels(device).reads_records:
+        target = ready_kernels(device)
+        if not target.reads_records:
             self.require_numeric("move")
-        return Values.from_host(self.host().copy(), device, self.dtype)
+        is_copied = target.transfers_copy or self.kernels.transfers_copy
+        return Values.from_host(self.host() if is_copied else self.host().copy(), device, self.dtype)
 
     def lent(self, device: Device) -> Values | None:
         """These very values, if they are on the CPU and `device` works in the CPU's memory."""
@@ -179,7 +181,8 @@ class Values:
         return self.beside(self.kernels.multiply(self.array, other.array))
 
     def negate(self) -> Values:
-        return self.multiply(Values.from_host(np.array(-1).astype(self.dtype.numpy), self.device))
+        minus_one = np.array(-1).astype(self.dtype.numpy).item()
+        return self.multiply(Values.full((), minus_one, self.dtype, self.device))
 
     def sum(self, axes: Sequence[int]) -> Values:
         return self.beside(self.kernels.sum(self.array, tuple(axes)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Crop:
         return count, len(self.mean), self.height, self.width
 
 
+@lru_cache(256)
 def window_offset(margin: int, position: float) -> int:
     """Where the window starts, given the pixels to spare and a position from 0 to 1.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from spec_ref.kernels import (
@@ -31,6 +33,9 @@ class HostMemory(DeviceKernels):
 
     def copy_into(self, destination: np.ndarray, source: np.ndarray) -> None:
         destination[...] = source
+
+    def adopt(self, foreign: Any) -> np.ndarray:
+        return foreign.view() if isinstance(foreign, np.ndarray) else np.from_dlpack(foreign)
 
 
 class OracleKernels(HostMemory):

@@ -35,6 +35,8 @@ class DeviceKernels(ABC):
 
     uses_host_memory = False
     """Whether its arrays are NumPy's own."""
+    transfers_copy = False
+    """Whether `from_host` and `to_host` never share memory with the host's array."""
     reads_records = False
     """Whether it has the three record kernels, and can hold arrays of Python objects."""
 
@@ -58,6 +60,10 @@ class DeviceKernels(ABC):
 
     def synchronize(self) -> None:  # noqa: B027 - a synchronous device has nothing to wait for
         """Wait for all queued work, and raise any error that it met."""
+
+    def adopt(self, foreign: Any) -> Array:
+        """An array in the memory of another library's, which is on a device of this type."""
+        raise self._unsupported("adopt")
 
     # Plumbing. The defaults go through the host.
 

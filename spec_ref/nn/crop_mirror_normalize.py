@@ -161,9 +161,9 @@ class CropMirrorNormalize(Module):
 
 
 def _position(name: str, value: float) -> float:
-    if not 0 <= arguments.real(name, value) <= 1:
+    if not 0 <= (position := arguments.real(name, value)) <= 1:
         raise ValueError(f"{name} must be from 0 to 1, got {value}")
-    return value
+    return position
 
 
 def _per_channel(name: str, value: object, channels: int) -> tuple[float, ...]:
@@ -174,4 +174,4 @@ def _per_channel(name: str, value: object, channels: int) -> tuple[float, ...]:
         raise ValueError(
             f"{name} needs 1 value or one for each of {channels} channels, got {value}"
         )
-    return tuple(arguments.real(name, item) for item in values) * (channels // len(values))
+    return tuple([arguments.real(name, item) for item in values]) * (channels // len(values))

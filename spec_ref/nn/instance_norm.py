@@ -85,7 +85,7 @@ class _InstanceNorm(Module):
     def _normalized(self, x: Tensor) -> Tensor:
         state = {"weight": self._slot("weight"), "bias": self._slot("bias")}
         if self.track_running_stats:
-            state |= {"running_mean": self.running_mean, "running_var": self.running_var}
+            state |= {name: self._slot(name) for name in RUNNING}
         return self._locally(x, state) if x._layout is None else self._across_ranks(x, state)
 
     def _updates(self, x: Tensor, state: State) -> bool:

@@ -129,8 +129,8 @@ class Module:
 
     def _slot(self, name: str) -> Any:
         """As ``getattr``, without the failed search that comes before `__getattr__`."""
-        parameters = self._parameters
-        return parameters[name] if name in parameters else getattr(self, name)
+        slots = self._parameters if name in self._parameters else self._buffers
+        return slots[name] if name in slots else getattr(self, name)
 
     def __delattr__(self, name: str) -> None:
         """Remove a slot of any kind, or a plain attribute."""

@@ -81,9 +81,8 @@ class MovingAverageMinMaxObserver(Module):
             input: any shape but an empty one, in the buffers' dtype.
             current_train_step: int64 of shape ``(1,)``.
         """
-        observation = self._observation()
-        self._check_operands(input, current_train_step)
-        buffers = self.moving_max, self.moving_min
+        observation, buffers = self._observation(), (self._slot("moving_max"), self._slot("moving_min"))
+        _check_operands(input, current_train_step, *buffers)
         if input._layout is None:
             return _observe(observation, input, current_train_step, *buffers)
 
@@ -104,25 +103,6 @@ class MovingAverageMinMaxObserver(Module):
             training=bool(self.training),
             last_step=arguments.integer("stop_update_after_iters", self.stop_update_after_iters),
         )
-
-    def _check_operands(self, input: Tensor, step: Tensor) -> None:
-        _check_input(input)
-        require_tensor(step, "current_train_step")
-        if step.dtype is not dtypes.int64 or step.shape != (1,):
-            raise RuntimeError(
-                "current_train_step must be int64 of shape (1,), "
-                f"got {step.dtype} of shape {tuple(step.shape)}"
-            )
-        buffers = {"moving_max": self.moving_max, "moving_min": self.moving_min}
-        for name, buffer in buffers.items():
-            if require_tensor(buffer, name).shape != (1,):
-                raise RuntimeError(f"{name} must have shape (1,), got {tuple(buffer.shape)}")
-            if buffer.dtype is not input.dtype:
-                raise RuntimeError(
-                    f"input is {input.dtype} but {name} is {buffer.dtype}; convert one with .to()"
-                )
-        require_together(input=input, current_train_step=step, **buffers)
-
 
 class MinMaxObserver(Module):
     """Returns how to quantise its input, from that input alone.
@@ -179,6 +159,24 @@ def _check_input(input: Tensor) -> None:
     arguments.require_floating("input", require_tensor(input, "input"))
     if input.numel() == 0:
         raise RuntimeError(f"cannot observe an empty tensor, of shape {tuple(input.shape)}")
+
+
+def _check_operands(input: Tensor, step: Tensor, moving_max: Tensor, moving_min: Tensor) -> None:
+    _check_input(input)
+    if require_tensor(step, "current_train_step").dtype is not dtypes.int64 or step.shape != (1,):
+        raise RuntimeError(
+            "current_train_step must be int64 of shape (1,), "
+            f"got {step.dtype} of shape {tuple(step.shape)}"
+        )
+    dtype = input.dtype
+    for name, buffer in (("moving_max", moving_max), ("moving_min", moving_min)):
+        if require_tensor(buffer, name).shape != (1,):
+            raise RuntimeError(f"{name} must have shape (1,), got {tuple(buffer.shape)}")
+        if buffer.dtype is not dtype:
+            raise RuntimeError(f"input is {dtype} but {name} is {buffer.dtype}; convert one with .to()")
+    require_together(
+        input=input, current_train_step=step, moving_max=moving_max, moving_min=moving_min
+    )
 
 
 def _observe(

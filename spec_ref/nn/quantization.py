@@ -8,6 +8,7 @@ from spec_ref.core import global_tensors
 from spec_ref.core.autograd import is_grad_enabled
 from spec_ref.core.operations import Result
 from spec_ref.core.tensor import Tensor, record, require_tensor, require_together
+from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.quantization import Scheme
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
@@ -133,11 +134,14 @@ def _on_piece(
         y = values.clone()
     else:
         slices = 1 if scheme.rule == "cambricon" else scale.numel()
-        steps = scale._values.reshape([-1]).array[:slices]
-        offsets = (
-            zero_point._values.reshape([-1]).array[:slices] if scheme.rule == "affine" else None
-        )
+        steps = _first(slices, scale)
+        offsets = _first(slices, zero_point) if scheme.rule == "affine" else None
         rows = values.array.reshape((slices, -1))
         levels = values.kernels.quantize(rows, steps, offsets, scheme, restore)
         y = values.beside(levels.reshape(values.shape))
     return record(Result("fake_quantization", y, lambda dy: [dy]), x)
+
+
+def _first(count: int, tensor: Tensor) -> Array:
+    values = tensor._values.contiguous()
+    return values.array if values.shape == (count,) else values.array.reshape((-1,))[:count]

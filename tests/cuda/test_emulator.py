@@ -28,7 +28,7 @@ def arguments():
 
 def run(function, grid=(2,), block=(64,), shared_bytes=256, reverse=False):
     x, y, count = arguments()
-    function.launch(grid, block, [x, y, count], shared_bytes, reverse)
+    function.launch(grid, block, [x, y, count], shared_bytes, reverse=reverse)
     return MEMORY.download(int(y), np.float32, len(X))
 
 
@@ -112,7 +112,10 @@ def test_arguments_are_held_to_the_signature():
 
 
 def test_traffic_is_counted():
-    assert kernel("twice<NONE>").launch((2,), (64,), arguments()) == {0: (400, 0), 1: (0, 400)}
+    traffic = kernel("twice<NONE>").launch((2,), (64,), arguments(), counted=True)
+    # The last warp's 16 bytes take a whole sector.
+    assert traffic == {0: (400, 0, 400, 416, 416, 0), 1: (0, 400, 400, 416, 416, 0)}
+    assert kernel("copy_fours<NONE>").launch((1,), (64,), arguments(), counted=True)[0][-1] == 384
 
 
 def test_half_rounds_as_numpy_does():

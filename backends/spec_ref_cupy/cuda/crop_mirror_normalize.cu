@@ -1,7 +1,7 @@
 // Crop, mirror and normalise uint8 (N, H, W, C).
 //
 // A group takes blockDim.x * V pixels of one output row. It stages their bytes in shared memory
-// with 4-byte loads. Each thread then picks out pixels, mirrored on this side if need be, and
+// with 16-byte loads. Each thread then picks out pixels, mirrored on this side if need be, and
 // makes C stores of V elements. The stores are most of the traffic, and stay in order.
 
 struct Window { int image_height, image_width, top, left, height, width; };
@@ -17,7 +17,7 @@ template <class T, int V, int C>
 __global__ void __launch_bounds__(BLOCK)
     crop_mirror_normalize(const unsigned char* images, const signed char* mirror, T* output,
                           Window window, Scaling scaling, int channels_last, int tiles, int pitch,
-                          long long rows) {
+                          long long rows, long long image_bytes) {
   const long long row = static_cast<long long>(blockIdx.x / tiles) * blockDim.y + threadIdx.y;
   const long long n = row / window.height;
   const int h = static_cast<int>(row - n * window.height);
@@ -27,15 +27,18 @@ __global__ void __launch_bounds__(BLOCK)
 
   const int column = window.left + (flipped ? window.width - first - pixels : first);
   const long long image_row = n * window.image_height + window.top + h;
-  const unsigned char* bytes = images + (image_row * window.image_width + column) * C;
-  // The copy is placed so that it is aligned where the source is.
-  const int skew = reinterpret_cast<unsigned long long>(bytes) % 4;
+  const long long start = (image_row * window.image_width + column) * C;
+  // Whole aligned packs are copied, with a few bytes of the neighbours, but at the batch's two
+  // ends.
+  const int skew = (reinterpret_cast<unsigned long long>(images) + start) % 16;
   unsigned char* staged = dynamic_shared + threadIdx.y * pitch + skew;
-  for (int at = 4 * int(threadIdx.x) - skew; at < pixels * C; at += 4 * blockDim.x) {
-    if (at >= 0 && at + 4 <= pixels * C) {
-      store(staged + at, load<4>(bytes + at));
+  for (int at = 16 * int(threadIdx.x) - skew; pixels > 0 && at < pixels * C;
+       at += 16 * blockDim.x) {
+    if (start + at >= 0 && start + at + 16 <= image_bytes) {
+      store(staged + at, load<16>(images + start + at));
     } else {
-      for (int i = at < 0 ? 0 : at; i < least(at + 4, pixels * C); ++i) staged[i] = bytes[i];
+      for (int i = at < 0 ? 0 : at; i < least(at + 16, pixels * C); ++i)
+        staged[i] = images[start + i];
     }
   }
   __syncthreads();

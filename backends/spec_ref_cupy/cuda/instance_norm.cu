@@ -3,10 +3,13 @@
 // A group of threads holds one chunk of a plane in registers: part of a warp for a small plane, a
 // block for a larger one. If the plane is a single chunk, the `resident` kernels read it once and
 // do everything. A longer plane takes three steps: sums per chunk, a merge, and `apply`.
-// V is the elements per access: 16 bytes' worth, or 1 where planes are not aligned to that.
+// V is the elements per access: 16 bytes' worth, or fewer where planes are not aligned to that.
 
 constexpr int NORM_BLOCK = 512;
 constexpr int BYTES_HELD = 128;  // per thread and tensor
+
+// With two blocks on a multiprocessor, one loads while the other reduces.
+template <class T, int V> constexpr int FORWARD_BLOCKS = V > 1 && sizeof(T) < 8 ? 2 : 1;
 
 struct Planes {
   long long count;
@@ -28,9 +31,10 @@ __device__ __forceinline__ bool suits_float(double variance) {
 }
 
 template <class A>
-__device__ __forceinline__ Normalizer<A> make_normalizer(Moments moments, double eps) {
+__device__ __forceinline__ Normalizer<A> make_normalizer(Moments moments, double eps,
+                                                         bool in_float = false) {
   const double variance = moments.variance + eps;
-  if (sizeof(A) == sizeof(float) && suits_float(variance)) {
+  if (in_float || (sizeof(A) == sizeof(float) && suits_float(variance))) {
     return {A(moments.mean), A(rsqrtf(float(variance)))};
   }
   return {A(moments.mean), A(1.0 / sqrt(variance))};
@@ -64,18 +68,16 @@ struct Chunk {
 template <class T, int V> struct Held {
   static constexpr int SLOTS = BYTES_HELD / sizeof(Acc<T>) / V;
   Acc<T> at[SLOTS][V];
-  int length;
+  int slots;
 
-  static __device__ __forceinline__ int start(int slot) {
-    return (slot * blockDim.x + threadIdx.x) * V;
-  }
-
-  __device__ __forceinline__ Held(const T* tensor, const Chunk& chunk) : length(chunk.length) {
+  __device__ __forceinline__ Held(const T* tensor, const Chunk& chunk)
+      : slots((chunk.length / V + blockDim.x - 1 - threadIdx.x) / blockDim.x) {
+    tensor += chunk.offset + threadIdx.x * V;
     // Every load is issued before the first conversion waits for one.
     Pack<T, V> packs[SLOTS] = {};
 #pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot) {
-      if (start(slot) < length) packs[slot] = load<V>(tensor + chunk.offset + start(slot));
+    for (int slot = 0; slot < SLOTS; ++slot, tensor += blockDim.x * V) {
+      if (slot < slots) packs[slot] = load<V>(tensor);
     }
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
@@ -87,7 +89,7 @@ template <class T, int V> struct Held {
   template <class Visit> __device__ __forceinline__ void each(Visit visit) const {
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-      if (start(slot) >= length) break;
+      if (slot >= slots) break;
 #pragma unroll
       for (int i = 0; i < V; ++i) visit(slot, i);
     }
@@ -95,50 +97,61 @@ template <class T, int V> struct Held {
 
   template <class Compute>
   __device__ __forceinline__ void write(T* tensor, const Chunk& chunk, Compute compute) const {
+    tensor += chunk.offset + threadIdx.x * V;
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-      if (start(slot) >= length) break;
+      if (slot >= slots) break;
       Acc<T> results[V];
 #pragma unroll
       for (int i = 0; i < V; ++i) results[i] = compute(slot, i);
-      store_rounded(tensor + chunk.offset + start(slot), results);
+      store_rounded(tensor + slot * blockDim.x * V, results);
     }
   }
 };
 
 // The mean, then the variance about it, in precision W. The second pass also measures the first
 // one's rounding error, so a large mean costs no accuracy and a constant plane has variance 0.
-template <class W, class T, int V>
-__device__ __forceinline__ Moments moments_in(const Held<T, V>& x) {
+template <class W, class Each>
+__device__ __forceinline__ Moments moments_in(int length, Each each) {
   W sum = 0;
-  x.each([&](int slot, int i) { sum += x.at[slot][i]; });
-  const W rough_mean = group_sum(sum) / x.length;
+  each([&](W value) { sum += value; });
+  const W rough_mean = group_sum(sum) / length;
 
   Pair<W> sums = {};
-  x.each([&](int slot, int i) {
-    const W deviation = x.at[slot][i] - rough_mean;
+  each([&](W value) {
+    const W deviation = value - rough_mean;
     sums.first += deviation;
     sums.second += deviation * deviation;
   });
   sums = group_sum(sums);
-  const W error = sums.first / x.length;
-  const W variance = sums.second / x.length - error * error;
+  const W error = sums.first / length;
+  const W variance = sums.second / length - error * error;
   return {double(rough_mean) + error, variance < 0 ? W(0) : variance};
 }
 
 template <class T, int V>
-__device__ __forceinline__ Moments measure(const Held<T, V>& x, double eps) {
-  Moments moments = moments_in<Acc<T>>(x);
-  if constexpr (sizeof(T) == sizeof(float)) {
-    // Squares of float32 can leave its range. The vote keeps a warp's groups together, and all
-    // the warps of a larger group hold the same moments.
-    const bool out_of_range = x.length > 0 && !suits_float(moments.variance + eps);
-    if (__any_sync(WHOLE_WARP, out_of_range)) {
-      const Moments exact = moments_in<double>(x);
-      if (out_of_range) moments = exact;
-    }
-  }
-  return moments;
+__device__ __forceinline__ Moments measure(const Held<T, V>& held, const Chunk& chunk) {
+  return moments_in<Acc<T>>(chunk.length, [&](auto visit) {
+    held.each([&](int slot, int i) { visit(held.at[slot][i]); });
+  });
+}
+
+// Squares of float32 can leave its range. Such a chunk is measured again in double, and from
+// memory, since holding it in double would take twice the registers from every other chunk too.
+// The vote keeps a warp's groups together. All the warps of a larger group have the same moments.
+template <class T>
+__device__ __forceinline__ bool measured_again(const T* x, const Chunk& chunk, double eps,
+                                               Moments& moments) {
+  if (sizeof(T) != sizeof(float)) return false;
+  const bool out_of_range = chunk.length > 0 && !suits_float(moments.variance + eps);
+  if (!__any_sync(WHOLE_WARP, out_of_range)) return false;
+  const Moments exact = moments_in<double>(chunk.length, [&](auto visit) {
+#pragma unroll 1
+    for (int at = threadIdx.x; at < chunk.length; at += blockDim.x)
+      visit(widen(x[chunk.offset + at]));
+  });
+  if (out_of_range) moments = exact;
+  return out_of_range;
 }
 
 template <class T>
@@ -156,26 +169,41 @@ __device__ __forceinline__ void write_output(T* y, const Held<T, V>& x, const Ch
 
 // `moments` is null unless running statistics need them.
 template <class T, int V>
-__global__ void __launch_bounds__(NORM_BLOCK)
+__global__ void __launch_bounds__(NORM_BLOCK, FORWARD_BLOCKS<T, V>)
     norm_forward_resident(const T* x, const T* weight, const T* bias, T* y,
                           Normalizer<Acc<T>>* normalizers, Moments* moments, Planes planes,
                           double eps) {
   const Chunk chunk(planes);
   const Held<T, V> held(x, chunk);
-  const Moments measured = measure(held, eps);
-  const Normalizer<Acc<T>> normalize = make_normalizer<Acc<T>>(measured, eps);
-  if (chunk.leads()) {
-    normalizers[chunk.plane] = normalize;
-    if (moments != nullptr) moments[chunk.plane] = measured;
+  Moments measured = measure(held, chunk);
+  const auto publish = [&](Normalizer<Acc<T>> normalize) {
+    if (chunk.leads()) normalizers[chunk.plane] = normalize;
+    if (chunk.leads() && moments != nullptr) moments[chunk.plane] = measured;
+    return normalize;
+  };
+  const bool in_float = sizeof(T) == sizeof(float);
+  write_output(y, held, chunk, publish(make_normalizer<Acc<T>>(measured, eps, in_float)), weight,
+               bias);
+
+  // The rare case comes last and overwrites, so that it needs no registers beside those of `held`.
+  if (!measured_again(x, chunk, eps, measured)) return;
+  const auto normalize = publish(make_normalizer<Acc<T>>(measured, eps));
+  const Acc<T> scale = of_channel(weight, chunk, 1), shift = of_channel(bias, chunk, 0);
+#pragma unroll 1
+  for (int own = threadIdx.x * V; own < chunk.length; own += blockDim.x * V) {
+    for (int i = 0; i < V; ++i) {
+      const long long at = chunk.offset + own + i;
+      y[at] = narrow<T>(normalize(widen(x[at])) * scale + shift);
+    }
   }
-  write_output(y, held, chunk, normalize, weight, bias);
 }
 
 template <class T, int V>
 __global__ void __launch_bounds__(NORM_BLOCK)
     norm_chunk_moments(const T* x, Moments* moments, Planes planes, double eps) {
   const Chunk chunk(planes);
-  const Moments measured = measure(Held<T, V>(x, chunk), eps);
+  Moments measured = measure(Held<T, V>(x, chunk), chunk);
+  measured_again(x, chunk, eps, measured);
   if (chunk.leads()) moments[chunk.number] = measured;
 }
 
@@ -230,15 +258,20 @@ __global__ void __launch_bounds__(BLOCK)
   }
 }
 
-// Eval mode: one thread per plane takes its channel's running statistics.
-template <class T>
-__global__ void __launch_bounds__(BLOCK)
-    norm_frozen_normalizers(const T* running_mean, const T* running_variance,
-                            Normalizer<Acc<T>>* normalizers, Planes planes, double eps) {
-  const long long plane = thread_in_grid(), channel = plane % planes.channels;
-  if (plane >= planes.count) return;
-  const Moments moments = {widen(running_mean[channel]), widen(running_variance[channel])};
-  normalizers[plane] = make_normalizer<Acc<T>>(moments, eps);
+// Eval mode: each plane takes its channel's running statistics.
+template <class T, int V>
+__global__ void __launch_bounds__(NORM_BLOCK, FORWARD_BLOCKS<T, V>)
+    norm_forward_frozen(const T* x, const T* weight, const T* bias, T* y, const T* running_mean,
+                        const T* running_variance, Normalizer<Acc<T>>* normalizers, Planes planes,
+                        double eps) {
+  const Chunk chunk(planes);
+  if (chunk.length == 0) return;
+  const Moments moments = {widen(running_mean[chunk.channel]),
+                           widen(running_variance[chunk.channel])};
+  const Normalizer<Acc<T>> normalize = make_normalizer<Acc<T>>(moments, eps);
+  if (chunk.leads() && chunk.number == chunk.plane * planes.chunks)
+    normalizers[chunk.plane] = normalize;
+  write_output(y, Held<T, V>(x, chunk), chunk, normalize, weight, bias);
 }
 
 template <class T, int V>

@@ -4,6 +4,8 @@
 
 constexpr int WARP = 32;
 constexpr unsigned WHOLE_WARP = 0xffffffffu;
+// A kernel that also bounds its blocks for each multiprocessor does so to set its registers: left
+// to itself, the compiler may spill for one more block, or take registers that halve them.
 constexpr int BLOCK = 256;
 constexpr int LOADS_IN_FLIGHT = 4;  // per thread, in a kernel that streams
 
@@ -32,11 +34,29 @@ template <class T, class A> __device__ __forceinline__ T narrow(A value) {
 
 template <class A> __device__ __forceinline__ A least(A a, A b) { return a < b ? a : b; }
 
+__device__ __forceinline__ int clamped(int index, int length) {
+  return index < 0 ? 0 : least(index, length - 1);
+}
+
+// A tensor of (planes, depth, height, width). Lower ranks have leading axes of length 1.
+struct Volume { int depth, height, width; };
+
+template <class T>
+__device__ __forceinline__ T* row_of(T* tensor, Volume size, long long plane, int d, int h) {
+  return tensor + ((plane * size.depth + d) * size.height + h) * size.width;
+}
+
 // V neighbouring elements, moved by one instruction. The launcher checks the alignment.
 template <class T, int V> struct alignas(sizeof(T) * V) Pack { T at[V]; };
 
 template <int V, class T> __device__ __forceinline__ Pack<T, V> load(const T* address) {
   return *reinterpret_cast<const Pack<T, V>*>(address);
+}
+
+// One entry of a table for each of V neighbouring outputs.
+template <int V, class Entry>
+__device__ __forceinline__ Pack<Entry, V> entries(const Entry* table) {
+  return *reinterpret_cast<const Pack<Entry, V>*>(table);
 }
 
 template <int V, class T> __device__ __forceinline__ void store(T* address, Pack<T, V> pack) {

@@ -30,11 +30,12 @@ template <class T> struct Quantizer {
 
 // `slice_packs` is 0 if there is one slice.
 template <class T, int V>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 4)
     quantize(const T* x, const T* scale, const T* zero_point, T* y, Levels levels, long long count,
              long long slice_packs) {
   const long long packs = count / V;
-  const long long first = static_cast<long long>(blockIdx.x) * BLOCK * LOADS_IN_FLIGHT + threadIdx.x;
+  const long long first =
+      static_cast<long long>(blockIdx.x) * BLOCK * LOADS_IN_FLIGHT + threadIdx.x;
   Pack<T, V> loaded[LOADS_IN_FLIGHT] = {};
 #pragma unroll
   for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
@@ -52,5 +53,6 @@ __global__ void __launch_bounds__(BLOCK)
     for (int i = 0; i < V; ++i) results[i] = quantized(widen(loaded[k].at[i]));
     store_rounded(y + pack * V, results);
   }
-  if (const long long at = packs * V + first; at < count) y[at] = narrow<T>(quantized(widen(x[at])));
+  if (const long long at = packs * V + first; at < count)
+    y[at] = narrow<T>(quantized(widen(x[at])));
 }

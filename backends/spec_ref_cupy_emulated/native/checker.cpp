@@ -1,6 +1,7 @@
 // Checks every memory access of a kernel. Kernels are built with the thread and undefined-behaviour
 // sanitizers, but linked to this file in place of their runtimes, so each access calls a hook here.
 #include <link.h>
+#include <sys/mman.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -32,14 +33,24 @@ struct Span {
   }
 };
 
-// The last write and the reads of each byte. calloc commits only the pages that get a stamp.
+// The last write and the reads of each byte. Only the pages that get a stamp take memory.
 struct History {
-  struct Free { void operator()(Stamp* stamps) const { std::free(stamps); } };
-  std::unique_ptr<Stamp[], Free> writes, reads;
+  struct Unmap {
+    Address bytes;
+    void operator()(Stamp* stamps) const { munmap(stamps, bytes); }
+  };
+  using Stamps = std::unique_ptr<Stamp[], Unmap>;
+  Stamps writes, reads;
 
-  explicit History(Address bytes = 0)
-      : writes(static_cast<Stamp*>(std::calloc(bytes + 1, sizeof(Stamp)))),
-        reads(static_cast<Stamp*>(std::calloc(bytes + 1, sizeof(Stamp)))) {}
+  static Stamps mapped(Address count) {
+    if (count == 0) return Stamps(nullptr, {0});
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void* stamps = mmap(nullptr, count * sizeof(Stamp), PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (stamps == MAP_FAILED) std::perror("the emulator has no address space left"), std::abort();
+    return Stamps(static_cast<Stamp*>(stamps), {count * sizeof(Stamp)});
+  }
+
+  explicit History(Address bytes = 0) : writes(mapped(bytes)), reads(mapped(bytes)) {}
 };
 
 struct Access {
@@ -132,7 +143,10 @@ void check_beyond_stack(const Access& access) {
     Region& region = launch->regions[i];
     if (!Span{region.begin, region.bytes}.holds(access.address, access.size)) continue;
     (access.writes ? region.bytes_written : region.bytes_read) += access.size;
-    if (region.writable) return check_order<false>(access, histories[i], access.address - region.begin);
+    if (launch->counted)
+      count_access(i, access.address, access.size, access.writes, access.instruction);
+    if (region.writable)
+      return check_order<false>(access, histories[i], access.address - region.begin);
     if (!access.writes) return;
     fault(access.instruction, "a write through argument %d, which is const", region.argument);
   }

@@ -26,6 +26,8 @@ struct Region {
   int writable;
   int argument;
   unsigned long long bytes_read, bytes_written;
+  // Only if the launch is counted; see Traffic in emulator.py.
+  unsigned long long used, touched, by_blocks, in_128_bits;
 };
 
 struct Launch {
@@ -36,6 +38,8 @@ struct Launch {
   uint3 grid, block;
   unsigned shared_bytes;
   int reverse;
+  int counted;
+  unsigned long long first_block;
   // Set on a fault: what happened, and the offset of the instruction in the kernel's library.
   unsigned long long fault_offset;
   char fault[512];

@@ -29,5 +29,10 @@ void start_checking();
 void stop_checking();
 std::uintptr_t kernel_library_base();
 
+void count_access(int region, std::uintptr_t address, std::size_t size, bool writes,
+                  const void* instruction);
+void count_end_of_warp();
+void count_end_of_block();
+
 }  // namespace emulator
 #pragma GCC visibility pop

@@ -40,8 +40,9 @@ bool faulted;
 
 void report(int thread, const void* instruction, const char* problem) {
   const uint3 b = current_block, t = threads[thread].index;
-  std::snprintf(launch->fault, sizeof launch->fault, "%s, in block (%u, %u, %u), thread (%u, %u, %u)",
-                problem, b.x, b.y, b.z, t.x, t.y, t.z);
+  std::snprintf(launch->fault, sizeof launch->fault,
+                "%s, in block (%u, %u, %u), thread (%u, %u, %u)", problem, b.x, b.y, b.z, t.x, t.y,
+                t.z);
   launch->fault_offset = reinterpret_cast<std::uintptr_t>(instruction) - kernel_library_base();
   faulted = true;
 }
@@ -124,7 +125,10 @@ void run_block() {
   now.first_epoch_of_block = now.epoch + 1;
   while (true) {
     ++now.epoch;
-    for (int place = 0; place < warps && !faulted; ++place) run_warp(in_order(place, warps) * WARP);
+    for (int place = 0; place < warps && !faulted; ++place) {
+      run_warp(in_order(place, warps) * WARP);
+      count_end_of_warp();
+    }
     Thread* waiting = std::find_if(threads, end, [](Thread& t) { return t.state == AT_BARRIER; });
     if (faulted || waiting == end) return;
     if (std::any_of(threads, end, [](Thread& t) { return t.state == DONE; })) {
@@ -201,10 +205,11 @@ extern "C" int emulator_launch(Launch* request) {
     threads[thread].index = unflatten(thread, block);
   }
   start_checking();
-  const unsigned long long blocks = 1ULL * grid.x * grid.y * grid.z;
+  const unsigned long long blocks = 1ULL * grid.x * grid.y * grid.z - launch->first_block;
   for (unsigned long long place = 0; place < blocks && !faulted; ++place) {
-    current_block = unflatten(in_order(place, blocks), grid);
+    current_block = unflatten(launch->first_block + in_order(place, blocks), grid);
     run_block();
+    count_end_of_block();
   }
   stop_checking();
   return !faulted;

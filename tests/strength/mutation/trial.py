@@ -53,8 +53,15 @@ class Coverage:
         ids = set().union(*(self._reach[mutant.file, n] for n in range(first, mutant.line + 1)))
         if not ids:
             # A constant or a default, which is evaluated on import.
-            ids = self._reach[mutant.file, None] | {c.id for c in corpus.cases_of_kind("signature")}
+            ids = {c.id for c in corpus.cases_of_kind("signature")}
+            ids = ids.union(*(self._reach[file, None] for file in _with_importers(mutant.file)))
         return sorted((c for c in self._cases if c.id in ids), key=lambda c: self._cost[c.id])
+
+
+def _with_importers(file):
+    line = f"from spec_ref.{file.removesuffix('.py').replace('/', '.')} import"
+    layers = (path for path in twin.PACKAGE.glob("nn/*.py") if line in path.read_text())
+    return [file, *(f"nn/{path.name}" for path in layers if path.stem != "__init__")]
 
 
 def start(mutant, coverage, scratch):

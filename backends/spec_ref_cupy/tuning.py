@@ -1,0 +1,42 @@
+"""The launch parameters that only a GPU can settle. The defaults follow from counts, not times."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+Planner = TypeVar("Planner", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Tuning:
+    norm_request_bytes: int = 128
+    """The least that the lanes of a small plane read at once. Fewer lanes need fewer shuffles."""
+    norm_chunk_threads: int = 256
+    """For a plane that must be cut. Smaller blocks let more of them overlap their loads."""
+    band_rows: int = 16
+    """The output rows that a resampling thread walks down. More of them share their inputs."""
+    tile_rows: int = 128
+    """The most that a block of the resampling gradient makes."""
+    crop_threads: int = 256
+    observer_blocks: int = 4
+    """For each multiprocessor."""
+
+
+current = Tuning()
+_planners: list[Any] = []
+
+
+def planner(function: Planner) -> Planner:
+    """Keeps a function's plans until the tuning changes."""
+    _planners.append(lru_cache(maxsize=512)(function))
+    return cast(Planner, _planners[-1])
+
+
+def use(tuning: Tuning) -> None:
+    global current
+    current = tuning
+    for cached in _planners:
+        cached.cache_clear()

@@ -1,0 +1,34 @@
+"""Judges the traffic that the emulator counts for one call."""
+
+from typing import NamedTuple
+
+LEAST_COALESCING = 0.8
+# All but the ends of a tensor.
+LEAST_IN_128_BITS = 0.99
+
+
+class Counts(NamedTuple):
+    moved: float
+    """Global bytes over compulsory bytes."""
+    coalescing: float
+    """Of the worst streamed tensor."""
+    in_128_bits: float
+
+
+def summed(streamed, others, compulsory, by_blocks=False):
+    """Both lists have a `Traffic` for each argument of each launch."""
+    everything = [*streamed, *others]
+    return Counts(
+        sum(t.by_blocks if by_blocks else t.used for t in everything) / compulsory,
+        min(t.used / t.touched for t in streamed),
+        min(t.in_128_bits / (t.read + t.written) for t in streamed),
+    )
+
+
+def traffic_faults(counts, most_moved, is_aligned):
+    if counts.moved > most_moved:
+        yield f"moves {counts.moved:.2f} times the compulsory bytes, over {most_moved}"
+    if counts.coalescing < LEAST_COALESCING:
+        yield f"uses {counts.coalescing:.0%} of the sectors that its warps touch"
+    if is_aligned and counts.in_128_bits < LEAST_IN_128_BITS:
+        yield f"moves {counts.in_128_bits:.0%} of a streamed tensor in 128-bit accesses"
