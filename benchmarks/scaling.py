@@ -7,14 +7,14 @@ import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import spec_ref
 import spec_ref_numba
 from conformance import corpus
 from conformance.kit import Kit
 from conformance.timing.contestant import Contestant
-from conformance.timing.workload import Workload
+from conformance.timing.workload import WORKLOADS, Workload
 
 # Three times a large last-level cache.
 BASE_BYTES = 100 * 2**20
@@ -30,35 +30,30 @@ class Growth(NamedTuple):
     """The time for each byte of the worst nearby size or factor, over the workload's own."""
 
 
-class _Probe:
-    """Stands in for the suite's bench, to be handed each case's workload."""
+def _growth(kit: Kit, kind: type[Workload], given: dict[str, Any]) -> Growth:
+    def moved(arguments: dict[str, Any]) -> int:
+        return kind.compulsory_bytes(itemsize=4, **arguments)
 
-    growth: Growth
-
-    def measure(self, kit: Kit, kind: type[Workload], large: bool, **given: Any) -> None:
-        def moved(arguments: dict[str, Any]) -> int:
-            return kind.compulsory_bytes(itemsize=4, **arguments)
-
-        def seconds(*variants: dict[str, Any]) -> tuple[list[float], int]:
-            workloads = [kind(kit, **arguments) for arguments in variants]
-            contestants = [Contestant(kit, workload) for workload in workloads]
-            for contestant, workload in zip(contestants, workloads, strict=True):
-                contestant.warm_up([workload.fresh_inputs()])
-            for _ in range(ROUNDS):
-                for contestant in contestants:
-                    for _ in range(2):  # The first finds its buffers, which the others may evict.
-                        contestant.outputs = []
-                        contestant.run()
+    def seconds(*variants: dict[str, Any]) -> tuple[list[float], int]:
+        workloads = [kind(kit, **arguments) for arguments in variants]
+        contestants = [Contestant(kit, workload) for workload in workloads]
+        for contestant, workload in zip(contestants, workloads, strict=True):
+            contestant.warm_up([workload.fresh_inputs()])
+        for _ in range(ROUNDS):
+            for contestant in contestants:
+                for _ in range(2):  # The first finds its buffers, which the others may evict.
                     contestant.outputs = []
-            return [median(c.seconds[1::2]) for c in contestants], _scratch(contestants[-1])
+                    contestant.run()
+                contestant.outputs = []
+        return [median(c.seconds[1::2]) for c in contestants], _scratch(contestants[-1])
 
-        samples, *rest = given["shape"]
-        samples = -(-samples * BASE_BYTES // moved(given))
-        base = given | {"shape": (samples, *rest)}
-        (once, tenfold), scratch = seconds(base, base | {"shape": (10 * samples, *rest)})
-        nearby = [base, *_nearby(base)]
-        own, *others = (t / moved(a) for t, a in zip(seconds(*nearby)[0], nearby, strict=True))
-        self.growth = Growth(tenfold / once, scratch, max(others) / own)
+    samples, *rest = given["shape"]
+    samples = -(-samples * BASE_BYTES // moved(given))
+    base = given | {"shape": (samples, *rest)}
+    (once, tenfold), scratch = seconds(base, base | {"shape": (10 * samples, *rest)})
+    nearby = [base, *_nearby(base)]
+    own, *others = (t / moved(a) for t, a in zip(seconds(*nearby)[0], nearby, strict=True))
+    return Growth(tenfold / once, scratch, max(others) / own)
 
 
 def _scratch(contestant: Contestant) -> int:
@@ -81,8 +76,7 @@ def _nearby(base: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def measure(case_id: str) -> Growth:
-    case, probe = corpus.all_cases()[case_id], _Probe()
+    case = corpus.all_cases()[case_id]
     with tempfile.TemporaryDirectory() as scratch:
-        kit = Kit(spec_ref.load_backend("numba"), case, Path(scratch), cast(Any, probe))
-        case.clause.check(kit, **case.arguments)
-    return probe.growth
+        kit = Kit(spec_ref.load_backend("numba"), case, Path(scratch))
+        return _growth(kit, WORKLOADS[case.clause.id], dict(case.arguments))

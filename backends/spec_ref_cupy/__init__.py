@@ -26,7 +26,9 @@ def kernels() -> DeviceKernels:
         ) from None
     # Earlier releases cannot pass a large struct as a scalar.
     if tuple(map(int, cupy.__version__.split(".")[:2])) < (14, 2):
-        raise BackendUnavailable(f"the CUDA backend needs CuPy 14.2 or later, not {cupy.__version__}")
+        raise BackendUnavailable(
+            f"the CUDA backend needs CuPy 14.2 or later, not {cupy.__version__}"
+        )
     try:
         cause = "" if cupy.cuda.runtime.getDeviceCount() else "the driver reports none"
     except RuntimeError as error:

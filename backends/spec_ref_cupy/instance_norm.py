@@ -69,7 +69,8 @@ def _division(shape: Shape, dtype: np.dtype, width: int) -> tuple[Planes, Grid, 
     """The chunks, a grid with a group for each, and one with a block for each channel."""
     (batch, channels, length), tuned = shape, tuning.current
     held = BYTES_HELD // memory.accumulator(dtype).itemsize
-    chunk_length = length if length <= NORM_BLOCK * held else tuned.norm_chunk_threads * held
+    # Where a plane must be cut anyway, smaller blocks let more of them overlap their loads.
+    chunk_length = length if length <= NORM_BLOCK * held else BLOCK * held
     chunks = ceil_div(length, chunk_length)
     coalescing = min(WARP, tuned.norm_request_bytes // (width * dtype.itemsize))
     lanes = max(min(coalescing, ceil_div(chunk_length, width)), ceil_div(chunk_length, held))

@@ -130,7 +130,7 @@ class Launch:
             if not (value is None or (is_array and parameter.takes(value.dtype))):
                 raise TypeError(
                     f"{self.variant.expression} needs a device array of {parameter.dtype} as "
-                    f"{parameter.name}, got {type(value).__name__} of {getattr(value, 'dtype', None)}"
+                    f"{parameter.name}, got {value.dtype if is_array else type(value).__name__}"
                 )
         names = [parameter.name for parameter in self._pointers]
         self._in_order = itemgetter(*names) if names[1:] else lambda given: (given[names[0]],)

@@ -87,7 +87,9 @@ def plan(size: int, dtype: np.dtype, multiprocessors: int, observation: Observat
     last_step = min(max(observation.last_step, INT64_MIN), INT64_MAX)
     first, chunks, range_bytes = None, 0, 0
     if observation.training and observation.last_step >= INT64_MIN:
-        first, (_, _, chunks), range_bytes = _plan_ranges(1, size, dtype, multiprocessors, last_step)
+        first, (_, _, chunks), range_bytes = _plan_ranges(
+            1, size, dtype, multiprocessors, last_step
+        )
     second = finish[dtype,].on(
         Grid(1),
         count=chunks,

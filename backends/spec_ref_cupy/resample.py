@@ -34,7 +34,9 @@ def plan(
         raise UnsupportedOperator(f"resampling on CUDA takes floating tensors, got {dtype}")
     for axis in axes:
         if max(axis.source, axis.target) > MAX_AXIS_LENGTH:
-            raise RuntimeError(f"on CUDA a resampled axis is at most {MAX_AXIS_LENGTH} long: {axis}")
+            raise RuntimeError(
+                f"on CUDA a resampled axis is at most {MAX_AXIS_LENGTH} long: {axis}"
+            )
     if backward or axes[0].mode == "area":
         return resample_sparse.plan(planes, axes, dtype, skew, transposed=backward)
     if not _is_plain_doubling(axes, dtype, skew):

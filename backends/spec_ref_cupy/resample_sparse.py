@@ -95,7 +95,9 @@ def plan(
     )
     read_lanes = min(power_of_two(longest // pack), max(WARP, BLOCK // power_of_two(tile_rows)))
     launch = separable[dtype, pack].on(
-        Grid(ceil_div(rows, tile_rows) * across, BLOCK, 1, tile_rows * pitch * accumulator.itemsize),
+        Grid(
+            ceil_div(rows, tile_rows) * across, BLOCK, 1, tile_rows * pitch * accumulator.itemsize
+        ),
         source=source,
         target=target,
         tile=(across, tile_rows, pitch, read_lanes, write_lanes, _most_taps(matrices[2])),

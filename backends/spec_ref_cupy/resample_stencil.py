@@ -26,7 +26,9 @@ Tables = dict[str, np.ndarray | None]
 
 nearest = declare(FILE, "resample_nearest", EACH_FLOAT_AND_WIDTH)
 stencil = declare(
-    FILE, "resample_stencil", [(*variant, taps) for variant in EACH_FLOAT_AND_WIDTH for taps in (2, 4)]
+    FILE,
+    "resample_stencil",
+    [(*variant, taps) for variant in EACH_FLOAT_AND_WIDTH for taps in (2, 4)],
 )
 
 

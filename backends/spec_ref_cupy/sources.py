@@ -84,7 +84,9 @@ class Parameter:
 
 def parameters(file: str, kernel: str, arguments: tuple[np.dtype | int, ...]) -> list[Parameter]:
     """The parameters of a kernel template, given its template arguments."""
-    pattern = rf"template <([^<>]*)> __global__ void __launch_bounds__\([^()]+\) {kernel}\(([^()]*)\)"
+    pattern = (
+        rf"template <([^<>]*)> __global__ void __launch_bounds__\([^()]+\) {kernel}\(([^()]*)\)"
+    )
     template, declarations = _find(file, pattern, f"the kernel {kernel}").groups()
     types = dict(C_TYPES)
     for declaration, argument in zip(template.split(","), arguments, strict=True):

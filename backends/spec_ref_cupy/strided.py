@@ -39,7 +39,9 @@ copies = declare(
 fills = declare(PLUMBING, "strided_fill", [(word,) for word in WORDS.values()])
 combinations = declare(PLUMBING, "strided_combine", EACH_FLOAT)
 sums = declare(
-    PLUMBING, "strided_sum", [(d, s) for d in FLOATS for s in FLOATS if d == s or PARTIAL_SUM in (d, s)]
+    PLUMBING,
+    "strided_sum",
+    [(d, s) for d in FLOATS for s in FLOATS if d == s or PARTIAL_SUM in (d, s)],
 )
 
 Numbers = tuple[int, ...]

@@ -14,8 +14,6 @@ Planner = TypeVar("Planner", bound=Callable[..., Any])
 class Tuning:
     norm_request_bytes: int = 128
     """The least that the lanes of a small plane read at once. Fewer lanes need fewer shuffles."""
-    norm_chunk_threads: int = 256
-    """For a plane that must be cut. Smaller blocks let more of them overlap their loads."""
     band_rows: int = 16
     """The output rows that a resampling thread walks down. More of them share their inputs."""
     tile_rows: int = 128

@@ -48,7 +48,9 @@ def _make_room(size: int) -> None:
 def upload_tables(tables: dict[str, np.ndarray | None]) -> dict[str, Array | None]:
     """For data that will be cached, and so may be read from any stream."""
     uploaded = {
-        name: None if table is None else upload(table.view(np.uint8) if table.dtype.names else table)
+        name: None
+        if table is None
+        else upload(table.view(np.uint8) if table.dtype.names else table)
         for name, table in tables.items()
     }
     cupy.cuda.get_current_stream().synchronize()

@@ -169,7 +169,9 @@ class EmulatedKernel:
             raise self._fault(f"its arguments take {self.parameter_sizes} bytes, but got {sizes}")
         packed = [np.array(argument) for argument in arguments]
         addresses = np.array([argument.ctypes.data for argument in packed], np.uint64)
-        return self.launch_packed(grid, block, addresses.ctypes.data, shared_bytes, Manner(**manner))
+        return self.launch_packed(
+            grid, block, addresses.ctypes.data, shared_bytes, Manner(**manner)
+        )
 
     def launch_packed(
         self,

@@ -128,7 +128,9 @@ class StandIn:
     runtimeGetVersion = driverGetVersion
 
     def deviceGetAttribute(self, attribute: int, device: int) -> int:
-        return self.multiprocessors if attribute == MULTIPROCESSORS else ATTRIBUTES.get(attribute, 0)
+        return (
+            self.multiprocessors if attribute == MULTIPROCESSORS else ATTRIBUTES.get(attribute, 0)
+        )
 
     def getDeviceProperties(self, device: int) -> dict[str, bytes]:
         return {"name": NAME.encode()}
@@ -166,6 +168,9 @@ class StandIn:
         for address, direction in ends:
             if kind in (direction, DEVICE_TO_DEVICE) or self.memory.find(address):
                 self.memory.checked(address, size)
+        if kind == INFERRED:
+            on_device = [self.memory.find(address) is not None for address, _ in ends]
+            kind = HOST_TO_DEVICE * on_device[0] + DEVICE_TO_HOST * on_device[1]
         is_pinned = any(0 <= source - begin < len(held) for begin, held in self._pinned.items())
         self.recent_copies.append(CopyRecord(kind, size, is_pinned, stream))
         ctypes.memmove(destination, source, size)
@@ -197,6 +202,12 @@ class StandIn:
         traffic = kernel.launch_packed(grid, block, arguments, shared_bytes, self.manner)
         self.recent_launches.append(
             LaunchRecord(
-                kernel.expression, traffic, math.prod(grid), block, shared_bytes, self._device, stream
+                kernel.expression,
+                traffic,
+                math.prod(grid),
+                block,
+                shared_bytes,
+                self._device,
+                stream,
             )
         )

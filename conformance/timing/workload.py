@@ -79,6 +79,10 @@ class Workload(ABC):
         return [slice(at, at + 1) for at in {length - 1, self.random.randint(length)}]
 
 
+WORKLOADS: dict[str, type[Workload]] = {}
+"""By the id of each clause that times one."""
+
+
 def timed(
     operator: str,
     class_name: str,
@@ -97,7 +101,7 @@ def timed(
             def check(kit: Kit, **arguments: Any) -> None:
                 kit.require_bench().measure(kit, workload, statement is LARGE, **arguments)
 
-            check.__doc__ = statement
+            check.__doc__, WORKLOADS[f"speed.{name}"] = statement, workload
             Chapter("speed", [class_name], "performance", **more)(name, "forward", cases=cases)(
                 check
             )

@@ -64,12 +64,21 @@ def from_dlpack(array: Any) -> Tensor:
 
 def zeros(*shape: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A tensor of 0, float32 unless told otherwise. The options are those of `tensor`."""
-    return tensor(np.zeros(size.lengths(shape), np.float32), dtype, **options)
+    return _full(0, size.lengths(shape), dtype, **options)
 
 
 def ones(*shape: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A tensor of 1, float32 unless told otherwise. The options are those of `tensor`."""
-    return tensor(np.ones(size.lengths(shape), np.float32), dtype, **options)
+    return _full(1, size.lengths(shape), dtype, **options)
+
+
+def _full(value: int, shape: tuple[int, ...], dtype: DType | None, **options: Any) -> Tensor:
+    if options.get("placement") is not None:
+        return tensor(np.full(shape, value, np.float32), dtype, **options)
+    # A tensor without elements settles the options, and the device fills the real one.
+    like = tensor([], dtype, **options)
+    values = Values.full(shape, value, like.dtype, like.device)
+    return Tensor._of(values).requires_grad_(like.requires_grad)
 
 
 def empty_like(

@@ -32,7 +32,7 @@ def is_foreign(value: object) -> bool:
 def imported(foreign: Any) -> Values:
     if not is_foreign(foreign):
         raise TypeError(
-            f"an array with __dlpack__ or __cuda_array_interface__ is due, got {type(foreign).__name__}"
+            f"a {type(foreign).__name__} has neither __dlpack__ nor __cuda_array_interface__"
         )
     type_ = "cuda"
     if hasattr(foreign, "__dlpack_device__"):

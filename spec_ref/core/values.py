@@ -135,7 +135,9 @@ class Values:
         if not target.reads_records:
             self.require_numeric("move")
         is_copied = target.transfers_copy or self.kernels.transfers_copy
-        return Values.from_host(self.host() if is_copied else self.host().copy(), device, self.dtype)
+        return Values.from_host(
+            self.host() if is_copied else self.host().copy(), device, self.dtype
+        )
 
     def lent(self, device: Device) -> Values | None:
         """These very values, if they are on the CPU and `device` works in the CPU's memory."""

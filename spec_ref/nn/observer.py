@@ -81,7 +81,10 @@ class MovingAverageMinMaxObserver(Module):
             input: any shape but an empty one, in the buffers' dtype.
             current_train_step: int64 of shape ``(1,)``.
         """
-        observation, buffers = self._observation(), (self._slot("moving_max"), self._slot("moving_min"))
+        observation, buffers = (
+            self._observation(),
+            (self._slot("moving_max"), self._slot("moving_min")),
+        )
         _check_operands(input, current_train_step, *buffers)
         if input._layout is None:
             return _observe(observation, input, current_train_step, *buffers)
@@ -103,6 +106,7 @@ class MovingAverageMinMaxObserver(Module):
             training=bool(self.training),
             last_step=arguments.integer("stop_update_after_iters", self.stop_update_after_iters),
         )
+
 
 class MinMaxObserver(Module):
     """Returns how to quantise its input, from that input alone.
@@ -173,7 +177,9 @@ def _check_operands(input: Tensor, step: Tensor, moving_max: Tensor, moving_min:
         if require_tensor(buffer, name).shape != (1,):
             raise RuntimeError(f"{name} must have shape (1,), got {tuple(buffer.shape)}")
         if buffer.dtype is not dtype:
-            raise RuntimeError(f"input is {dtype} but {name} is {buffer.dtype}; convert one with .to()")
+            raise RuntimeError(
+                f"input is {dtype} but {name} is {buffer.dtype}; convert one with .to()"
+            )
     require_together(
         input=input, current_train_step=step, moving_max=moving_max, moving_min=moving_min
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.running import run_python, run_suite
+from tests.running import ROOT, python, run_python, run_suite
 
 pytestmark = pytest.mark.cupy
 
@@ -51,3 +51,8 @@ except spec_ref.BackendUnavailable as error:
     print(error)
 """)
     assert "before" in said
+
+
+def test_what_needs_the_emulator_as_its_gpu():
+    status, output, errors = python("-m", "pytest", "-q", ROOT / "tests" / "cuda" / "emulated")
+    assert status == 0, output + errors

@@ -68,7 +68,9 @@ def warm_launches(call, shape, dtype, multiprocessors, manner):
 
 def count(task):
     call, dtype = list(all_calls())[task[0]], task[1]
-    planned, _, _ = warm_launches(call, call.shape, dtype, H100_MULTIPROCESSORS, Manner(last_blocks=0))
+    planned, _, _ = warm_launches(
+        call, call.shape, dtype, H100_MULTIPROCESSORS, Manner(last_blocks=0)
+    )
     few = (*call.few, *call.shape[len(call.few) :])
     launches, interruptions, compulsory = warm_launches(call, few, dtype, 2, Manner(counted=True))
     streamed, others = [], []
@@ -106,7 +108,11 @@ def page(kernels, results):
             most[kernel.architecture] = max(most[kernel.architecture], kernel.registers)
     targets = {call.name: call.most_moved for call in all_calls()}
     rows = (
-        [name, targets[name], *(" / ".join(map(str, dict.fromkeys(f))) for f in zip(*pair, strict=True))]
+        [
+            name,
+            targets[name],
+            *(" / ".join(map(str, dict.fromkeys(f))) for f in zip(*pair, strict=True)),
+        ]
         for name, pair in by_call.items()
     )
     parts = [
@@ -131,8 +137,12 @@ def main():
         built = pool.map(compile_file, product(files, compiled.ARCHITECTURES))
         results = list(pool.map(count, product(range(len(list(all_calls()))), DTYPES)))
         kernels = [kernel for of_file in built for kernel in of_file]
-    faults = [f"{k.expression} on sm_{k.architecture} {f}" for k in kernels for f in compiler_faults(k)]
-    faults += [f"{name} in {dtype} {fault}" for name, dtype, *_, found in results for fault in found]
+    faults = [
+        f"{k.expression} on sm_{k.architecture} {f}" for k in kernels for f in compiler_faults(k)
+    ]
+    faults += [
+        f"{name} in {dtype} {fault}" for name, dtype, *_, found in results for fault in found
+    ]
     text = page(kernels, results)
     if "--docs" in sys.argv:
         PAGE.write_text(text, encoding="utf-8")

@@ -1,11 +1,10 @@
-"""The calls that are counted: the benchmark workloads, and their other paths through the kernels."""
+"""The calls that are counted: the benchmark workloads, and other paths through the kernels."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import spec_ref as flow
-from spec_ref.core.values import Values
 
 
 class Call(NamedTuple):
@@ -15,7 +14,7 @@ class Call(NamedTuple):
     few: tuple[int, ...]
     """The leading lengths for the emulator."""
     make: Callable
-    """From a shape and a dtype, a function that gives the call to count, and its compulsory bytes."""
+    """From a shape and a dtype, it gives the call to count, and its compulsory bytes."""
     most_moved: float
     most_launches: int
     unaligned: tuple[str, ...] = ()
@@ -23,8 +22,7 @@ class Call(NamedTuple):
 
 
 def ones(shape, dtype):
-    """Made on the device, where the memory of a launch that is not run stays untouched."""
-    return flow.Tensor._of(Values.full(shape, 1, dtype, flow.device("cuda")))
+    return flow.ones(shape, dtype=dtype, device="cuda")
 
 
 def nbytes(*tensors):
@@ -106,7 +104,12 @@ def _resampling_calls():
         ("Nearest 2x", doubled, {"mode": "nearest", **twice}, [(), ()]),
         ("Bilinear 2x", doubled, {"mode": "bilinear", **twice}, [(), ()]),
         ("Bicubic 2x", doubled, {"mode": "bicubic", **twice}, [(), ()]),
-        ("Bilinear 2x, corners", doubled, {"mode": "bilinear", "align_corners": True, **twice}, [()]),
+        (
+            "Bilinear 2x, corners",
+            doubled,
+            {"mode": "bilinear", "align_corners": True, **twice},
+            [()],
+        ),
         ("Bilinear 171 to 300", resized, {"mode": "bilinear", "size": 300}, [("float16",)]),
         ("Bicubic 171 to 300", resized, {"mode": "bicubic", "size": 300}, [("float16",)]),
         ("Nearest 171 to 300", resized, {"mode": "nearest", "size": 300}, [("float16",)]),

@@ -101,4 +101,8 @@ def width_faults(kernel, loads, stores):
         own = [access for access in kernel.accesses if access.is_store == is_store]
         split = [access.bits for access in own if access.function == function and access.bits < 128]
         if is_due and (split or not any(access.bits == 128 for access in own)):
-            yield f"has no 128-bit {function}" if not split else f"has a {function} of {split[0]} bits"
+            yield (
+                f"has no 128-bit {function}"
+                if not split
+                else f"has a {function} of {split[0]} bits"
+            )

@@ -1,0 +1,37 @@
+"""Runs each workload once on PyTorch, so that the timed run finds its compiled code on disk."""
+
+from __future__ import annotations
+
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import spec_ref
+from benchmarks.gpu.workloads import Prepared, tensor_cases
+from conformance.checks import Mismatch
+from conformance.timing.bandwidth import usable_cores
+
+MOST_PROCESSES = 6
+
+
+def _run(number: int, rehearsing: bool) -> bool:
+    """Whether the results are within the spec's tolerances."""
+    device, case = "cpu" if rehearsing else "cuda", tensor_cases()[number]
+    peer = spec_ref.load_backend("benchmarks.gpu.quickest_torch:backend", device)
+    try:
+        Prepared(peer, case, small=rehearsing).check()
+    except Mismatch as mismatch:
+        print(f"PyTorch is outside the tolerances in {case.id}: {mismatch.lines}")
+        return False
+    return True
+
+
+def main(rehearsing: bool) -> None:
+    count, processes = len(tensor_cases()), min(usable_cores(), MOST_PROCESSES)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        right = sum(pool.map(_run, range(count), [rehearsing] * count))
+    print(f"PyTorch has run {count} workloads, {right} of them within the tolerances")
+
+
+if __name__ == "__main__":
+    main(rehearsing=sys.argv[1] != "cupy")

@@ -1,0 +1,100 @@
+"""Runs commands against one clock, each with a log, and goes on whatever becomes of them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[2]
+# After an interrupt, for a stage to write what it has.
+GRACE_SECONDS = 6
+# The exit status of a stage that finds no GPU, after which no other is worth running.
+NO_DEVICE = 4
+
+
+class Stage(NamedTuple):
+    name: str
+    command: list[str]
+    seconds: float
+    skipped: str = ""
+
+
+class Result(NamedTuple):
+    name: str
+    outcome: str
+    seconds: float
+    last_line: str
+    status: int | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome not in ("passed", "skipped")
+
+
+class Schedule:
+    def __init__(self, folder: Path, seconds: float, patience: float = 1) -> None:
+        """Every limit is multiplied by `patience`."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self.results: list[Result] = []
+        self._folder, self._patience = folder, patience
+        self._end = time.monotonic() + seconds * patience
+        self._running: list[subprocess.Popen[bytes]] = []
+
+    def left(self) -> float:
+        return (self._end - time.monotonic()) / self._patience
+
+    def run(self, *stages: Stage) -> None:
+        """Side by side."""
+        with ThreadPoolExecutor(len(stages)) as threads:
+            try:
+                for result in threads.map(self._run, stages):
+                    self.results.append(result)
+                    print(f"{result.name}: {result.outcome} in {result.seconds:.0f} s", flush=True)
+            except KeyboardInterrupt:
+                for process in self._running:
+                    _signal_all(process, signal.SIGINT)
+                raise
+
+    def _run(self, stage: Stage) -> Result:
+        if stage.skipped:
+            return Result(stage.name, "skipped", 0, stage.skipped)
+        seconds = min(stage.seconds, self.left()) * self._patience - GRACE_SECONDS
+        log, began = self._folder / f"{stage.name}.log", time.monotonic()
+        paths = [str(ROOT), str(ROOT / "backends"), *filter(None, [os.getenv("PYTHONPATH")])]
+        with log.open("w") as output:
+            try:
+                process = subprocess.Popen(
+                    stage.command,
+                    cwd=ROOT,
+                    env=os.environ
+                    | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"},
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                return Result(stage.name, "failed", 0, str(error))
+        self._running.append(process)
+        try:
+            outcome = "failed" if process.wait(max(seconds, 0)) else "passed"
+        except subprocess.TimeoutExpired:
+            outcome = "out of time"
+            _signal_all(process, signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(GRACE_SECONDS)
+        _signal_all(process, signal.SIGKILL)
+        process.wait()
+        self._running.remove(process)
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        return Result(stage.name, outcome, time.monotonic() - began, last_line, process.returncode)
+
+
+def _signal_all(process: subprocess.Popen[bytes], number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, number)

@@ -1,0 +1,76 @@
+"""Times each launch parameter's other values, on the workloads that it bears on."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import spec_ref
+from benchmarks.gpu.workloads import Prepared, tensor_cases
+from conformance.corpus import Case
+from spec_ref.drafts import drafted
+from spec_ref_cupy import tuning
+
+CALLS, TRIALS = 20, 3
+# For each parameter: the values to try, and the cases to try them on.
+SWEEP = {
+    "norm_request_bytes": ((32, 64, 256, 512), ["*-14x14-float*", "*-14x14-backward-*"]),
+    "band_rows": ((4, 8, 32, 64), ["*-171-to-300-*", "*-trilinear-*"]),
+    "tile_rows": ((8, 16, 32), ["*-bilinear-backward-*"]),
+    "crop_threads": ((64, 128), ["*-imagenet-*"]),
+    "observer_blocks": ((2, 6, 8, 16), ["*.observer-*"]),
+}
+
+
+def _copy_rate(backend: spec_ref.Backend) -> float:
+    """Bytes read and written in a second."""
+    values = np.ones(2**10 if backend.emulated else 2**26, np.float32)
+    source, target = (spec_ref.tensor(values, device=backend.device) for _ in range(2))
+    for calls in (1, CALLS):
+        backend.synchronize()
+        began = time.perf_counter()
+        for _ in range(calls):
+            target.copy_(source)
+        backend.synchronize()
+    return 2 * values.nbytes * CALLS / (time.perf_counter() - began)
+
+
+def _settings(case: Case) -> Iterator[dict[str, int]]:
+    yield {}
+    for name, (values, patterns) in SWEEP.items():
+        if any(map(case.matches, patterns)):
+            yield from ({name: value} for value in values)
+
+
+def main(name: str, path: Path) -> None:
+    backend = spec_ref.load_backend(name)
+    rate, rows = _copy_rate(backend), list[dict[str, Any]]()
+    calls, trials = (1, 1) if backend.emulated else (CALLS, TRIALS)
+    for case in tensor_cases():
+        if not (case.clause.accelerators_only or case.clause.id.endswith("-tiny")):
+            continue
+        prepared = Prepared(backend, case, small=backend.emulated)
+        for setting in _settings(case):
+            tuning.use(replace(tuning.Tuning(), **setting))
+            if not setting or backend.emulated:
+                prepared.check()
+            seconds = min(prepared.seconds(calls) for _ in range(trials))
+            figures = {"seconds": seconds, "share": prepared.bytes / seconds / rate}
+            rows.append(
+                {"case": case.id, "setting": setting} | ({} if backend.emulated else figures)
+            )
+        # After each case, since the time may run out.
+        with drafted(path) as file:
+            file.write(json.dumps({"version": 1, "rows": rows}, indent=1).encode())
+    print(f"{len(rows)} settings have run")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

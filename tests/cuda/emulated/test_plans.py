@@ -1,0 +1,103 @@
+"""Launch plans for tensors far larger than this machine could hold."""
+
+import math
+
+import numpy as np
+import pytest
+
+from benchmarks.gpu import beyond_int32
+from spec_ref.kernels.crop_mirror_normalize import Crop
+from spec_ref.kernels.observer import Observation
+from spec_ref.kernels.quantization import Scheme
+from spec_ref.kernels.resample import Axis
+from spec_ref_cupy import (
+    crop_mirror_normalize,
+    instance_norm,
+    observer,
+    quantization,
+    resample,
+    strided,
+)
+
+F16 = np.dtype(np.float16)
+SCHEME = Scheme("affine", 8)
+
+
+def is_launchable(launch):
+    blocks, lanes, groups, shared_bytes = launch.grid
+    return 0 < blocks < 2**31 and 0 < lanes * groups <= 512 and shared_bytes <= 48 * 1024
+
+
+def covers(launch, count, per_block):
+    """No block is missing, and none is idle."""
+    return is_launchable(launch) and launch.grid.blocks == -(-count // per_block)
+
+
+@pytest.mark.parametrize(
+    "shape", [(2**17 + 1, 1, 2**14), (1, 1, 2**33 + 1), (2**33, 3, 2), (1, 70_000, 40_000)]
+)
+def test_the_norm_gives_each_chunk_a_group(shape):
+    plans = (
+        instance_norm.plan_forward(shape, F16, 0, 1e-5, 0.1, False),
+        instance_norm.plan_backward(shape, F16, 0, False, True),
+    )
+    for first, merge, *_ in plans:
+        planes = first.values["planes"]
+        assert planes.total == shape[0] * shape[1]
+        assert planes.chunks == -(-shape[2] // planes.chunk_length)
+        assert planes.chunk_length <= first.grid.lanes * instance_norm.BYTES_HELD // 4
+        assert covers(first, planes.total * planes.chunks, first.grid.groups)
+        assert covers(merge, shape[1], 1)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic", "area"])
+@pytest.mark.parametrize("lengths", [(128, 256), (171, 300), (70_000, 3), (3, 70_001)])
+@pytest.mark.parametrize("backward", [False, True])
+def test_resampling_plans_past_2_to_the_33(mode, lengths, backward):
+    planes, axes = 2**33 // max(lengths) ** 2 + 1, (Axis(mode, *lengths),) * 2
+    launch, _ = resample.plan(planes, axes, F16, 0, backward, 132)
+    (_, lanes, groups, _), values = launch.grid, launch.values
+    side = lengths[0] if backward else lengths[1]
+    if "tile" in values:
+        across, rows, *_ = values["tile"]
+        assert is_launchable(launch) and launch.grid.blocks == -(-planes * side // rows) * across
+    elif "outputs" in values:
+        assert covers(launch, planes * side**2, groups)
+    else:
+        bands = -(-side // values.get("band_rows", 2))
+        assert covers(launch, planes * bands * side // launch.variant.arguments[1], lanes)
+
+
+def test_the_streaming_operators_plan_past_2_to_the_33():
+    count = 2**33 + 5
+    assert covers(quantization.plan((1, count), F16, 0, SCHEME, True), count, 256 * 4 * 8)
+    assert covers(strided.plan_fill((count,), (1,), np.dtype("u2"), 0), count, 256)
+    ranges = observer.plan(count, F16, 132, Observation("affine", 8, 0.5, True, 0)).find_ranges
+    assert (ranges.grid.blocks, ranges.values["slices"].length) == (528, count)
+    ranges = observer.plan_slices((count, 2), F16, 132, SCHEME).find_ranges
+    assert covers(ranges, count, ranges.grid.groups)
+    shape, crop = (70_000, 256, 256, 3), Crop(1, 2, 224, 224, (0,) * 3, (1,) * 3, False, F16)
+    launch = crop_mirror_normalize.plan(shape, crop)
+    assert covers(launch, 70_000 * 224, launch.grid.groups)
+    assert launch.values["image_bytes"] == math.prod(shape)
+
+
+def test_a_plan_at_the_limit_of_the_grid_is_made_and_one_beyond_is_refused():
+    def plan(planes):
+        return instance_norm.plan_forward((planes, 1, 2**14), F16, 0, 1e-5, None, False)
+
+    assert plan(2**31 - 1).first.grid.blocks == 2**31 - 1
+    with pytest.raises(RuntimeError, match="cannot be launched on 2147483648 blocks"):
+        plan(2**31)
+    with pytest.raises(RuntimeError, match="a resampled axis is at most"):
+        resample.plan(1, (Axis("linear", 2, 2**28 + 1),), F16, 0, False, 132)
+    with pytest.raises(RuntimeError, match="too large"):
+        crop_mirror_normalize.plan((1, 1, 2**31, 1), Crop(0, 0, 1, 8, (0,), (1,), False, F16))
+
+
+# Every block of the moving observer strides over the whole tensor, so it has no short tail.
+@pytest.mark.parametrize("name", [name for name in beyond_int32.CASES if name != "moving observer"])
+def test_the_last_blocks_index_past_2_to_the_31(gpu, name):
+    gpu.manner = gpu.manner._replace(last_blocks=40)
+    beyond_int32.CASES[name](2**31)
+    assert max(launch.blocks for launch in gpu.recent_launches) > 10_000

@@ -1,0 +1,58 @@
+"""Tensor's own arithmetic on the device, against NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import spec_ref as flow
+
+FLOATS = ("float16", "float32", "float64")
+SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+
+
+def whole_numbers(shape, dtype):
+    return np.random.RandomState(0).randint(-2, 3, shape).astype(dtype)
+
+
+def permuted(data, shape, dtype):
+    """Values, and a view of them on the device whose axes lie in another order."""
+    values, order = whole_numbers(shape, dtype), data.draw(st.permutations(range(len(shape))))
+    stored = flow.tensor(np.array(values.transpose(order)), device="cuda")
+    return values, stored.permute(np.argsort(order).tolist())
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@SEEDED
+@given(data=st.data())
+def test_arithmetic_broadcasts_over_any_strides(dtype, data):
+    shapes = data.draw(arrays.mutually_broadcastable_shapes(num_shapes=2, max_dims=5, min_side=0))
+    (a, left), (b, right) = (permuted(data, shape, dtype) for shape in shapes.input_shapes)
+    np.testing.assert_array_equal((left * right - left).numpy(), a * b - a, strict=True)
+    axes = data.draw(arrays.valid_tuple_axes(a.ndim))
+    np.testing.assert_array_equal(left.sum(axes).numpy(), a.sum(axes), strict=True)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("axes", [(0,), (1,), (0, 1)])
+def test_a_long_sum_is_made_in_chunks(dtype, axes):
+    values = whole_numbers((3, 20_001), dtype)
+    total = flow.tensor(values, device="cuda").sum(axes).numpy()
+    np.testing.assert_array_equal(total, values.sum(axes, np.float64).astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int32", "int64", *FLOATS])
+def test_fill_keeps_to_its_view(dtype):
+    values = whole_numbers((4, 5), dtype)
+    tensor = flow.tensor(values, device="cuda")
+    tensor[1:, ::2]._values.fill(-3)
+    values[1:, ::2] = -3
+    np.testing.assert_array_equal(tensor.numpy(), values, strict=True)
+
+
+def test_a_view_with_many_axes_still_works():
+    values = whole_numbers((2,) * 10, "float32")
+    view = flow.tensor(values, device="cuda").permute(list(range(10))[::-1])
+    np.testing.assert_array_equal((view + 1).numpy(), values.T + 1)
+    np.testing.assert_array_equal(view.sum(()).numpy(), values.T)

@@ -1,0 +1,51 @@
+"""The gate fails a wasteful kernel for the right reason. ``tox run -e cuda`` runs the gate."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from spec_ref_cupy import sources
+from spec_ref_cupy_emulated.device_memory import DeviceMemory
+from spec_ref_cupy_emulated.emulator import EmulatedKernel
+from tests.cuda.gate import compiled, counted
+
+SOURCE = sources.program(sources.PRELUDE).rpartition("#line")[0]
+SOURCE += '#line 1 "wasteful.cu"\n' + Path(__file__).with_name("wasteful.cu").read_text()
+COUNT = 4096
+
+
+@pytest.mark.parametrize(
+    ("name", "faults"),
+    [
+        ("thrifty", []),
+        ("uncoalesced", ["uses 50% of the sectors that its warps touch"]),
+        ("twice_reading", ["moves 1.50 times the compulsory bytes, over 1.1"]),
+        ("scalar", ["moves 0% of a streamed tensor in 128-bit accesses"]),
+    ],
+)
+def test_the_emulator_counts_the_waste(name, faults):
+    memory = DeviceMemory()
+    pointers = np.uint64([memory.upload(np.ones(COUNT, "f4")), memory.allocate(4 * COUNT)])
+    kernel = EmulatedKernel(SOURCE, name, memory)
+    traffic = kernel.launch((4,), (256,), [*pointers, np.int32(COUNT)], counted=True)
+    counts = counted.summed(list(traffic.values()), [], compulsory=8 * COUNT)
+    assert list(counted.traffic_faults(counts, most_moved=1.1, is_aligned=True)) == faults
+
+
+@pytest.mark.cupy
+def test_the_compiler_reports_the_waste():
+    names = ["thrifty", "spilling", "indexed_array", "atomic", "scalar"]
+    kernels = dict(zip(names, compiled.compile_all(SOURCE, names, 90), strict=True))
+    faults = {name: " ".join(compiled.resource_faults(kernel)) for name, kernel in kernels.items()}
+    assert faults["thrifty"] == ""
+    assert kernels["spilling"].spilled_bytes > 0 and "spills" in faults["spilling"]
+    assert faults["indexed_array"] == "has 256 bytes of stack, and spills 0"
+    assert "has atomics" in faults["atomic"]
+    assert [(a.bits, a.function) for a in kernels["thrifty"].accesses] == [
+        (128, "load"),
+        (128, "store"),
+    ]
+    assert len(list(compiled.width_faults(kernels["scalar"], loads=True, stores=True))) == 2
+    greedy = kernels["spilling"]._replace(registers=65, stack_bytes=0, spilled_bytes=0)
+    assert list(compiled.resource_faults(greedy)) == ["cannot run 1024 threads of 65 registers"]

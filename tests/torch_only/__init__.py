@@ -1,0 +1,1 @@
+"""Tests that need PyTorch and CuPy. The tox environment cuda runs them."""

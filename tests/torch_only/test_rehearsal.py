@@ -1,0 +1,45 @@
+"""The GPU command, end to end on the emulator; and PyTorch's side of DLPack."""
+
+import json
+import os
+import re
+
+import torch
+
+import spec_ref as flow
+from tests.running import python
+
+SANITIZER = """#!/bin/sh
+[ "$2" = --error-exitcode=1 ] || exit 2
+tool=$1; shift 2
+"$@" || exit
+[ "$tool" = --tool=memcheck ] || { echo "========= a hazard"; exit 1; }
+"""
+
+
+def test_the_rehearsal_runs_every_stage_and_goes_on_past_a_failed_one(tmp_path):
+    sanitizer = tmp_path / "compute-sanitizer"
+    sanitizer.write_text(SANITIZER)
+    sanitizer.chmod(0o755)
+    status, output, errors = python(
+        *("-m", "benchmarks.gpu", "--rehearse", f"--report-dir={tmp_path}", "-k", "on-device"),
+        env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
+        seconds=3000,
+    )
+    summary = (tmp_path / "summary.md").read_text()
+    stages = dict(re.findall(r"^\| ([a-z0-9-]+) \| ([a-z ]+) \|", summary, re.MULTILINE))
+    passed = ("compile", "behaviour", "beyond-int32", "memcheck", "compile-torch", "performance")
+    due = dict.fromkeys((*passed, "sweep"), "passed") | {"racecheck": "failed"}
+    assert (status, stages) == (1, due), output + errors
+    assert "No speed was measured" in summary
+    assert "torch.compile failed" not in (tmp_path / "compile-torch.log").read_text()
+    rows = json.loads((tmp_path / "sweep.json").read_text())["rows"]
+    assert len({name for row in rows for name in row["setting"]}) == 5
+    assert not any("seconds" in row for row in rows)
+
+
+def test_pytorch_and_a_tensor_share_memory_both_ways():
+    theirs = torch.arange(6.0).reshape(2, 3)
+    ours = flow.from_dlpack(theirs.T)
+    torch.from_dlpack(ours).mul_(2)
+    assert ours.tolist() == theirs.T.tolist() == [[0, 6], [2, 8], [4, 10]]
