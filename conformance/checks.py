@@ -5,16 +5,28 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
 
 LONGEST_TEXT = 600
+
+
+class Difference(NamedTuple):
+    """Arrays of one shape."""
+
+    got: np.ndarray
+    expected: np.ndarray
+    allowed: np.ndarray
+    is_wrong: np.ndarray
 
 
 class Mismatch(AssertionError):
     """The backend broke a clause. Each keyword becomes a labelled line of the failure message."""
 
-    def __init__(self, **lines: str) -> None:
+    def __init__(self, difference: Difference | None = None, /, **lines: str) -> None:
         super().__init__(lines)
-        self.lines = lines
+        self.difference, self.lines = difference, lines
 
 
 class NotMeasured(Exception):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import pkgutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from conformance import clauses, interface, workloads
 from conformance.autosummary import read_pages
 from conformance.clause import FLOAT32, REGISTRY, Clause, given
 from conformance.subjects import FIVE
+from conformance.text_files import read_text
 from spec_ref.errata import Erratum
 from spec_ref.errata import load as load_errata
 
@@ -96,3 +99,13 @@ def require_coverage() -> None:
                 gaps.append(f"{where} has no signature; add it to conformance/signatures.py")
     if gaps:
         raise UncoveredMembers("\n".join(gaps))
+
+
+@cache
+def fingerprint() -> str:
+    """A hash of all that decides the cases, their inputs and their tolerances."""
+    suite, digest = Path(__file__).parent, hashlib.sha256()
+    patterns = ("clauses/*.py", "expected/*.py", "workloads/*.py", "pages/*.rst", "*.py")
+    for path in sorted(path for pattern in patterns for path in suite.glob(pattern)):
+        digest.update(f"{path.relative_to(suite).as_posix()}\0{read_text(path)}\0".encode())
+    return digest.hexdigest()[:16]

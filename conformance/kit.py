@@ -44,6 +44,11 @@ class Kit:
         self.random = np.random.RandomState(zlib.crc32(case.id.encode()))
         self.last_call = ""
         self.allowance_used = 0.0
+        self.is_exact = True
+        self.inputs: list[np.ndarray] = []
+        """The values of each tensor that it has made, unless the case is timed."""
+        self.folders: list[Path] = []
+        self.error: BaseException | None = None
         self.read_from_device = False
         self.measurement: dict[str, Any] | None = None
         self._scratch, self._bench = scratch, bench
@@ -78,7 +83,8 @@ class Kit:
 
     def folder(self) -> Path:
         """A new empty folder. It outlives the case, since a reader may still be reading ahead."""
-        return Path(tempfile.mkdtemp(dir=self._scratch))
+        self.folders.append(Path(tempfile.mkdtemp(dir=self._scratch)))
+        return self.folders[-1]
 
     # Values
 
@@ -94,6 +100,8 @@ class Kit:
     def tensor(self, values: Any, dtype: str | None = None, device: str | None = None) -> Any:
         """A tensor on the device. An array keeps its dtype; anything else takes the case's."""
         host = np.array(values, dtype or getattr(values, "dtype", self.dtype), order="C")
+        if self.case.profile != "performance":
+            self.inputs.append(host)
         flow_dtype = getattr(self.flow, host.dtype.name)
         return self.flow.tensor(host, dtype=flow_dtype, device=device or self.device)
 
@@ -209,6 +217,7 @@ class Kit:
 
     def expect_values(self, got: Any, expected: Any) -> None:
         bounded = expected if isinstance(expected, Expected) else Expected(expected)
+        self.is_exact &= not np.any(bounded.allowed)
         self.allowance_used = max(self.allowance_used, compare(np.asarray(got), bounded))
 
     @contextmanager
@@ -234,7 +243,7 @@ class Kit:
             try:
                 compare(self._values(tensor), Expected(values))
             except Mismatch as mismatch:
-                raise Mismatch(problem=promise, **mismatch.lines) from None
+                raise Mismatch(mismatch.difference, problem=promise, **mismatch.lines) from None
 
 
 @contextmanager

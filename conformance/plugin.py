@@ -30,7 +30,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=[],
         help="import this first, such as a module that registers a device; may be repeated",
     )
-    group.addoption("--report-dir", metavar="DIR", type=Path, help="write report.json here")
+    group.addoption(
+        "--report-dir", metavar="DIR", type=Path, help="write the report and the replay files here"
+    )
+    group.addoption(
+        "--case",
+        metavar="ID",
+        action="append",
+        default=[],
+        help="run only the case with this id; may be repeated",
+    )
     group.addoption(
         "--known-failures",
         metavar="FILE",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from conformance.checks import Mismatch
+from conformance.checks import Difference, Mismatch
 from spec_ref.kernels.rounding import ieee
 
 
@@ -66,6 +66,7 @@ def compare(got: np.ndarray, expected: Expected) -> float:
     worst = tuple(int(i) for i in np.unravel_index(candidates.argmax(), got.shape))
     bound = f"{allowed[worst]:.3g}" if allowed[worst] else "0 (exact)"
     raise Mismatch(
+        Difference(got, due, allowed, share > 1),
         worst=f"element {worst}; {(share > 1).sum()} of {got.size} elements are wrong",
         got=str(got[worst]),
         expected=f"{due[worst]:.17g}" if got.itemsize == 8 else f"{due[worst]:.9g}",

@@ -60,6 +60,8 @@ class Backend:
     """How often each kernel variant has run in this process, those that never have included."""
     reads_records: bool = False
     """The device has record kernels, so readers are given it as their ``device``."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """Of the driver, firmware and the like, for the report. It finds Python's libraries itself."""
 
     def __post_init__(self) -> None:
         for operator, dtypes in self.dtypes.items():
@@ -123,12 +125,15 @@ def _target(name: str) -> str:
     if re.fullmatch(r"\w+", module) and importlib.util.find_spec(module):
         return f"{module}:backend"
     raise BackendUnavailable(
-        f"no backend is named {name!r}; use one of {', '.join(_known_names())}, "
+        f"no backend is named {name!r}; use one of {', '.join(backend_names())}, "
         "or package.module:attribute"
     )
 
 
-def _known_names() -> list[str]:
-    modules = (module.name for module in pkgutil.iter_modules())
-    names = {m.removeprefix("spec_ref_").replace("_", "-") for m in modules if "spec_ref_" in m}
-    return sorted({"reference", *names, *entry_points(group=ENTRY_POINT_GROUP).names})
+def backend_names() -> list[str]:
+    """Of those that are installed, whether or not they can start."""
+    entries = entry_points(group=ENTRY_POINT_GROUP)
+    modules = {module.name for module in pkgutil.iter_modules()} - {e.module for e in entries}
+    prefixed = (name for name in modules if name.startswith("spec_ref_"))
+    names = {name.removeprefix("spec_ref_").replace("_", "-") for name in prefixed}
+    return sorted({"reference", *names, *entries.names})

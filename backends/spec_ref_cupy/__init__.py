@@ -21,8 +21,8 @@ def kernels() -> DeviceKernels:
     except ImportError as error:
         cause = " ".join(str(error).split())
         raise BackendUnavailable(
-            f"CuPy cannot be imported ({cause}); install this project's extra cuda12 or cuda13. "
-            + _WITHOUT_A_GPU
+            f"CuPy cannot be imported ({cause}); pip install 'oneflow-nn-spec[cuda13]', or "
+            f"[cuda12] for that release of CUDA. {_WITHOUT_A_GPU}"
         ) from None
     # Earlier releases cannot pass a large struct as a scalar.
     if tuple(map(int, cupy.__version__.split(".")[:2])) < (14, 2):
@@ -53,6 +53,7 @@ def backend() -> Backend:
         synchronize=device.synchronize,
         dtypes=dict.fromkeys(OPERATORS, FLOAT_DTYPES),
         device_name=memory.device_name(),
+        versions=memory.versions(),
         isolate=True,
         kernel_launches=launcher.launch_counts,
     )

@@ -6,7 +6,9 @@ Nothing in this package uses a CuPy call that launches one of CuPy's own kernels
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import cupy
 import numpy as np
@@ -56,3 +58,15 @@ def multiprocessors(device: int) -> int:
 
 def device_name() -> str:
     return cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
+
+
+def versions() -> dict[str, str]:
+    runtime = cupy.cuda.runtime
+    numbers = {
+        "CUDA driver": runtime.driverGetVersion(),
+        "CUDA runtime": runtime.runtimeGetVersion(),
+    }
+    found = {name: f"{number // 1000}.{number % 1000 // 10}" for name, number in numbers.items()}
+    with suppress(OSError):
+        found["NVIDIA driver"] = Path("/sys/module/nvidia/version").read_text().strip()
+    return found | {"NVRTC": ".".join(map(str, cupy.cuda.nvrtc.getVersion()))}

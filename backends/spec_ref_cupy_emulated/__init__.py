@@ -15,4 +15,6 @@ __all__ = ["KernelFault", "backend"]
 def backend() -> Backend:
     """Load this before CuPy is imported. The device ``"cuda"`` is then the emulator for good."""
     install()
-    return dataclasses.replace(spec_ref_cupy.backend(), name="cupy-emulated", emulated=True)
+    return dataclasses.replace(
+        spec_ref_cupy.backend(), name="cupy-emulated", emulated=True, versions={}
+    )

@@ -76,7 +76,7 @@ def _api_modules() -> list[Any]:
         ]
     except ImportError as error:
         raise BackendUnavailable(
-            f"the emulator needs CuPy ({error}); install this project's extra: .[emulated]"
+            f"the emulator needs CuPy ({error}); pip install 'oneflow-nn-spec[emulated]'"
         ) from None
 
 

@@ -19,7 +19,7 @@ def kernels() -> DeviceKernels:
         import numba  # noqa: F401
     except ImportError as error:
         raise BackendUnavailable(
-            f"Numba cannot be imported ({error}); install this project's extra: .[numba]"
+            f"Numba cannot be imported ({error}); pip install 'oneflow-nn-spec[numba]'"
         ) from None
 
     from spec_ref_numba.device import NumbaKernels

@@ -65,7 +65,7 @@ def backend(device: str = "cpu") -> Backend:
     except ImportError as error:
         raise BackendUnavailable(
             f"OneFlow cannot be imported ({error}). Install your own build or, on Python 3.10, "
-            "this project's extra: .[oneflow]"
+            "pip install 'oneflow-nn-spec[oneflow]'"
         ) from None
 
     release = ".".join(flow.__version__.split(".")[:2])

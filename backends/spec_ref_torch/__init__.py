@@ -27,7 +27,9 @@ def backend(device: str = "cpu") -> Backend:
     try:
         torch = importlib.import_module("torch")
     except ImportError as error:
-        raise BackendUnavailable(f"PyTorch cannot be imported ({error}); install torch") from None
+        raise BackendUnavailable(
+            f"PyTorch cannot be imported ({error}); pip install torch"
+        ) from None
 
     # OneFlow's functional.upsample is the class. PyTorch's function of that name is another thing.
     functional = _Renamed(torch.nn.functional, upsample=torch.nn.Upsample)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from spec_ref.kernels import crop_mirror_normalize as oracle
 from spec_ref.kernels.rounding import ieee
 
 
-@ieee
 def forward(
     images: np.ndarray,
     mirror: np.ndarray | None,
@@ -39,10 +39,17 @@ def forward(
         mean=tuple(means),
         std=tuple(stds),
         channels_last=output_layout == "NHWC",
-        dtype=np.dtype(np.float64),
+        dtype=np.dtype(dtype),
     )
-    values = oracle.forward(images, mirror, crop)
+    return of_window(images, mirror, crop)
+
+
+@ieee
+def of_window(images: np.ndarray, mirror: np.ndarray | None, crop: oracle.Crop) -> Expected:
+    values = oracle.forward(images, mirror, replace(crop, dtype=np.dtype(np.float64)))
     # A fused pixel * (1 / std) - mean / std cancels, so the error follows the terms.
-    shift = np.abs(means / stds).reshape(-1, *([] if crop.channels_last else [1, 1]))
+    shift = np.abs(np.divide(crop.mean, crop.std)).reshape(
+        -1, *([] if crop.channels_last else [1, 1])
+    )
     arithmetic = 4 * unit(np.float32) * (np.abs(values) + 2 * shift)
-    return Expected(values, arithmetic + storage(dtype, np.abs(values)))
+    return Expected(values, arithmetic + storage(crop.dtype, np.abs(values)))

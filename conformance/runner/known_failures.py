@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import sys
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance import corpus
+from conformance.text_files import read_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -60,16 +60,9 @@ def read(path: Path) -> dict[str, str]:
 
 def _text(path: Path) -> str:
     try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise KnownFailuresError(f"{path} cannot be read: {error.strerror}") from None
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        # What Windows editors call ANSI. Patterns are ASCII, so only a reason could be affected.
-        text = content.decode("cp1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
+        return read_text(path)
+    except ValueError as error:
+        raise KnownFailuresError(str(error)) from None
 
 
 def _problem(table: Any, earlier: Mapping[str, str]) -> str:

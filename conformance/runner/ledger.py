@@ -38,8 +38,10 @@ class Ledger:
         self.outcomes = dict.fromkeys(self.cases, Outcome(Status.NOT_RUN))
 
     def applies(self, case: Case) -> bool:
-        dtypes = self.backend.accelerator_dtypes.get(SUBJECTS[case.class_name].operator, ())
-        return not case.clause.accelerators_only or case.dtype in dtypes
+        if not case.clause.accelerators_only:
+            return True
+        dtypes = self.backend.dtypes[SUBJECTS[case.class_name].operator]
+        return case.dtype in dtypes and not self.backend.uses_host_memory
 
     def known_reason(self, case: Case) -> str:
         return next((why for p, why in self.known_failures.items() if case.matches(p)), "")

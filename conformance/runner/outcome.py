@@ -48,11 +48,17 @@ class Outcome:
     kernels: list[str] = field(default_factory=list)
     """The kernel variants that the case launched, if the backend counts them."""
     measurement: dict[str, Any] | None = None
+    replay: str = ""
+    """The file from which a failure can be run again."""
 
 
 def run_case(backend: Backend, case: Case, scratch: Path, bench: Bench | None = None) -> Outcome:
     """`scratch` is a folder that lasts as long as the process."""
-    kit = Kit(backend, case, scratch, bench)
+    return run_kit(Kit(backend, case, scratch, bench))
+
+
+def run_kit(kit: Kit) -> Outcome:
+    backend, case = kit.backend, kit.case
     if reason := kit.unsupported_reason():
         return Outcome(Status.UNSUPPORTED, reason)
     if case.profile == "distributed" and ranks.world().size == 1:
@@ -71,6 +77,7 @@ def run_case(backend: Backend, case: Case, scratch: Path, bench: Bench | None = 
         return Outcome(Status.NOT_RUN, f"not measured: {error}")
     except (Exception, SystemExit) as error:
         _drain(backend)
+        kit.error = error
         status, message = Status.FAILED, _explain(error, case, kit.last_call)
     else:
         borrowed = backend.flow is spec_ref and backend.name != "reference"

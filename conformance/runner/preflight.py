@@ -8,14 +8,16 @@ import os
 import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from dataclasses import asdict, dataclass
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
 
 import spec_ref
 from spec_ref import Backend, BackendUnavailable
-from spec_ref.backend import FLOAT_DTYPES, OPERATORS
+from spec_ref.backend import ENTRY_POINT_GROUP, OPERATORS
 from spec_ref.core.ranks import LAUNCHER_PREFIXES
 
 COPIED_DTYPES = ("float32", "uint8", "int8", "int64")
@@ -59,8 +61,10 @@ class Description:
     known_failures: dict[str, str]
     unsupported: dict[str, str]
     kernel_variants: list[str]
-    accelerator_dtypes: dict[str, list[str]]
-    """For each operator. Empty if the device's memory is the host's."""
+    dtypes: dict[str, list[str]]
+    """For each operator, float32 first."""
+    uses_host_memory: bool
+    versions: dict[str, str]
 
 
 def describe(backend: Backend) -> Description:
@@ -74,12 +78,30 @@ def describe(backend: Backend) -> Description:
         known_failures=dict(backend.known_failures),
         unsupported=dict(backend.unsupported),
         kernel_variants=list(backend.kernel_launches() if backend.kernel_launches else ()),
-        accelerator_dtypes={
-            operator: [dtype for dtype in FLOAT_DTYPES if backend.supports(operator, dtype)]
+        dtypes={
+            operator: ["float32", *(d for d in backend.dtypes.get(operator, ()) if d != "float32")]
             for operator in OPERATORS
-            if not backend.uses_host_memory()
         },
+        uses_host_memory=backend.uses_host_memory(),
+        versions=_library_versions() | {str(k): str(v) for k, v in backend.versions.items()},
     )
+
+
+def _library_versions() -> dict[str, str]:
+    """Of each library that the backend has imported, and of those that the cases will."""
+    found = {}
+    for name in ("pillow", "protobuf", "pytest"):
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    for name, module in list(sys.modules.items()):
+        version = getattr(module, "__dict__", {}).get("__version__")
+        is_library = name.isidentifier() and name[0] != "_" and name not in sys.stdlib_module_names
+        if is_library and isinstance(version, str) and module is not spec_ref:
+            found[name] = str(version)
+    for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
+        if entry.dist and entry.module in sys.modules:
+            found[entry.dist.name] = entry.dist.version
+    return dict(sorted(found.items()))
 
 
 def check_copies(backend: Backend) -> None:
@@ -113,7 +135,9 @@ def _difference(got: np.ndarray, sent: np.ndarray) -> str:
 def child_environment() -> dict[str, str]:
     """A child process can import whatever this one can, and does not take itself for a rank."""
     kept = {name: v for name, v in os.environ.items() if not name.startswith(LAUNCHER_PREFIXES)}
-    return {**kept, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    paths = os.pathsep.join(map(os.path.abspath, sys.path))
+    # The working folder must not come before those: it may have a "conformance" of its own.
+    return {**kept, "PYTHONPATH": paths, "PYTHONSAFEPATH": "1"}
 
 
 def log_tail(path: Path) -> str:

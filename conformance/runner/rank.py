@@ -68,11 +68,6 @@ class Rank(Worker):
         config.hook.pytest_deselected(items=[i for i in items if not _is_distributed(i)])
         items[:] = filter(_is_distributed, items)
 
-    def pytest_sessionstart(self) -> None:
-        # If a crash ends the job, an earlier run's report must not pass for this one's.
-        if ranks.world().rank == 0:
-            self._supervisor.write_report(complete=False)
-
     @contextmanager
     def _supervised(self, seconds: float) -> Iterator[None]:
         faulthandler.dump_traceback_later(seconds, exit=True, file=self._terminal)

@@ -12,10 +12,12 @@ from typing import Any
 
 import pytest
 
+from conformance import corpus
 from conformance.runner import known_failures, phases, preflight
 from conformance.runner.ledger import Ledger
 from conformance.runner.rank import Rank
-from conformance.runner.supervisor import Supervisor
+from conformance.runner.replays import Replays
+from conformance.runner.supervisor import Supervisor, case_of
 from conformance.runner.worker import STARTUP_TIMEOUTS, Worker
 from conformance.timing.bandwidth import usable_cores
 from conformance.timing.measurement import Measurement, read_baseline
@@ -44,6 +46,10 @@ def assume(config: pytest.Config) -> None:
         config.stash[BASELINE] = read_baseline(saved) if saved else {}
     except ValueError as error:
         raise pytest.UsageError(f"--baseline: {error}") from None
+    for id in set(option.case) - corpus.all_cases().keys() if option.case else ():
+        raise pytest.UsageError(f"--case: no case has the id {id!r}; -k selects by part of one")
+    if option.case:
+        plugins.register(_ChosenCases(option.case))
     if not plugins.has_plugin("benchmark"):
         plugins.register(_WithoutBenchmark())
 
@@ -109,7 +115,7 @@ def _supervise(config: pytest.Config, choice: preflight.Choice, scratch: Path) -
 
     known = {p: why for reasons in (backend.known_failures, *listed) for p, why in reasons.items()}
     ledger = Ledger(backend, known)
-    supervisor = Supervisor(ledger, scratch, report_dir)
+    supervisor = Supervisor(ledger, scratch, report_dir, Replays(choice, scratch, report_dir))
     config.pluginmanager.register(supervisor)
     config.pluginmanager.register(phases.TimingLauncher(config, scratch, ledger))
     if config.pluginmanager.has_plugin("xdist"):
@@ -137,6 +143,18 @@ def _arrange_workers(option: Any, isolate: bool) -> None:
         option.numprocesses = min(usable_cores(), MOST_WORKERS)
     if option.maxworkerrestart is None:
         option.maxworkerrestart = "10000"
+
+
+class _ChosenCases:
+    def __init__(self, ids: list[str]) -> None:
+        self._ids = set(ids)
+
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        chosen = {item for item in items if (c := case_of(item.nodeid)) and c.id in self._ids}
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = [item for item in items if item in chosen]
 
 
 class _WithoutBenchmark:

@@ -12,6 +12,7 @@ from rich.text import Text
 from conformance.runner.ledger import FAILURES, Ledger, verdict
 from conformance.runner.outcome import Status
 from conformance.runner.preflight import Description
+from conformance.subjects import FIVE, SUBJECTS
 from conformance.timing.estimates import CONFIDENCE
 from conformance.timing.measurement import Measurement
 from spec_ref.core import ranks
@@ -40,15 +41,17 @@ def render(ledger: Ledger, width: int, colour: bool) -> str:
 def _class_table(ledger: Ledger) -> Table:
     order = (Status.PASSED, Status.FAILED, Status.KNOWN, Status.UNSUPPORTED, Status.INHERITED)
     columns = (*order, Status.NOT_RUN)
-    table = Table("class", box=box.SIMPLE_HEAD)
+    table = Table("class", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for status in columns:
         table.add_column(status.value, justify="right")
-    for name, counts in ledger.tally(lambda case: case.class_name).items():
-        table.add_row(name, *(str(counts[status]) for status in columns))
+    tally = ledger.tally(lambda case: case.class_name)
+    for name in sorted(tally, key=list(SUBJECTS).index):
+        row = (str(tally[name][status]) for status in columns)
+        table.add_row(name, *row, end_section=name == FIVE[-1])
     return table
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
     return f"{seconds * scale:.3g} {unit}"
 
@@ -67,9 +70,9 @@ def _speed_table(ledger: Ledger) -> Table:
     for name, m in found.items():
         table.add_row(
             name,
-            _duration(m.seconds.value),
+            duration(m.seconds.value),
             " ".join(f"{end / m.seconds.value - 1:+.0%}" for end in m.seconds[1:]),
-            _duration(m.first_call),
+            duration(m.first_call),
             f"{m.speedup.value:.3g}",
             f"{m.share.value:.0%}" if m.share else "",
             *[f"{m.peer_speedup.value:.3g}" if m.peer_speedup else "none"] * bool(peer),

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import re
 import shutil
+import signal
+import threading
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from conformance import corpus
+from conformance import corpus, replay_files
 from conformance.corpus import Case
-from conformance.runner import report as json_report
+from conformance.report import writing
 from conformance.runner import summary
 from conformance.runner.ledger import Ledger
 from conformance.runner.outcome import Outcome, Status, failure_message
 from conformance.runner.preflight import log_tail
+from conformance.runner.replays import Replays
 from conformance.runner.worker import case_log
 from spec_ref.core import ranks
 
@@ -39,9 +42,25 @@ def crash_message(nodeid: str, log: Path) -> str:
     return failure_message(case, got=f"the process {fate}", output=words)
 
 
+def _restore(handler: Any) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL if handler is None else handler)
+
+
 class Supervisor:
-    def __init__(self, ledger: Ledger, scratch: Path, report_dir: Path | None) -> None:
+    def __init__(
+        self, ledger: Ledger, scratch: Path, report_dir: Path | None, replays: Replays
+    ) -> None:
         self._ledger, self._scratch, self._report_dir = ledger, scratch, report_dir
+        self._replays = replays
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        # If this process is killed, an earlier run's report must not pass for this one's.
+        if ranks.world().rank == 0:
+            self.write_report(complete=False)
+        if ranks.world().size == 1 and threading.current_thread() is threading.main_thread():
+            # As CI stops a job. It then ends as after Ctrl-C, with the results so far.
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            session.config.add_cleanup(lambda: _restore(before))
 
     def pytest_report_header(self) -> str:
         return summary.headline(self._ledger.backend)
@@ -68,9 +87,18 @@ class Supervisor:
             outcome = Outcome(Status.FAILED, report.longreprtext)
         else:
             return
+        outcome = self._with_replay(case, outcome)
+        if outcome.status is Status.FAILED:
+            report.longrepr = outcome.message
         if self._ledger.record(case, outcome).status is Status.KNOWN:
             report.outcome = "skipped"
             report.wasxfail = self._ledger.known_reason(case)
+
+    def _with_replay(self, case: Case, outcome: Outcome) -> Outcome:
+        is_unexpected = outcome.status is Status.FAILED and not self._ledger.known_reason(case)
+        if is_unexpected and ranks.world().rank == 0:
+            return self._replays.saved(case, outcome)
+        return outcome
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if exitstatus == pytest.ExitCode.OK and self._ledger.stale_known_failures():
@@ -81,11 +109,11 @@ class Supervisor:
 
     def write_report(self, complete: bool) -> None:
         if self._report_dir is not None:
-            json_report.write(self._ledger, self._report_dir, complete)
+            writing.write(self._ledger, self._report_dir, complete)
 
     def end_early(self, case: Case, outcome: Outcome) -> None:
         """For a process that must exit without pytest's own ending."""
-        self._ledger.record(case, outcome)
+        self._ledger.record(case, self._with_replay(case, outcome))
         self.write_report(complete=False)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
@@ -98,5 +126,11 @@ class Supervisor:
             writer = terminalreporter.config.get_terminal_writer()
             terminalreporter.write_sep("=", "conformance")
             terminalreporter.write(summary.render(self._ledger, writer.fullwidth, writer.hasmarkup))
+            if saved := [Path(o.replay) for o in self._ledger.outcomes.values() if o.replay]:
+                smallest = min(saved, key=lambda path: path.stat().st_size if path.exists() else 0)
+                command = replay_files.command(smallest, ranks.world().size)
+                terminalreporter.write_line(f"start with the smallest failure: {command}")
+            if self._report_dir is not None:
+                terminalreporter.write_line(f"report: {self._report_dir / writing.PAGE}")
 
         vars(terminalreporter)["short_test_summary"] = list_failures_then_verdicts

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from conformance.checks import Mismatch
+from conformance.report import document
 from conformance.timing.estimates import CONFIDENCE, Estimate
 
 REGRESSION_MARGIN = 1.25
@@ -39,22 +39,30 @@ class Measurement:
         return cls(**{name: fields[name] for name in cls.__dataclass_fields__})
 
 
-def read_baseline(path: Path) -> dict[str, Measurement]:
-    """The figures in an earlier run's report, or in the folder that has it, by case id."""
-    path = path / "report.json" if path.is_dir() else path
+def measurements_in(report: dict[str, Any]) -> dict[str, Measurement]:
+    """By case id."""
     try:
-        report = json.loads(path.read_bytes())
-        if report["version"] != 1:
-            raise ValueError(f"this suite reads version 1, not {report['version']!r}")
         saved = {case["id"]: case.get("measurement") for case in report["cases"]}
-        found = {id: Measurement.from_json(entry) for id, entry in saved.items() if entry}
-    except OSError as error:
-        raise ValueError(f"{path} cannot be read: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is not a report of this suite: {error!r}") from None
-    if not found:
-        raise ValueError(f"{path} holds no timings")
-    return found
+        return {id: Measurement.from_json(entry) for id, entry in saved.items() if entry}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"a measurement is damaged: {error!r}") from None
+
+
+def read_baseline(path: Path) -> dict[str, Measurement]:
+    """The figures in an earlier run's report, or in the folder that has it."""
+    if found := measurements_in(document.read(path)):
+        return found
+    raise ValueError(f"{path} holds no timings")
+
+
+def slowdown(earlier: Measurement, later: Measurement) -> Estimate | None:
+    """The later time over the earlier, if it is clearly past the margin.
+
+    Machines differ from run to run, so it must have slowed against each yardstick that it has.
+    """
+    changes = [earlier.speedup.over(later.speedup)]
+    changes += [earlier.share.over(later.share)] if earlier.share and later.share else []
+    return min(changes) if min(change.low for change in changes) > REGRESSION_MARGIN else None
 
 
 def interval_text(figure: Estimate, style: str) -> str:
@@ -84,11 +92,8 @@ def judge(
         raise too_slow(found.speedup.value, f"speedup {interval_text(found.speedup, '.3g')}")
     if found.share.high < least_share:
         raise Mismatch(got=share, expected=f"at least {least_share:.0%} (--min-bandwidth-share)")
-    if earlier is not None and earlier.share is not None:
-        # Machines differ from run to run, so it must have slowed against both yardsticks.
-        changes = earlier.speedup.over(found.speedup), earlier.share.over(found.share)
-        if min(change.low for change in changes) > REGRESSION_MARGIN:
-            raise Mismatch(
-                got=f"{min(change.value for change in changes):.3g} times the baseline's time",
-                expected=f"at most {REGRESSION_MARGIN} times (--baseline)",
-            )
+    if change := earlier and slowdown(earlier, found):
+        raise Mismatch(
+            got=f"{change.value:.3g} times the baseline's time",
+            expected=f"at most {REGRESSION_MARGIN} times (--baseline)",
+        )

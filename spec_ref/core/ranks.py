@@ -94,7 +94,7 @@ class MpiWorld(World):
         except (ImportError, RuntimeError) as error:
             raise RuntimeError(
                 f"this process was started by mpiexec, but mpi4py cannot be loaded ({error}); "
-                "install this project's extra: .[mpi]"
+                "pip install 'oneflow-nn-spec[mpi]'"
             ) from None
         # A communicator of our own, so that the program's MPI calls cannot mix with these.
         self._comm = pkl5.Intracomm(MPI.COMM_WORLD.Dup())

@@ -52,7 +52,7 @@ def test_a_backend_that_cannot_start_on_one_rank_ends_the_run():
 def test_without_mpi4py_a_launched_run_says_what_to_install(tmp_path):
     (tmp_path / "mpi4py.py").write_text("raise ImportError('absent')")
     hidden = {"PYTHONPATH": str(tmp_path)}
-    assert ".[mpi]" in run_suite(*TWO_CASES, ranks=2, env=hidden).output
+    assert "[mpi]" in run_suite(*TWO_CASES, ranks=2, env=hidden).output
     alone = run_suite("-k", "global.world or global.placement", env=hidden)
     assert (alone.status, alone.report["verdicts"]["distributed"]) == (0, "not run")
     assert alone.counts["passed"]

@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 
 import spec_ref as flow
+from conformance.timing.bandwidth import usable_cores
 from spec_ref_cupy_emulated.emulator import Manner
 from spec_ref_cupy_emulated.interception import install
 from tests.cuda.gate import compiled, counted
@@ -133,7 +134,7 @@ def page(kernels, results):
 
 def main():
     files = sorted({variant.file for variant in VARIANTS.values()})
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("fork")) as pool:
         built = pool.map(compile_file, product(files, compiled.ARCHITECTURES))
         results = list(pool.map(count, product(range(len(list(all_calls()))), DTYPES)))
         kernels = [kernel for of_file in built for kernel in of_file]

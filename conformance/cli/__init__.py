@@ -1,0 +1,59 @@
+"""Tests a backend against the executable specification of part of oneflow.nn."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import spec_ref
+
+# Each is a module here, with `describe(parser)` and `main(options)`.
+COMMANDS = {
+    "run": "test a backend's behaviour and then its speed",
+    "list": "show the installed backends, and whether each can start",
+    "new": "write a starter backend",
+    "replay": "run one saved failure again, and show the difference",
+    "fuzz": "look for faults beyond the fixed cases",
+    "export": "write the numeric cases as .npz files, for a simulator",
+    "check": "judge the outputs that a simulator wrote for them",
+    "diff": "compare two reports",
+    "coverage": "show which members of an autosummary page have clauses",
+}
+# As pytest's, so that 1 always means that the backend failed.
+USAGE_ERROR, INTERRUPTED = 4, 2
+
+
+class CommandError(Exception):
+    """The command cannot do its work. The message says why."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser("oneflow-conformance", description=__doc__)
+    parser.add_argument("--version", action="version", version=spec_ref.__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, purpose in COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+    name = parser.parse_args(given[:1] or ["--help"]).command
+
+    # Last, so that package.module:attribute can name a file here, and nothing here hides a library.
+    sys.path.append(os.getcwd())
+    command = importlib.import_module(f"{__name__}.{name}")
+    own = argparse.ArgumentParser(
+        f"{parser.prog} {name}", description=command.__doc__, allow_abbrev=False
+    )
+    command.describe(own)
+    options, rest = own.parse_known_args(given[1:])
+    if rest and name != "run":
+        own.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.rest = rest
+    try:
+        return command.main(options)
+    except (CommandError, spec_ref.BackendUnavailable, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return USAGE_ERROR
+    except KeyboardInterrupt:
+        return INTERRUPTED

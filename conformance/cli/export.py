@@ -1,0 +1,68 @@
+"""Write each kernel call of the numeric cases as an .npz file, with a JSON manifest."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import tempfile
+from pathlib import Path
+
+from rich.progress import track
+
+from conformance.cli import CommandError
+from conformance.vectors import files, recording
+from conformance.vectors.recording import Vector
+from spec_ref.backend import FLOAT_DTYPES
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder")
+    parser.add_argument(
+        "--only",
+        metavar="PATTERN",
+        action="append",
+        help="a clause or case id, with wildcards, such as 'resample.*'; may be repeated",
+    )
+    parser.add_argument("--dtype", choices=FLOAT_DTYPES, action="append", help="may be repeated")
+
+
+def _identity(vector: Vector) -> bytes | None:
+    """None if its arguments hold a number that JSON cannot."""
+    shapes = {name: (array.dtype.name, array.shape) for name, array in vector.inputs.items()}
+    try:
+        head = json.dumps([*vector[:3], shapes, list(vector.outputs)], allow_nan=False)
+    except ValueError:
+        return None
+    content = b"".join(array.tobytes() for array in vector.inputs.values())
+    return hashlib.sha256(head.encode() + content).digest()
+
+
+def main(options: argparse.Namespace) -> int:
+    folder, cases = options.folder, recording.numeric_cases()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise CommandError(f"{folder} is not an empty folder, and is left as it is")
+    for pattern in options.only or ():
+        if not any(case.matches(pattern) for case in cases):
+            raise CommandError(f"--only: {pattern!r} matches no numeric case or clause")
+    cases = [case for case in cases if any(map(case.matches, options.only or ["*"]))]
+    for name in (files.VECTORS, files.OUTPUTS):
+        (folder / name).mkdir(parents=True)
+
+    entries, seen = [], set[bytes]()
+    with tempfile.TemporaryDirectory() as scratch:
+        recorded = zip(cases, recording.vectors_of(cases, Path(scratch)), strict=True)
+        for case, vectors in track(recorded, "Exporting", len(cases), transient=True):
+            for number, vector in enumerate(vectors):
+                identity = _identity(vector)
+                if (
+                    identity
+                    and identity not in seen
+                    and vector.dtype in (options.dtype or FLOAT_DTYPES)
+                ):
+                    seen.add(identity)
+                    entries.append(files.write_vector(folder, case, number, vector))
+    files.write_manifest(folder, entries, cases)
+    print(f"{len(entries)} vectors are listed in {folder / files.MANIFEST}")
+    print(f"Write each output as {folder / files.OUTPUTS}/ID.NAME.bin or .npy, and then run check")
+    return 0

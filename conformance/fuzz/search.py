@@ -1,0 +1,99 @@
+"""Draws programs, class by class, until one fails or the time is up, and shrinks a failure."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import hypothesis
+from hypothesis import HealthCheck, Phase, Verbosity
+
+from conformance import replay_files
+from conformance.fuzz import programs, strategies
+from conformance.fuzz.executor import Executor
+from conformance.fuzz.programs import Program
+from conformance.replay_files import Replay
+from conformance.runner.outcome import Status
+from conformance.runner.preflight import Choice
+
+PROGRAMS_A_TURN = 60
+# Beyond the time for the search, so that a failure found late is still made small.
+SHRINKING_SECONDS = 90
+
+SETTINGS = hypothesis.settings(
+    max_examples=PROGRAMS_A_TURN,
+    deadline=None,
+    database=None,
+    derandomize=False,
+    phases=[Phase.generate, Phase.shrink],
+    report_multiple_bugs=False,
+    suppress_health_check=list(HealthCheck),
+    verbosity=Verbosity.quiet,
+)
+
+
+class Finding(NamedTuple):
+    program: Program
+    message: str
+
+
+class _Failed(Exception):
+    pass
+
+
+class _EndOfTurn(BaseException):
+    """Not an Exception, which Hypothesis would take for the program's failure."""
+
+
+class Search:
+    def __init__(self, choice: Choice, executor: Executor, path: Path, seconds: float) -> None:
+        """Each program is in the replay file `path` before it runs."""
+        self._choice, self._executor, self._path = choice, executor, path
+        self._end = time.monotonic() + seconds
+        self.passed: Counter[str] = Counter()
+        self.unsupported: dict[str, str] = {}
+        self.finding: Finding | None = None
+
+    def save(self, program: Program, message: str = "") -> None:
+        case = programs.case_for(program).id
+        replay_files.write(self._path, Replay(case, self._choice, message, program=program))
+
+    def _try(self, program: Program) -> None:
+        if time.monotonic() > self._end:
+            raise _EndOfTurn
+        self.save(program)
+        outcome, name = self._executor.run(self._path), program["class"]
+        if outcome.status is Status.FAILED:
+            if self.finding is None:
+                self._end = time.monotonic() + SHRINKING_SECONDS
+            # While it shrinks, Hypothesis tries only programs that are simpler than the last.
+            self.finding = Finding(program, outcome.message)
+            raise _Failed
+        if outcome.status is Status.UNSUPPORTED:
+            self.unsupported[name] = outcome.message
+        elif self.finding is None:
+            self.passed[name] += 1
+
+    def run(self, dtypes: Mapping[str, Sequence[str]], seed: int, show: Callable[[], None]) -> None:
+        """`dtypes` has those to try for each class. `show` is called after each turn."""
+        names = list(dtypes)
+        for turn in count():
+            name = names[turn % len(names)]
+
+            def attempt(program: Program) -> None:
+                self._try(program)
+
+            test = hypothesis.given(strategies.programs(name, dtypes[name]))(attempt)
+            # A failure that does not come back is flaky to Hypothesis, and a finding all the same.
+            with contextlib.suppress(_Failed, _EndOfTurn, hypothesis.errors.Flaky):
+                hypothesis.seed(seed + turn)(SETTINGS(test))()
+            show()
+            if name in self.unsupported and not self.passed[name]:
+                names.remove(name)
+            if self.finding or time.monotonic() > self._end or not names:
+                return

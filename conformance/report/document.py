@@ -1,0 +1,124 @@
+"""``report.json``: a run's results for other programs to read."""
+
+from __future__ import annotations
+
+import json
+import platform
+import shlex
+import sys
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import spec_ref
+from conformance import corpus
+from conformance.corpus import Case
+from conformance.runner.ledger import Ledger, verdict
+from conformance.runner.outcome import Status
+from conformance.subjects import SUBJECTS
+from conformance.text_files import read_text
+from spec_ref.core import ranks
+
+FORMAT_VERSION = 1
+FILE_NAME = "report.json"
+SCHEMA = Path(__file__).with_name("report.schema.json")
+
+Report = dict[str, Any]
+
+
+def of(ledger: Ledger, complete: bool) -> Report:
+    backend = ledger.backend
+    return {
+        "version": FORMAT_VERSION,
+        "suite_version": spec_ref.__version__,
+        "corpus_hash": corpus.fingerprint(),
+        "complete": complete,
+        "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "command": _command(),
+        "ranks": ranks.world().size,
+        "backend": {
+            "name": backend.name,
+            "device": backend.device,
+            "device_name": backend.device_name,
+            "emulated": backend.emulated,
+        },
+        "versions": {
+            "system": platform.platform(),
+            "python": platform.python_version(),
+            **backend.versions,
+        },
+        "verdicts": {profile: verdict(counts) for profile, counts in ledger.by_profile().items()},
+        "class_verdicts": _class_verdicts(ledger),
+        "allowance_used": _allowance_used(ledger),
+        "stale_known_failures": ledger.stale_known_failures(),
+        "kernel_variants": {"all": backend.kernel_variants, "idle": ledger.idle_kernel_variants()},
+        "clauses": {case.clause.id: case.clause.statement for case in ledger.cases.values()},
+        "cases": [_entry(ledger, case) for case in ledger.cases.values()],
+    }
+
+
+def _command() -> str:
+    program, size = Path(sys.argv[0]), ranks.world().size
+    start = ["python", "-m", program.parent.name] if program.stem == "__main__" else [program.name]
+    return shlex.join([*["mpiexec", "-n", str(size)] * (size > 1), *start, *sys.argv[1:]])
+
+
+def _class_verdicts(ledger: Ledger) -> dict[str, dict[str, str]]:
+    """By dtype, with the timed and the distributed cases apart."""
+
+    def cell(case: Case) -> str:
+        is_apart = case.profile in ("performance", "distributed")
+        return f"{case.class_name} {case.profile if is_apart else case.dtype}"
+
+    found: dict[str, dict[str, str]] = {name: {} for name in SUBJECTS}
+    for key, counts in ledger.tally(cell).items():
+        name, column = key.split()
+        found[name][column] = verdict(counts)
+    return found
+
+
+def _allowance_used(ledger: Ledger) -> dict[str, dict[str, float]]:
+    """The largest share among the passed cases of each operator and dtype."""
+    found: dict[str, dict[str, float]] = {}
+    for id, outcome in ledger.outcomes.items():
+        case = ledger.cases[id]
+        if outcome.status is Status.PASSED and (operator := SUBJECTS[case.class_name].operator):
+            by_dtype = found.setdefault(operator, {})
+            by_dtype[case.dtype] = max(by_dtype.get(case.dtype, 0.0), outcome.allowance_used)
+    return found
+
+
+def _entry(ledger: Ledger, case: Case) -> dict[str, Any]:
+    outcome = ledger.outcomes[case.id]
+    known = {"reason": ledger.known_reason(case), "origin": ledger.known_origin(case)}
+    return {
+        "id": case.id,
+        "class": case.class_name,
+        "member": case.member,
+        "clause": case.clause.id,
+        "kind": case.clause.kind,
+        "dtype": case.dtype,
+        "profile": case.profile,
+        "status": outcome.status.value,
+        "message": outcome.message,
+        "known_failure": known if outcome.status is Status.KNOWN else None,
+        "errata": [erratum.id for erratum in case.errata],
+        "allowance_used": outcome.allowance_used,
+        "measurement": outcome.measurement,
+        "replay": f"replays/{Path(outcome.replay).name}" if outcome.replay else None,
+    }
+
+
+def read(path: Path) -> Report:
+    """A report, or the one in a folder. A ValueError says what is wrong."""
+    path = path / FILE_NAME if path.is_dir() else path
+    text = read_text(path)
+    try:
+        report = json.loads(text)
+        if (version := report["version"]) == FORMAT_VERSION:
+            if not all(Status(case["status"]) and case["id"] for case in report["cases"]):
+                raise ValueError("a case has no id")
+            return report
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a report of this suite: {error!r}") from None
+    raise ValueError(f"{path} has version {version!r}; this suite reads {FORMAT_VERSION}")

@@ -1,0 +1,74 @@
+"""``report.html``: one file without scripts or links to elsewhere, made from the JSON alone."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from conformance.report.document import Report
+from conformance.report.text import printable, standing
+from conformance.runner.summary import duration
+
+Entry = dict[str, Any]
+
+# Worst first.
+STANDINGS = (
+    "failed",
+    "waived",
+    "erratum",
+    "0.9.0",
+    "unsupported",
+    "not run",
+    "inherited",
+    "passed",
+)
+COLUMNS = ("float32", "float16", "float64", "performance", "distributed")
+
+
+def _grouped(cases: Iterable[Entry], key: str | Callable[[Entry], Any]) -> dict[Any, list[Entry]]:
+    groups = defaultdict(list)
+    for case in cases:
+        groups[case[key] if isinstance(key, str) else key(case)].append(case)
+    return dict(groups)
+
+
+def _counts(cases: Iterable[Entry]) -> dict[str, int]:
+    counts = Counter(map(standing, cases))
+    return {name: counts[name] for name in STANDINGS if counts[name]}
+
+
+def _reason(case: Entry) -> str:
+    known = case["known_failure"]
+    return known["reason"] if known else case["message"] or "Filtered out, or not reached"
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"grouped": _grouped, "counts": _counts, "duration": duration}
+    return environment.get_template("report.html.jinja")
+
+
+def render(report: Report) -> str:
+    timed = [case for case in report["cases"] if case["measurement"]]
+    shares = [case["measurement"]["share"] for case in timed if case["measurement"]["share"]]
+    page = _template().render(
+        report=report,
+        by_standing=_grouped(report["cases"], standing),
+        reason=_reason,
+        columns=COLUMNS,
+        timed=timed,
+        chart_end=max([1.0, *(share["value"] for share in shares)]) * 1.05,
+    )
+    return printable(page)
