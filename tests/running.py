@@ -57,14 +57,15 @@ def run_suite(*arguments, cwd=ROOT, env=None, ranks=1):
     return Run(done.returncode, done.stdout + done.stderr, report)
 
 
-def python(*arguments, env=None, ranks=1, seconds=600):
-    paths = os.pathsep.join([str(ROOT), str(ROOT / "backends")])
+def python(*arguments, env=None, ranks=1, seconds=600, cwd=None, paths=()):
+    paths = os.pathsep.join(map(str, [ROOT, ROOT / "backends", *paths]))
     done = subprocess.run(
         [*launcher(ranks), *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": paths} | (env or {}),
         capture_output=True,
         text=True,
         timeout=seconds,
+        cwd=cwd,
     )
     return done.returncode, done.stdout, done.stderr
 
@@ -74,6 +75,14 @@ def run_python(code, env=None, ranks=1):
     status, output, errors = python("-c", code, env=env, ranks=ranks)
     assert status == 0, output + errors
     return output
+
+
+def command(*arguments, cwd, paths=(), ranks=1):
+    """``oneflow-conformance``, outside the checkout."""
+    status, output, errors = python(
+        "-m", "conformance", *arguments, cwd=cwd, paths=paths, ranks=ranks, env={"COLUMNS": "120"}
+    )
+    return status, output + errors
 
 
 def failures(backend, cases, scratch):

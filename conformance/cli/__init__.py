@@ -52,6 +52,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options.rest = rest
     try:
         return command.main(options)
+    except BrokenPipeError:
+        # As after `| head`. Python would report it once more on flushing.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return INTERRUPTED
     except (CommandError, spec_ref.BackendUnavailable, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return USAGE_ERROR

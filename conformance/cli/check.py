@@ -8,7 +8,6 @@ from pathlib import Path
 
 from conformance.checks import Mismatch
 from conformance.cli import CommandError
-from conformance.runner.ledger import verdict
 from conformance.runner.outcome import Status
 from conformance.vectors import files
 
@@ -42,5 +41,6 @@ def main(options: argparse.Namespace) -> int:
     counts["all"] = sum(counts.values(), Counter[Status]())
     for kernel, own in counts.items():
         detail = ", ".join(f"{count} {status.value}" for status, count in sorted(own.items()))
-        print(f"{kernel + ':':<24}{verdict(own)}  [{detail}]")
-    return int(verdict(counts["all"]) != "conformant")
+        print(f"{kernel + ':':<24}{detail or 'no vectors'}")
+    # No verdict: the vectors are only a part of the corpus.
+    return int(set(counts["all"]) != {Status.PASSED})

@@ -8,12 +8,15 @@ import json
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from rich.progress import track
 
 from conformance.cli import CommandError
 from conformance.vectors import files, recording
 from conformance.vectors.recording import Vector
 from spec_ref.backend import FLOAT_DTYPES
+
+MOST_ELEMENTS = 40_000
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +28,11 @@ def describe(parser: argparse.ArgumentParser) -> None:
         help="a clause or case id, with wildcards, such as 'resample.*'; may be repeated",
     )
     parser.add_argument("--dtype", choices=FLOAT_DTYPES, action="append", help="may be repeated")
+    parser.add_argument(
+        "--large",
+        action="store_true",
+        help=f"include arrays of over {MOST_ELEMENTS} elements: 1 GB",
+    )
 
 
 def _identity(vector: Vector) -> bytes | None:
@@ -38,6 +46,11 @@ def _identity(vector: Vector) -> bytes | None:
     return hashlib.sha256(head.encode() + content).digest()
 
 
+def _elements(vector: Vector) -> int:
+    arrays = (*vector.inputs.values(), *(due.values for due in vector.outputs.values()))
+    return max(map(np.size, arrays))
+
+
 def main(options: argparse.Namespace) -> int:
     folder, cases = options.folder, recording.numeric_cases()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -49,20 +62,20 @@ def main(options: argparse.Namespace) -> int:
     for name in (files.VECTORS, files.OUTPUTS):
         (folder / name).mkdir(parents=True)
 
-    entries, seen = [], set[bytes]()
+    entries, seen, dtypes = [], set[bytes](), options.dtype or FLOAT_DTYPES
     with tempfile.TemporaryDirectory() as scratch:
         recorded = zip(cases, recording.vectors_of(cases, Path(scratch)), strict=True)
         for case, vectors in track(recorded, "Exporting", len(cases), transient=True):
             for number, vector in enumerate(vectors):
                 identity = _identity(vector)
-                if (
-                    identity
-                    and identity not in seen
-                    and vector.dtype in (options.dtype or FLOAT_DTYPES)
-                ):
-                    seen.add(identity)
+                if not identity or identity in seen or vector.dtype not in dtypes:
+                    continue
+                seen.add(identity)
+                if options.large or _elements(vector) <= MOST_ELEMENTS:
                     entries.append(files.write_vector(folder, case, number, vector))
-    files.write_manifest(folder, entries, cases)
+    files.write_manifest(folder, entries, cases, left_out=len(seen) - len(entries))
     print(f"{len(entries)} vectors are listed in {folder / files.MANIFEST}")
+    if len(seen) > len(entries):
+        print(f"{len(seen) - len(entries)} large ones are left out; --large includes them")
     print(f"Write each output as {folder / files.OUTPUTS}/ID.NAME.bin or .npy, and then run check")
     return 0

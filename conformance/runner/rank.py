@@ -44,7 +44,8 @@ def _worst(outcomes: Sequence[Outcome]) -> Outcome:
 
     rank = min(range(len(outcomes)), key=gravity)
     worst = outcomes[rank]
-    place = f"\n  rank:     {rank} of {len(outcomes)}" if worst.status is Status.FAILED else ""
+    is_told = worst.status is Status.FAILED and len(outcomes) > 1
+    place = f"\n  rank:     {rank} of {len(outcomes)}" if is_told else ""
     allowance_used = max(outcome.allowance_used for outcome in outcomes)
     return replace(worst, message=worst.message + place, allowance_used=allowance_used)
 

@@ -55,11 +55,12 @@ def write_vector(folder: Path, case: Case, number: int, vector: Vector) -> Entry
     }
 
 
-def write_manifest(folder: Path, entries: list[Entry], cases: list[Case]) -> None:
+def write_manifest(folder: Path, entries: list[Entry], cases: list[Case], left_out: int) -> None:
     manifest = {
         "version": FORMAT_VERSION,
         "suite_version": spec_ref.__version__,
         "corpus_hash": corpus.fingerprint(),
+        "large_vectors_left_out": left_out,
         "clauses": {case.clause.id: case.clause.statement for case in cases},
         "vectors": entries,
     }

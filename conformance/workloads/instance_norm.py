@@ -10,6 +10,9 @@ from conformance.expected.instance_norm import Normalization
 from conformance.kit import Kit
 from conformance.timing.workload import Inputs, Outputs, Workload, timed
 
+# Checking two such channels in each round would take longer than all the rest.
+LARGE_CHANNEL = 2**18
+
 
 @timed(
     "norm",
@@ -52,7 +55,10 @@ class AffineNorm(Workload):
         return with_backward if self._backward else lambda x: (module(x),)
 
     def check(self, kit: Kit, inputs: Inputs, outputs: Outputs) -> None:
-        for channel in self.some(self.shape[1]):
+        channels = self.some(self.shape[1])
+        if inputs[0][:, 0].size > LARGE_CHANNEL:
+            channels = [channels[self.random.randint(len(channels))]]
+        for channel in channels:
             x, *dy = (np.ascontiguousarray(values[:, channel]) for values in inputs)
             due = Normalization(x, self._weight[channel], self._bias[channel])
             expected = (due.y, *(due.gradients(*dy) if dy else ()))

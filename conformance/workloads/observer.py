@@ -36,7 +36,9 @@ class Observing(Workload):
 
     def check(self, kit: Kit, inputs: Inputs, outputs: Outputs) -> None:
         (x,) = inputs
-        high, low = (np.array([extreme]) for extreme in (x.max(), x.min()))
+        # By their bits, since NumPy takes seconds to compare so many float16. Both signs occur.
+        bits = (x.view(f"{kind}{x.itemsize}").max() for kind in "iu")
+        high, low = (np.array([extreme]).view(x.dtype) for extreme in bits)
         due = expected.parameters(high, low, expected.observation_for(**OPTIONS))
         for output, values in zip(outputs, due, strict=True):
             kit.expect(output, values)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spec_ref.core import dtypes, exchange, global_tensors, redistribution, size
-from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
+from spec_ref.core.devices import CPU, Device, DeviceLike, as_device, ready_kernels
 from spec_ref.core.dtypes import DType
 from spec_ref.core.placement import Layout
 from spec_ref.core.tensor import Tensor, require_tensor
@@ -39,11 +39,13 @@ def tensor(
     if not dtypes.checked(dtype).is_numeric:
         raise TypeError(f"a tensor of {dtype} cannot be made from numbers")
 
-    host = host.astype(dtype.numpy, order="C")
     if placement is None and sbp is None:
         if device is None:
             device = data._values.device if isinstance(data, Tensor) else CPU
-        return Tensor._of(Values.from_host(host, as_device(device))).requires_grad_(requires_grad)
+        target = as_device(device)
+        host = host.astype(dtype.numpy, order="C", copy=not ready_kernels(target).transfers_copy)
+        return Tensor._of(Values.from_host(host, target)).requires_grad_(requires_grad)
+    host = host.astype(dtype.numpy, order="C")
     if device is not None:
         raise RuntimeError("give a device or a placement, not both")
     layout = Layout.checked(placement, sbp, host.shape)

@@ -1,0 +1,55 @@
+"""Backends for the command's tests: ``tests.kit.doubles:NAME``."""
+
+import os
+import time
+from dataclasses import replace
+
+from spec_ref.kernels.host import OracleKernels
+from tests.running import with_kernels
+
+MARKUP = '<script>alert(1)</script> & "]]> \x00\x1b[31m \udc80 [bold]'
+
+
+def _resampling(when, action):
+    class Kernels(OracleKernels):
+        def resample_forward(self, x, axes):
+            y = super().resample_forward(x, axes)
+            if when(x, axes):
+                action(y)
+            return y
+
+    return replace(with_kernels(Kernels), isolate=True)
+
+
+def _spoil_last_column(y):
+    y[..., -1] += 1
+
+
+def _is_rare(x, axes):
+    """No case of the corpus is like this."""
+    return axes[0].mode == "cubic" and axes[-1].source % 16 == 15 and x.shape[0] % 3 == 1
+
+
+def rare_fault():
+    return _resampling(_is_rare, _spoil_last_column)
+
+
+def rare_crash():
+    return _resampling(lambda x, axes: axes[0].mode == "area", lambda y: os.abort())
+
+
+def last_column():
+    return _resampling(lambda x, axes: True, _spoil_last_column)
+
+
+def slow():
+    return _resampling(lambda x, axes: True, lambda y: time.sleep(0.5))
+
+
+def full_of_markup():
+    def refuse(y):
+        raise RuntimeError(MARKUP)
+
+    backend = _resampling(lambda x, axes: True, refuse)
+    known = {"resample.cubic": MARKUP}
+    return replace(backend, device_name=MARKUP, versions={MARKUP: MARKUP}, known_failures=known)

@@ -1,0 +1,102 @@
+"""``replay``, and ``fuzz``, which makes files for it."""
+
+import re
+import shlex
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from conformance import corpus, replay_files
+from tests.kit import doubles
+from tests.running import command, failures
+
+DOUBLES = "--backend=tests.kit.doubles:"
+STORED = Path(__file__).with_name("stored")
+CASE = "upsample.forward-resample.linear-worked-bilinear-float32"
+
+
+def printed_file(output):
+    *_, verb, path = shlex.split(re.search(r"replay: +(.*)", output)[1])
+    assert verb == "replay"
+    return path
+
+
+def test_a_failure_saves_its_inputs_and_replays_with_the_difference(tmp_path):
+    options = (DOUBLES + "last_column", "--report-dir=my report", f"--case={CASE}")
+    status, output = command("run", *options, cwd=tmp_path)
+    assert status == 1 and "1 failed" in output
+    path = printed_file(output)
+    with np.load(tmp_path / path) as saved:
+        assert saved["input_0"].shape == (1, 1, 2, 2)
+
+    status, output = command("replay", path, cwd=tmp_path)
+    assert status == 1
+    assert "along axis 3: 3\n" in output and re.search(r"\(0, 0, 0, 3\) +9 +8 ", output)
+    status, output = command("replay", path, "--backend=reference", cwd=tmp_path)
+    assert status == 0 and output.endswith(f"passed: {CASE}\n")
+
+
+def test_a_crash_saves_its_inputs_too(tmp_path):
+    options = (DOUBLES + "rare_crash", "--report-dir=.", "-k", "resample.adjoint-area")
+    path = printed_file(command("run", *options, cwd=tmp_path)[1])
+    assert replay_files.read(tmp_path / path).inputs
+    status, output = command("replay", path, cwd=tmp_path)
+    assert status != 0 and "Aborted" in output
+
+
+@pytest.mark.mpi
+def test_a_distributed_failure_replays_on_ranks(tmp_path):
+    options = (DOUBLES + "last_column", "--report-dir=.", "-k", "global.resample-split-0")
+    output = command("run", *options, cwd=tmp_path, ranks=2)[1]
+    assert "replay:   mpiexec -n 2 " in output
+    assert "it needs ranks" in command("replay", printed_file(output), cwd=tmp_path)[1]
+    status, output = command("replay", printed_file(output), cwd=tmp_path, ranks=2)
+    assert status == 1 and "breaks global.resample" in output
+
+
+@pytest.mark.parametrize("name", ["case-version-1.npz", "program-version-1.npz"])
+def test_a_stored_file_still_replays(name, tmp_path):
+    assert command("replay", STORED / name, cwd=tmp_path)[0] == 1
+    status, output = command("replay", STORED / name, "--backend=reference", cwd=tmp_path)
+    assert status == 0 and "note:" not in output
+
+
+def test_a_file_that_cannot_be_replayed_says_why(tmp_path):
+    (tmp_path / "cut.npz").write_bytes((STORED / "case-version-1.npz").read_bytes()[:-30])
+    with zipfile.ZipFile(tmp_path / "later.npz", "w") as archive:
+        archive.writestr("replay.json", '{"version": 2}')
+    for name, says in [("cut", "is damaged"), ("later", "has version 2"), ("no", "cannot be read")]:
+        status, output = command("replay", f"{name}.npz", cwd=tmp_path)
+        assert status == 4 and says in output
+
+
+@pytest.mark.mutants
+def test_fuzz_finds_and_shrinks_a_fault_that_the_corpus_misses(tmp_path):
+    cases = [c for c in corpus.cases_of_kind("behaviour") if "sampl" in c.id or "interp" in c.id]
+    assert not list(failures(doubles.rare_fault(), cases, tmp_path))
+    options = (DOUBLES + "rare_fault", "--only=upsample", "--seed=1", "--minutes=4")
+    status, output = command("fuzz", *options, cwd=tmp_path)
+    assert status == 1, output
+    (step,) = replay_files.read(tmp_path / printed_file(output)).program["steps"]
+    assert step["x"].size <= 64 and step["layout"] == "dense" and "dy" not in step
+    assert command("replay", printed_file(output), cwd=tmp_path)[0] == 1
+
+
+def test_fuzz_outlives_a_crash_and_keeps_its_input(tmp_path):
+    options = (DOUBLES + "rare_crash", "--only=upsample", "--seed=1")
+    status, output = command("fuzz", *options, cwd=tmp_path)
+    assert status == 1 and "the process crashed" in output
+    assert replay_files.read(tmp_path / "fuzz-1.npz").program["options"]["mode"] == "area"
+
+
+def test_fuzz_leaves_nothing_behind_a_right_backend_and_does_not_pass_an_empty_one(tmp_path):
+    status, output = command(
+        "fuzz", "--backend=reference", "--seed=1", "--minutes=0.2", cwd=tmp_path
+    )
+    assert status == 0 and "no fault found" in output
+    empty = "--backend=tests.runner.doubles:without_operators"
+    status, output = command("fuzz", empty, "--only=Quantization", cwd=tmp_path)
+    assert status == 4 and "no program ran" in output
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,67 @@
+"""``new``, ``list``, and ``run`` from a folder of the user's."""
+
+import json
+import re
+
+import pytest
+
+from tests.running import command
+
+QUICK = ("-m", "not perf", "-k")
+
+
+@pytest.fixture
+def starter(tmp_path):
+    assert command("new", "acme-x", cwd=tmp_path)[0] == 0
+    return tmp_path / "acme-x"
+
+
+def run(starter, *arguments):
+    folder = starter.parent
+    options = ("--backend=acme-x", "--report-dir=out", *arguments)
+    status, output = command("run", *options, cwd=folder, paths=[starter])
+    return status, output, json.loads((folder / "out" / "report.json").read_text())
+
+
+def test_the_starter_conforms_whatever_else_is_in_the_folder(starter):
+    (starter.parent / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option\n")
+    (starter.parent / "conftest.py").write_text("raise SystemExit('read the conftest')")
+    status, output, report = run(starter, "-m", "not perf")
+    assert status == 0, output
+    for profile in ("core", "float16", "float64", "companions"):
+        assert report["verdicts"][profile] == "conformant"
+
+
+def test_the_starter_works_with_some_operators_deleted(starter):
+    (starter / "spec_ref_acme_x" / "resample.py").unlink()
+    status, output, report = run(starter, *QUICK, "resample.adjoint or crop.mirror")
+    assert status == 0, output
+    assert {case["status"] for case in report["cases"]} == {"passed", "unsupported", "not run"}
+    assert report["verdicts"]["core"] == "partial"
+
+
+@pytest.mark.parametrize(
+    ("name", "says"),
+    [
+        ("../up", "cannot name a package"),
+        ("3d", "cannot name a package"),
+        ("numba", "already names a backend"),
+        ("cuda", "already names a backend"),
+        ("mine", "exists already"),
+    ],
+)
+def test_a_name_that_cannot_be_used_changes_nothing(tmp_path, name, says):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "work.txt").write_text("keep")
+    status, output = command("new", name, cwd=tmp_path)
+    assert status == 4 and says in output
+    assert [path.name for path in tmp_path.rglob("*")] == ["mine", "work.txt"]
+
+
+def test_list_says_which_backends_start_and_why_others_do_not(starter, tmp_path):
+    (tmp_path / "spec_ref_broken.py").write_text("import os; os.write(2, b'no card'); os.abort()")
+    status, output = command("list", cwd=tmp_path, paths=[starter])
+    assert status == 0
+    assert re.search(r"^acme-x +ready on acme_x", output, re.MULTILINE)
+    assert re.search(r"^broken +cannot start: .*\n +no card", output, re.MULTILINE)
+    assert re.search(r"^oneflow +cannot start: .*oneflow-nn-spec\[oneflow\]", output, re.MULTILINE)

@@ -1,0 +1,85 @@
+"""``export`` and ``check``."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from conformance.starter import Kernels
+from spec_ref.kernels.host import OracleKernels
+from tests.kit.simulator import simulate
+from tests.running import command
+from tests.strength import variants
+
+
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exported")
+    assert command("export", ".", cwd=folder)[0] == 0
+    return folder
+
+
+@pytest.fixture
+def few(tmp_path):
+    """Written by the first release."""
+    folder = shutil.copytree(Path(__file__).with_name("stored") / "vectors", tmp_path / "vectors")
+    (folder / "outputs").mkdir(exist_ok=True)
+    simulate(folder, OracleKernels())
+    return folder
+
+
+@pytest.mark.mutants
+@pytest.mark.parametrize("kernels", [Kernels, variants.Fused])
+def test_right_kernels_pass_every_vector(everything, kernels):
+    simulate(everything, kernels())
+    status, output = command("check", ".", cwd=everything)
+    assert status == 0, output
+    assert len(re.findall(r"^\w+: +\d+ passed$", output, re.MULTILINE)) == 9
+
+
+@pytest.mark.mutants
+def test_a_slightly_wrong_kernel_fails(everything):
+    class OnePass(variants.Float32):
+        def moments(self, x):
+            return self.mean(x), self.mean(x * x) - self.mean(x) ** 2
+
+    simulate(everything, OnePass())
+    status, output = command("check", ".", cwd=everything)
+    assert status == 1 and "breaks norm.large-mean" in output
+
+
+def test_outputs_may_be_raw_npy_or_npz(few):
+    for number, entry in enumerate(json.loads((few / "manifest.json").read_text())["vectors"]):
+        raw, due = few / "outputs" / f"{entry['id']}.y.bin", entry["outputs"]["y"]
+        values = np.fromfile(raw, due["dtype"]).reshape(due["shape"])
+        raw.unlink()
+        if number % 2:
+            np.save(raw.with_suffix(".npy"), np.asfortranarray(values))
+        else:
+            np.savez_compressed(raw.with_name(f"{entry['id']}.npz"), y=values)
+    assert command("check", few, cwd=few)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("spoil", "says"),
+    [
+        (lambda path: path.unlink(), "1 not run"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-1]), "bytes in"),
+        (lambda path: path.write_bytes(b"\xff" * path.stat().st_size), "got:      nan"),
+        (lambda path: path.rename(path.with_suffix(".npy")), "cannot be read from"),
+        (lambda path: np.save(path.with_suffix(".npy"), [0]), "2 files for it"),
+    ],
+)
+def test_a_missing_or_wrong_output_is_no_pass(few, spoil, says):
+    spoil(min((few / "outputs").iterdir()))
+    status, output = command("check", few, cwd=few)
+    assert status == 1 and says in output
+
+
+def test_export_keeps_out_of_a_folder_in_use_and_check_needs_a_manifest(few):
+    assert "is not an empty folder" in command("export", few, cwd=few)[1]
+    assert "manifest.json cannot be read" in command("check", "outputs", cwd=few)[1]
+    assert "matches no numeric case" in command("export", "new", "--only=crop.no", cwd=few)[1]
