@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 LONGEST_TEXT = 600
+# XML cannot hold these even as references, and a terminal or a browser would misread them.
+UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
 class Difference(NamedTuple):
@@ -39,6 +42,11 @@ def shown(value: object) -> str:
     except Exception:  # The backend's repr may be what is broken.
         text = f"a {type(value).__name__}"
     return text if len(text) <= LONGEST_TEXT else text[:LONGEST_TEXT] + "..."
+
+
+def printable(text: str) -> str:
+    """A backend's text may hold anything."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def holds(condition: object, expected: str) -> None:

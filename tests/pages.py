@@ -5,10 +5,10 @@ import sys
 from collections import Counter, defaultdict
 
 from spec_ref import errata
+from tests import results
+from tests.results import REPORTS
 from tests.running import ROOT
 from tests.strength.faults import all_faults
-
-REPORTS = ROOT / "build" / "reports"
 
 
 def table(header, rows):
@@ -95,7 +95,23 @@ def witnesses_page():
         yield code(groups[name])
 
 
-PAGES = {"errata": errata_page, "faults": faults_page, "witnesses": witnesses_page}
+def results_page():
+    yield "# Results of the shipped backends"
+    yield (
+        "These are counts of cases, on a CPU, and the distributed ones on 2 ranks. CI holds each "
+        "row to a run. `cupy` has not run on a GPU, so it has no row. The frameworks are those of "
+        "[witnesses](witnesses.md), and the Numba backend's speed has [its own page](cpu-speed.md)."
+    )
+    rows = (row for name in results.RUNS for row in results.rows(results.saved(name)))
+    yield table(results.HEADER, rows)
+
+
+PAGES = {
+    "errata": errata_page,
+    "faults": faults_page,
+    "results": results_page,
+    "witnesses": witnesses_page,
+}
 
 
 def path_of(name):

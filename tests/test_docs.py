@@ -13,4 +13,4 @@ def test_a_generated_page_is_current(name):
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert listed == {path.name for path in (ROOT / "docs").glob("*.md")}
+    assert listed == {path.name for path in (ROOT / "docs").glob("*.md")} - {"index.md"}

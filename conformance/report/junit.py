@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from conformance.report.document import Report
-from conformance.report.text import printable, standing
+from conformance.checks import printable
+from conformance.report.standing import standing
 
 
 def _add(parent: Element, tag: str, text: str = "", /, **attributes: object) -> Element:

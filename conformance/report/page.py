@@ -11,7 +11,8 @@ from typing import Any
 import jinja2
 
 from conformance.report.document import Report
-from conformance.report.text import printable, standing
+from conformance.checks import printable
+from conformance.report.standing import standing
 from conformance.runner.summary import duration
 
 Entry = dict[str, Any]

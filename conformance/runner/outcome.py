@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import spec_ref
-from conformance.checks import Mismatch, NotMeasured, shown
+from conformance.checks import Mismatch, NotMeasured, printable, shown
 from conformance.corpus import Case
 from conformance.kit import Kit, environment
 from spec_ref import Backend, UnsupportedOperator
@@ -60,7 +60,7 @@ def run_case(backend: Backend, case: Case, scratch: Path, bench: Bench | None = 
 def run_kit(kit: Kit) -> Outcome:
     backend, case = kit.backend, kit.case
     if reason := kit.unsupported_reason():
-        return Outcome(Status.UNSUPPORTED, reason)
+        return Outcome(Status.UNSUPPORTED, printable(reason))
     if case.profile == "distributed" and ranks.world().size == 1:
         return Outcome(Status.NOT_RUN, "needs several ranks: start pytest with mpiexec -n 2")
 
@@ -72,7 +72,7 @@ def run_kit(kit: Kit) -> Outcome:
             case.clause.check(kit, **case.arguments)
             kit.finish()
     except UnsupportedOperator as error:
-        return Outcome(Status.UNSUPPORTED, str(error))
+        return Outcome(Status.UNSUPPORTED, printable(str(error)))
     except NotMeasured as error:
         return Outcome(Status.NOT_RUN, f"not measured: {error}")
     except (Exception, SystemExit) as error:
@@ -101,7 +101,7 @@ def failure_message(case: Case, /, **lines: str) -> str:
         if text:
             body = textwrap.fill(text, 86) if label in ("clause", "erratum") else text
             rows.append(f"  {label + ':':<10}" + textwrap.indent(body, " " * 12).lstrip())
-    return "\n".join(rows)
+    return printable("\n".join(rows))
 
 
 def _explain(error: BaseException, case: Case, call: str) -> str:

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import spec_ref
+from conformance.checks import printable
 from spec_ref import Backend, BackendUnavailable
 from spec_ref.backend import ENTRY_POINT_GROUP, OPERATORS
 from spec_ref.core.ranks import LAUNCHER_PREFIXES
@@ -71,11 +72,11 @@ def describe(backend: Backend) -> Description:
     return Description(
         name=backend.name,
         device=backend.device,
-        device_name=backend.device_name,
+        device_name=printable(backend.device_name),
         emulated=backend.emulated,
         # A namespace other than the reference's may hold native code without saying so.
         isolate=backend.isolate or backend.flow is not spec_ref,
-        known_failures=dict(backend.known_failures),
+        known_failures={p: printable(why) for p, why in backend.known_failures.items()},
         unsupported=dict(backend.unsupported),
         kernel_variants=list(backend.kernel_launches() if backend.kernel_launches else ()),
         dtypes={

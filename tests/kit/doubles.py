@@ -4,21 +4,22 @@ import os
 import time
 from dataclasses import replace
 
-from spec_ref.kernels.host import OracleKernels
+from conformance.starter import Kernels, resample
 from tests.running import with_kernels
 
 MARKUP = '<script>alert(1)</script> & "]]> \x00\x1b[31m \udc80 [bold]'
 
 
 def _resampling(when, action):
-    class Kernels(OracleKernels):
-        def resample_forward(self, x, axes):
-            y = super().resample_forward(x, axes)
-            if when(x, axes):
-                action(y)
-            return y
+    def resample_forward(x, axes):
+        y = resample.resample_forward(x, axes)
+        if when(x, axes):
+            action(y)
+        return y
 
-    return replace(with_kernels(Kernels), isolate=True)
+    kernels = Kernels()
+    kernels.resample_forward = resample_forward
+    return replace(with_kernels(lambda: kernels), isolate=True)
 
 
 def _spoil_last_column(y):
@@ -27,7 +28,7 @@ def _spoil_last_column(y):
 
 def _is_rare(x, axes):
     """No case of the corpus is like this."""
-    return axes[0].mode == "cubic" and axes[-1].source % 16 == 15 and x.shape[0] % 3 == 1
+    return axes[0].mode == "cubic" and axes[-1].source % 16 == 15 and axes[-1].target > axes[-1].source
 
 
 def rare_fault():

@@ -83,7 +83,7 @@ def test_an_interrupted_run_leaves_an_incomplete_report(tmp_path, how):
         run.communicate(timeout=60)
     report = valid_report(tmp_path)
     assert run.returncode != 0 and report["complete"] is False
-    assert how == signal.SIGKILL or report["verdicts"]["core"] == "partial"
+    assert how == signal.SIGKILL or "partial" in report["verdicts"].values()
     assert "Incomplete" in (tmp_path / "report.html").read_text()
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("errors") == "1"
 

@@ -10,6 +10,7 @@ from conformance.expected import crop_mirror_normalize, resample
 from conformance.expected.instance_norm import Normalization
 from conformance.tolerances import compare
 from spec_ref_numba import buffers
+from tests import results
 from tests.running import run_python, run_suite
 
 pytestmark = pytest.mark.numba
@@ -32,6 +33,7 @@ def test_the_behaviour_conforms():
     assert run.status == 0, run.output
     for profile in ("core", "float16", "float64", "companions"):
         assert run.report["verdicts"][profile] == "conformant"
+    results.check(run.report)
     assert "OFRecordReader.forward-reader.cut-short-one-byte-short" in run.cases("passed")
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from conformance import corpus
+from tests import results
 from tests.running import run_suite
 
 pytestmark = pytest.mark.mpi
@@ -25,6 +26,8 @@ def test_the_distributed_clauses_pass(backend, ranks):
     assert run.status == 0, run.output
     assert (run.report["verdicts"]["distributed"], run.report["ranks"]) == ("conformant", ranks)
     assert f"{len(corpus.cases_of_kind('distributed'))} passed" in run.last_line
+    if ranks == 2:
+        results.check(run.report)
 
 
 def test_an_error_on_one_rank_fails_that_case_on_all():

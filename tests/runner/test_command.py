@@ -5,6 +5,7 @@ import re
 import pytest
 
 from conformance import corpus
+from tests import results
 from tests.running import run_suite
 
 DOUBLES = "--backend=tests.runner.doubles:"
@@ -17,6 +18,7 @@ def test_the_reference_conforms():
     for profile in ("core", "float16", "float64", "companions"):
         assert run.report["verdicts"][profile] == "conformant"
         assert re.search(rf"^{profile}: +conformant", run.output, re.MULTILINE)
+    results.check(run.report)
     assert (run.report["version"], run.report["complete"]) == (1, True)
     assert f"{run.counts['passed']} passed" in run.last_line
 

@@ -1,0 +1,23 @@
+"""A Sphinx extension that writes docs/generated from the project's own sources."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from generators import api, pictures, specification
+
+
+def _generate(app: Any) -> None:
+    folder = Path(app.srcdir, "generated")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    pictures.draw_all(folder)
+    for name, text in (*api.pages(), *specification.pages()):
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def setup(app: Any) -> dict[str, bool]:
+    app.connect("builder-inited", _generate)
+    return {"parallel_read_safe": True}

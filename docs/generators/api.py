@@ -1,0 +1,75 @@
+"""A page for each class, with every member that its autosummary page lists, and their clauses."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator
+from operator import attrgetter
+
+from sphinx.ext.napoleon import GoogleDocstring
+
+import spec_ref
+from conformance import corpus
+from conformance.autosummary import Page, read_pages
+from conformance.subjects import SUBJECTS
+
+OTHERS = {
+    "nn.functional.interpolate": "function",
+    "save": "function",
+    "load": "function",
+    "from_dlpack": "function",
+    "OFRecordWriter": "class",
+    "load_backend": "function",
+    "register_device": "function",
+    "Backend": "class",
+    "DeviceKernels": "class",
+}
+
+
+def _title(text: str) -> str:
+    return f"{text}\n{'=' * len(text)}\n"
+
+
+def _class_page(page: Page, clauses: dict[tuple[str, str], dict[str, None]]) -> Iterator[str]:
+    path = SUBJECTS[page.class_name].path
+    cls, name = attrgetter(path)(spec_ref), page.class_name
+    yield _title(path)
+    yield f".. currentmodule:: spec_ref.{path.rpartition('.')[0]}\n"
+    yield f".. autoclass:: {name}\n"
+    if cls.__name__ != name:
+        # Autodoc gives a second name of a class no more than "alias of".
+        yield textwrap.indent(f"{GoogleDocstring(inspect.getdoc(cls) or '')}\n", "   ")
+    yield ".. autosummary::\n   :nosignatures:\n"
+    yield "".join(f"   ~{name}.{member}\n" for member in page.members)
+    for member in page.members:
+        found = getattr(cls, member)
+        if not inspect.getdoc(found):
+            raise LookupError(
+                f"{name}.{member} is listed in {page.path.name}, but has no docstring"
+            )
+        yield f".. auto{'method' if callable(found) else 'attribute'}:: {name}.{member}\n"
+        yield f"   Clauses: {', '.join(f':ref:`{id}`' for id in clauses[name, member])}\n"
+
+
+def pages() -> Iterator[tuple[str, str]]:
+    clauses: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for case in corpus.all_cases().values():
+        if case.clause.kind not in ("presence", "signature"):
+            clauses[case.class_name, case.member][case.clause.id] = None
+    listed = sorted(read_pages(), key=lambda page: list(SUBJECTS).index(page.class_name))
+    # Not by the class's name alone: two of those differ only in case.
+    names = [f"class-{SUBJECTS[page.class_name].path}" for page in listed]
+    names = [name + "-spelling" * ("Ofrecord" in name) for name in names]
+    for name, page in zip(names, listed, strict=True):
+        yield f"{name}.rst", "\n".join(_class_page(page, clauses))
+
+    directives = (
+        f".. auto{kind}:: spec_ref.{path}\n"
+        + "   :members:\n   :undoc-members:\n" * (kind == "class")
+        for path, kind in OTHERS.items()
+    )
+    yield "functions.rst", "\n".join([_title("Functions and the backend interface"), *directives])
+    contents = "".join(f"   {name}\n" for name in (*names, "functions"))
+    yield "api.rst", f"{_title('The reference')}\n.. toctree::\n   :maxdepth: 1\n\n{contents}"

@@ -1,0 +1,109 @@
+"""The specification: a page for each chapter, and a section for each clause."""
+
+from __future__ import annotations
+
+import re
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import spec_ref
+from conformance import corpus
+from conformance.corpus import Case
+from conformance.kit import Kit
+from conformance.runner.outcome import run_kit
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+HERE = Path(__file__).parent
+TEXTS = tomllib.loads((HERE / "specification.toml").read_text(encoding="utf-8"))
+WITNESSES = {
+    "Both": "OneFlow and PyTorch",
+    "Neither in full": "OneFlow or PyTorch, in some of its cases only",
+    "Neither": "None; it rests on OneFlow's documentation and source",
+}
+
+
+def _witnesses() -> dict[str, str]:
+    """From the page that CI holds to the frameworks' own runs."""
+    sections = (HERE.parent / "witnesses.md").read_text(encoding="utf-8").split("\n## ")[1:]
+    found: dict[str, str] = {}
+    for section in sections:
+        title, _, body = section.partition("\n")
+        witness = WITNESSES.get(title, title.removesuffix(" alone"))
+        found |= dict.fromkeys(re.findall(r"`(.+?)`", body), witness)
+    return found
+
+
+def _allows_error(cases: list[Case], scratch: Path) -> bool:
+    """As the checks themselves show, on the reference."""
+    kits = (Kit(spec_ref.load_backend("reference"), case, scratch) for case in cases)
+    return any(run_kit(kit) and not kit.is_exact for kit in kits)
+
+
+def _formula(id: str) -> dict[str, Any]:
+    fitting = (f for f in TEXTS["formula"] if any(fnmatchcase(id, p) for p in f["clauses"]))
+    return next(fitting, {})
+
+
+def _plain(text: str) -> str:
+    """A statement is not Markdown, and has stars and underscores of its own."""
+    return re.sub(r"([\\*_<>`$\[\]])", r"\\\1", text)
+
+
+def _section(cases: list[Case], witness: str, scratch: Path) -> Iterator[str]:
+    clause, formula = cases[0].clause, _formula(cases[0].clause.id)
+    allows_error = clause.kind == "behaviour" and _allows_error(cases, scratch)
+    if allows_error and "allowed" not in formula:
+        raise LookupError(f"{clause.id} allows an error; state it in specification.toml")
+    # A formula may also cover clauses of its operator that need none of its allowance.
+    is_stated = allows_error or clause.kind != "behaviour" or formula.get("by_properties")
+    allowed = formula.get("allowed") if is_stated else None
+    yield f"({clause.id})=\n## {clause.id}"
+    yield _plain(clause.statement)
+    if "maths" in formula:
+        yield f"$$\n{formula['maths'].strip()}\n$$"
+    classes, members = (
+        ", ".join(f"`{name}`" for name in dict.fromkeys(names))
+        for names in ([c.class_name for c in cases], [c.member for c in cases])
+    )
+    errata = dict.fromkeys(erratum.id for case in cases for erratum in case.errata)
+    facts = {
+        "Allowed error": " ".join(allowed.split()) if allowed else "None",
+        "Applies to": classes if clause.id.startswith("member.") else f"{members} of {classes}",
+        "Cases": f"{len(cases)}, in {', '.join(sorted({case.dtype for case in cases}))}",
+        "Witness": witness,
+        "[Errata](../errata.md)": ", ".join(errata),
+    }
+    yield "\n".join(f"- **{label}:** {text}" for label, text in facts.items() if text)
+
+
+def pages() -> Iterator[tuple[str, str]]:
+    chapters: dict[str, dict[str, list[Case]]] = {
+        name: defaultdict(list) for name in TEXTS["title"]
+    }
+    for case in corpus.all_cases().values():
+        chapters[case.clause.id.partition(".")[0]][case.clause.id].append(case)
+    for pattern in (pattern for formula in TEXTS["formula"] for pattern in formula["clauses"]):
+        if not corpus.matching(pattern):
+            raise LookupError(f"{pattern} in specification.toml matches no clause")
+
+    witnesses = _witnesses()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, clauses in chapters.items():
+            parts = [f"# {TEXTS['title'][name]}", TEXTS["preface"].get(name, "")]
+            parts.append(
+                "The symbols of an allowed error are those of [tolerances](../tolerances.md)."
+            )
+            for id, cases in clauses.items():
+                parts += _section(cases, witnesses.get(id, ""), Path(scratch))
+            yield f"chapter-{name}.md", "\n\n".join(parts) + "\n"
+    contents = "".join(f"chapter-{name}\n" for name in chapters)
+    yield "clauses.md", f"# The clauses\n\n```{{toctree}}\n:maxdepth: 1\n\n{contents}```\n"

@@ -1,0 +1,1 @@
+"""Tests that install the project anew. The tox environment install runs them."""
