@@ -16,6 +16,8 @@ class Expected(NamedTuple):
 
     values: Any
     allowed: Any = 0.0
+    near_tie: Any = False
+    """Where the allowance is a choice between two results, and so no measure of accuracy."""
 
     def worked(self, literal: Any) -> Expected:
         """The same allowance around values worked out without the oracle, if a case has them."""
@@ -60,7 +62,7 @@ def compare(got: np.ndarray, expected: Expected) -> float:
         agree |= np.isinf(found) & (found == (due + np.sign(due) * allowed).astype(got.dtype))
     share = np.where(agree, 0, np.nan_to_num(error / allowed, nan=np.inf, posinf=np.inf))
     if share.max() <= 1:
-        return float(share.max())
+        return float(np.where(expected.near_tie, 0, share).max())
 
     candidates = np.where(share == share.max(), np.nan_to_num(error, nan=np.inf), -1)
     worst = tuple(int(i) for i in np.unravel_index(candidates.argmax(), got.shape))

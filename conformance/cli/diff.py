@@ -15,6 +15,8 @@ from conformance.timing.measurement import measurements_in, slowdown
 PASSES, FAILURES = ("passed", "inherited"), ("failed", "known")
 WORSE = ("newly fails", "no longer run", "slowed")
 BETTER = ("newly passes", "quickened")
+# A filter leaves thousands of these.
+LOST_SHOWN = 20
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +57,10 @@ def main(options: argparse.Namespace) -> int:
         if not report.get("complete"):
             print(f"note: {path} is incomplete")
     for group in (*WORSE, *BETTER):
-        print(f"{group}: {len(groups[group])}", *groups[group], sep="\n  ")
+        lines = groups[group]
+        if group == "no longer run" and len(lines) > LOST_SHOWN:
+            lines = [*lines[:LOST_SHOWN], "..."]
+        print(f"{group}: {len(groups[group])}", *lines, sep="\n  ")
     for profile, verdict in new.get("verdicts", {}).items():
         if (was := old.get("verdicts", {}).get(profile, "not run")) != verdict:
             print(f"{profile} was {was}, and is {verdict}")

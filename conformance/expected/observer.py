@@ -61,4 +61,4 @@ def parameters(
     steps = np.where(scale == 0, 0, np.abs(wide(low) / scale))
     blur = 2 * storage(high.dtype, steps)
     reach = np.floor(steps + blur + 0.5) - np.ceil(steps - blur - 0.5)
-    return Expected(scale, scale_error), Expected(zero_point, reach)
+    return Expected(scale, scale_error), Expected(zero_point, reach, reach > 0)

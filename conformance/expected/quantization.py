@@ -33,7 +33,7 @@ def forward(
     below, above = (np.clip(np.rint(position + e), *scheme.levels) for e in (-blur, blur))
     levels = np.nan_to_num(np.where(is_exact, 0, above - below))
     allowed = levels * np.abs(step) + storage(x.dtype, np.abs(values)) if restore else levels
-    return Expected(values.reshape(x.shape), allowed.reshape(x.shape))
+    return Expected(*(array.reshape(x.shape) for array in (values, allowed, levels > 0)))
 
 
 def observed(

@@ -63,12 +63,14 @@ def _command() -> str:
     return shlex.join([*["mpiexec", "-n", str(size)] * (size > 1), *start, *sys.argv[1:]])
 
 
-def _class_verdicts(ledger: Ledger) -> dict[str, dict[str, str]]:
-    """By dtype, with the timed and the distributed cases apart."""
+def column_of(profile: str, dtype: str) -> str:
+    """A class has a verdict for each dtype, with the timed and the distributed cases apart."""
+    return profile if profile in ("performance", "distributed") else dtype
 
+
+def _class_verdicts(ledger: Ledger) -> dict[str, dict[str, str]]:
     def cell(case: Case) -> str:
-        is_apart = case.profile in ("performance", "distributed")
-        return f"{case.class_name} {case.profile if is_apart else case.dtype}"
+        return f"{case.class_name} {column_of(case.profile, case.dtype)}"
 
     found: dict[str, dict[str, str]] = {name: {} for name in SUBJECTS}
     for key, counts in ledger.tally(cell).items():

@@ -10,8 +10,8 @@ from typing import Any
 
 import jinja2
 
-from conformance.report.document import Report
 from conformance.checks import printable
+from conformance.report.document import Report, column_of
 from conformance.report.standing import standing
 from conformance.runner.summary import duration
 
@@ -64,9 +64,11 @@ def _template() -> jinja2.Template:
 def render(report: Report) -> str:
     timed = [case for case in report["cases"] if case["measurement"]]
     shares = [case["measurement"]["share"] for case in timed if case["measurement"]["share"]]
+    cells = _grouped(report["cases"], lambda c: (c["class"], column_of(c["profile"], c["dtype"])))
     page = _template().render(
         report=report,
         by_standing=_grouped(report["cases"], standing),
+        inherited={cell for cell, cases in cells.items() if set(_counts(cases)) == {"inherited"}},
         reason=_reason,
         columns=COLUMNS,
         timed=timed,

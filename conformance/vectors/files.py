@@ -30,7 +30,7 @@ def write_vector(folder: Path, case: Case, number: int, vector: Vector) -> Entry
     """Returns its entry in the manifest."""
     id = re.sub(r"[^\w.+-]", "_", f"{case.id}-{number}")
     arrays = dict(vector.inputs)
-    for name, (values, allowed) in vector.outputs.items():
+    for name, (values, allowed, _) in vector.outputs.items():
         arrays[f"expected_{name}"] = np.asarray(values, np.float64)
         finite = np.nan_to_num(np.asarray(allowed, np.float64), nan=0, posinf=0)
         arrays[f"allowed_{name}"] = np.broadcast_to(finite, np.shape(values))

@@ -37,10 +37,10 @@ def _class_page(page: Page, clauses: dict[tuple[str, str], dict[str, None]]) -> 
     cls, name = attrgetter(path)(spec_ref), page.class_name
     yield _title(path)
     yield f".. currentmodule:: spec_ref.{path.rpartition('.')[0]}\n"
-    yield f".. autoclass:: {name}\n"
-    if cls.__name__ != name:
-        # Autodoc gives a second name of a class no more than "alias of".
-        yield textwrap.indent(f"{GoogleDocstring(inspect.getdoc(cls) or '')}\n", "   ")
+    # Autodoc would give a second name of a class, such as upsample, no more than "alias of".
+    bare = [p.replace(annotation=p.empty) for p in inspect.signature(cls).parameters.values()]
+    yield f".. py:class:: {name}{inspect.Signature(bare)}\n"
+    yield textwrap.indent(f"{GoogleDocstring(inspect.getdoc(cls) or '')}\n", "   ")
     yield ".. autosummary::\n   :nosignatures:\n"
     yield "".join(f"   ~{name}.{member}\n" for member in page.members)
     for member in page.members:

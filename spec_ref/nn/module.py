@@ -38,6 +38,7 @@ class Module:
     """A tree of layers with their parameters and buffers. Subclass it and write `forward`."""
 
     _grad_t = tuple[Tensor, ...] | Tensor
+    """The type of the gradients that a backward hook is given."""
 
     _forward_pre_hooks: Hooks
     _forward_hooks: Hooks

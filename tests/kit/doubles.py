@@ -28,7 +28,11 @@ def _spoil_last_column(y):
 
 def _is_rare(x, axes):
     """No case of the corpus is like this."""
-    return axes[0].mode == "cubic" and axes[-1].source % 16 == 15 and axes[-1].target > axes[-1].source
+    return (
+        axes[0].mode == "cubic"
+        and axes[-1].source in (15, 31, 47)
+        and axes[-1].target > axes[-1].source
+    )
 
 
 def rare_fault():
