@@ -11,11 +11,11 @@ extensions = [
     "myst_parser",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
-    "sphinx.ext.mathjax",
     "sphinx.ext.napoleon",
     "generators",
 ]
 html_theme, html_title, html_show_copyright = "furo", project, False
+html_math_renderer = "mathml"
 default_role = "code"
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from generators import api, pictures, specification
+from generators import api, maths, pictures, specification
 
 
 def _generate(app: Any) -> None:
@@ -20,4 +20,6 @@ def _generate(app: Any) -> None:
 
 def setup(app: Any) -> dict[str, bool]:
     app.connect("builder-inited", _generate)
+    app.connect("autodoc-process-docstring", api.describe_bare_member)
+    maths.register(app)
     return {"parallel_read_safe": True}

@@ -7,6 +7,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
+from typing import Any
 
 from sphinx.ext.napoleon import GoogleDocstring
 
@@ -26,6 +27,21 @@ OTHERS = {
     "Backend": "class",
     "DeviceKernels": "class",
 }
+
+
+# Autodoc leaves out the text that these inherit from object.
+BARE_MEMBERS = {
+    "__init__": "Take the arguments that the class describes.",
+    "__new__": "Make an instance that is not yet initialised.",
+}
+
+
+def describe_bare_member(
+    app: Any, what: str, name: str, obj: Any, options: Any, lines: list[str]
+) -> None:
+    member = name.rpartition(".")[2]
+    if member in BARE_MEMBERS and not any(lines):
+        lines[:] = [BARE_MEMBERS[member], ""]
 
 
 def _title(text: str) -> str:
