@@ -35,6 +35,9 @@ class Replay:
     """Of a case of the corpus, which makes them anew from its id."""
     program: dict[str, Any] | None = None
     """What the fuzzer drew, with its arrays in place."""
+    least_share: float = 0.0
+    baseline: str | None = None
+    """These two are what the run required of a timed case."""
 
 
 def write(path: Path, replay: Replay) -> None:
@@ -53,6 +56,8 @@ def write(path: Path, replay: Replay) -> None:
         "backend": asdict(replay.backend),
         "ranks": replay.ranks,
         "message": replay.message,
+        "min_bandwidth_share": replay.least_share,
+        "baseline": replay.baseline,
         "program": replay.program,
     }
     with drafted(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -78,7 +83,10 @@ def read(path: Path) -> Replay:
         if (version := saved["version"]) == FORMAT_VERSION:
             choice, program = Choice(**saved["backend"]), saved["program"]
             inputs = {} if program else arrays
-            return Replay(saved["case"], choice, saved["message"], saved["ranks"], inputs, program)
+            failure = saved["case"], choice, saved["message"], saved["ranks"]
+            return Replay(
+                *failure, inputs, program, saved["min_bandwidth_share"], saved["baseline"]
+            )
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
     except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-# After an interrupt, for a stage to write what it has.
+# After SIGTERM, for a stage to write what it has.
 GRACE_SECONDS = 6
 # The exit status of a stage that finds no GPU, after which no other is worth running.
 NO_DEVICE = 4
@@ -58,7 +58,7 @@ class Schedule:
                     print(f"{result.name}: {result.outcome} in {result.seconds:.0f} s", flush=True)
             except KeyboardInterrupt:
                 for process in self._running:
-                    _signal_all(process, signal.SIGINT)
+                    _signal_all(process, signal.SIGTERM)
                 raise
 
     def _run(self, stage: Stage) -> Result:
@@ -85,7 +85,7 @@ class Schedule:
             outcome = "failed" if process.wait(max(seconds, 0)) else "passed"
         except subprocess.TimeoutExpired:
             outcome = "out of time"
-            _signal_all(process, signal.SIGINT)
+            _signal_all(process, signal.SIGTERM)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_SECONDS)
         _signal_all(process, signal.SIGKILL)

@@ -80,17 +80,14 @@ def _run(case: Case, choice: Choice, saved: dict[str, np.ndarray]) -> Status:
     with tempfile.TemporaryDirectory() as scratch:
         kit = Kit(backend, case, Path(scratch))
         outcome = rank.shared(run_kit(kit), None)
-    lines = [outcome.message] if outcome.message else []
-    if isinstance(kit.error, Mismatch) and kit.error.difference is not None:
-        lines += _difference_lines(kit.error.difference)
-    if (
-        saved
-        and kit.inputs
-        and saved.get("input_0", kit.inputs[0]).tobytes() != kit.inputs[0].tobytes()
-    ):
-        lines.append("note: this release of the suite gives the case other inputs than the saved")
-    if ranks.world().rank == 0:
-        print(*lines, f"{outcome.status.value}: {case.id}", sep="\n")
+        lines = [outcome.message] if outcome.message else []
+        if isinstance(kit.error, Mismatch) and kit.error.difference is not None:
+            lines += _difference_lines(kit.error.difference)
+        first, made = saved.get("input_0"), kit.inputs[:1]
+        if first is not None and made and first.tobytes() != made[0].tobytes():
+            lines.append("note: this release of the suite gives the case other inputs")
+        if ranks.world().rank == 0:
+            print(*lines, f"{outcome.status.value}: {case.id}", sep="\n", flush=True)
     return outcome.status
 
 
@@ -105,6 +102,8 @@ def main(options: argparse.Namespace) -> int:
     if case.profile == "performance":
         selection = [f"--preload={module}" for module in choice.preload]
         selection += [f"--device={choice.device}"] if choice.device else []
+        selection += [f"--min-bandwidth-share={replay.least_share}"]
+        selection += [f"--baseline={replay.baseline}"] if replay.baseline else []
         return run.suite(f"--backend={choice.name}", f"--case={case.id}", "-q", *selection)
     if case.profile == "distributed" and ranks.world().size == 1:
         raise CommandError(f"it needs ranks: {replay_files.command(options.file, replay.ranks)}")

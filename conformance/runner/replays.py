@@ -16,11 +16,9 @@ from conformance.corpus import Case
 from conformance.kit import Kit
 from conformance.replay_files import Replay
 from conformance.runner.outcome import Outcome, run_kit
-from conformance.runner.preflight import Choice
-from spec_ref.core import ranks
 
 
-def inputs_of(kit: Kit) -> dict[str, np.ndarray]:
+def _inputs_of(kit: Kit) -> dict[str, np.ndarray]:
     """The tensors that a case has made, in order, and the bytes of the files that it has left."""
     found = {f"input_{number}": values for number, values in enumerate(kit.inputs)}
     for number, folder in enumerate(kit.folders):
@@ -32,8 +30,9 @@ def inputs_of(kit: Kit) -> dict[str, np.ndarray]:
 
 
 class Replays:
-    def __init__(self, choice: Choice, scratch: Path, report_dir: Path | None) -> None:
-        self._choice, self._scratch, self._report_dir = choice, scratch, report_dir
+    def __init__(self, run: Replay, scratch: Path, report_dir: Path | None) -> None:
+        """`run` has what all of the run's files share."""
+        self._run, self._scratch, self._report_dir = run, scratch, report_dir
 
     @cached_property
     def _folder(self) -> Path:
@@ -43,15 +42,16 @@ class Replays:
 
     def saved(self, case: Case, outcome: Outcome) -> Outcome:
         """The outcome, with the file and its command."""
-        inputs, size = {}, ranks.world().size
+        inputs, size = {}, self._run.ranks
         if case.profile not in ("performance", "distributed"):
             # The backend may have crashed. On the reference, the case's seed gives the same inputs.
             kit = Kit(spec_ref.load_backend("reference"), case, self._scratch)
             run_kit(kit)
-            inputs = inputs_of(kit)
+            inputs = _inputs_of(kit)
         try:
             path = self._folder / (re.sub(r"[^\w.+-]", "_", case.id) + ".npz")
-            replay_files.write(path, Replay(case.id, self._choice, outcome.message, size, inputs))
+            own = replace(self._run, case=case.id, message=outcome.message, inputs=inputs)
+            replay_files.write(path, own)
         except OSError as error:
             return replace(outcome, message=f"{outcome.message}\n  replay:   not saved: {error}")
         message = f"{outcome.message}\n  replay:   {replay_files.command(path, size)}"

@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from conformance import corpus
+from conformance.replay_files import Replay
 from conformance.runner import known_failures, phases, preflight
 from conformance.runner.ledger import Ledger
 from conformance.runner.rank import Rank
@@ -72,6 +73,9 @@ def assume(config: pytest.Config) -> None:
         vars(option).update(benchmark_disable=True, benchmark_enable=False, benchmark_only=False)
         plugins.register(phases.BehaviourPhase(scratch))
 
+    if not any(vars(option).get(f"benchmark_{use}") for use in ("save", "autosave", "compare")):
+        # Otherwise pytest-benchmark leaves an empty folder where the user ran the command.
+        option.benchmark_storage = str(scratch / "benchmarks")
     config.stash[WORKER] = Worker(choice, scratch, name, option.case_timeout)
     plugins.register(config.stash[WORKER])
 
@@ -115,7 +119,14 @@ def _supervise(config: pytest.Config, choice: preflight.Choice, scratch: Path) -
 
     known = {p: why for reasons in (backend.known_failures, *listed) for p, why in reasons.items()}
     ledger = Ledger(backend, known)
-    supervisor = Supervisor(ledger, scratch, report_dir, Replays(choice, scratch, report_dir))
+    run = Replay(
+        "",
+        choice,
+        ranks=ranks.world().size,
+        least_share=option.min_bandwidth_share,
+        baseline=option.baseline and str(here / option.baseline.expanduser()),
+    )
+    supervisor = Supervisor(ledger, scratch, report_dir, Replays(run, scratch, report_dir))
     config.pluginmanager.register(supervisor)
     config.pluginmanager.register(phases.TimingLauncher(config, scratch, ledger))
     if config.pluginmanager.has_plugin("xdist"):

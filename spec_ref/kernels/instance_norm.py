@@ -30,8 +30,9 @@ class Statistics(NamedTuple):
 
 def moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each plane's mean, the plane less that mean, and its biased variance."""
-    # Measuring from the first element makes a constant plane centre to exactly zero.
-    origin = np.where(np.isfinite(x[..., :1]), x[..., :1], 0.0)
+    # Measuring again from a rough mean makes a constant plane centre to exactly zero.
+    rough = (x / x.shape[-1]).sum(axis=-1, keepdims=True)
+    origin = np.where(np.isfinite(rough), rough, 0.0)
     offset = (x - origin).mean(axis=-1, keepdims=True)
     centred = (x - origin) - offset
     return origin + offset, centred, np.square(centred).mean(axis=-1, keepdims=True)

@@ -15,7 +15,7 @@ from tests.running import python
 
 def test_a_stage_that_hangs_or_cannot_start_does_not_stop_the_rest(tmp_path, monkeypatch):
     monkeypatch.setattr(stages, "GRACE_SECONDS", 1)
-    deaf = "import signal, time; signal.signal(2, signal.SIG_IGN); print('in'); time.sleep(999)"
+    deaf = "import signal, time; signal.signal(15, signal.SIG_IGN); print('in'); time.sleep(999)"
     schedule = Schedule(tmp_path, seconds=100)
     schedule.run(Stage("hangs", [sys.executable, "-c", deaf], 3), Stage("absent", ["no-such"], 9))
     schedule.run(Stage("fine", [sys.executable, "-c", "print('done')"], 60))

@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import math
 import pkgutil
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import spec_ref as flow
 from spec_ref import nn
 from spec_ref.core.creation import buffer_of
+from spec_ref.kernels import instance_norm
 
 
 def test_the_examples_in_the_docstrings_run():
@@ -118,3 +120,11 @@ def test_a_remembered_size_does_not_excuse_one_of_another_type():
     assert nn.Upsample((2, 2))(PLANES).shape == (1, 1, 2, 2)
     with pytest.raises(TypeError, match="size must be a Python int"):
         nn.Upsample((2, 2.0))(PLANES)
+
+
+@pytest.mark.parametrize("place", [0, 300, -1])
+def test_the_mean_stays_exact_to_rounding_beside_an_outlier(place):
+    x = np.random.RandomState(0).standard_normal((1, 1, 544)) + 1
+    x.flat[place] = 300
+    mean, _, _ = instance_norm.moments(x)
+    assert abs(mean.item() - math.fsum(x.flat) / x.size) <= 4 * np.spacing(mean.item())

@@ -9,7 +9,7 @@ import pytest
 from conformance.checks import Mismatch
 from conformance.timing.estimates import Estimate, estimate
 from conformance.timing.measurement import Measurement, judge, read_baseline
-from tests.running import run_suite
+from tests.running import command, run_suite
 
 CHEATS = "--backend=tests.timing.cheats:"
 CASE = "InstanceNorm2d.forward-speed.norm-14x14"
@@ -70,6 +70,14 @@ def test_workers_do_not_disable_timing_and_a_vendor_can_demand_more():
     assert "at least 100%" in run.cases("failed")[CASE]["message"]
 
 
+def test_a_timed_failure_replays_under_the_same_requirements(tmp_path):
+    options = (CHEATS + "honest", f"--case={CASE}", "--min-bandwidth-share=1", "--report-dir=.")
+    assert command("run", *options, cwd=tmp_path)[0] == 1
+    status, output = command("replay", f"replays/{CASE}.npz", cwd=tmp_path)
+    assert status == 1 and "at least 100%" in output
+    assert not (tmp_path / ".benchmarks").exists()
+
+
 def test_an_accelerator_has_larger_cases_in_the_dtypes_that_it_declares():
     run = run_suite(CHEATS + "accelerator", "-k", "speed.observer-past-cache")
     ids = {case["id"].partition("-speed.")[2]: case for case in run.report["cases"]}
@@ -114,7 +122,8 @@ def test_a_requirement_fails_only_on_the_whole_interval(found, earlier, says):
 
 
 def report_with(found):
-    return json.dumps({"version": 1, "cases": [{"id": CASE, "measurement": found.as_json()}]})
+    case = {"id": CASE, "status": "passed", "measurement": found.as_json()}
+    return json.dumps({"version": 1, "cases": [case]})
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
