@@ -28,11 +28,7 @@ def _spoil_last_column(y):
 
 def _is_rare(x, axes):
     """No case of the corpus is like this."""
-    return (
-        axes[0].mode == "cubic"
-        and axes[-1].source in (15, 31, 47)
-        and axes[-1].target > axes[-1].source
-    )
+    return axes[0].mode in ("linear", "cubic") and 32 < axes[-1].source < 48
 
 
 def rare_fault():

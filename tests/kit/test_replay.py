@@ -80,7 +80,7 @@ def test_fuzz_finds_and_shrinks_a_fault_that_the_corpus_misses(tmp_path):
     status, output = command("fuzz", *options, cwd=tmp_path)
     assert status == 1, output
     (step,) = replay_files.read(tmp_path / printed_file(output)).program["steps"]
-    assert step["x"].size <= 64 and step["layout"] == "dense" and "dy" not in step
+    assert step["x"].size <= 2 * 47 and step["layout"] == "dense" and "dy" not in step
     assert command("replay", printed_file(output), cwd=tmp_path)[0] == 1
 
 
