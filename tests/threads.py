@@ -1,5 +1,6 @@
 """Ranks as threads of this process, for tests that cannot afford an mpiexec for each backend."""
 
+import pickle
 import queue
 import sys
 import threading
@@ -20,7 +21,7 @@ def _world_class(base):
 
         def _deliver(self, letters, seconds):
             for box, letter in zip(self._boxes, letters, strict=True):
-                box[self.rank].put(letter)
+                box[self.rank].put(pickle.loads(pickle.dumps(letter)))
             return [box.get(timeout=20) for box in self._boxes[self.rank]]
 
     return ThreadWorld
