@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from unittest import mock
 
-from conformance.runner.outcome import run_case
+from conformance.runner import outcome
 from conformance.runner.rank import shared
 from spec_ref.core import ranks
 
@@ -27,6 +27,16 @@ def _world_class(base):
     return ThreadWorld
 
 
+def _one_at_a_time(function):
+    lock = threading.Lock()
+
+    def locked(*arguments):
+        with lock:
+            return function(*arguments)
+
+    return locked
+
+
 def run_on_ranks(backend, case, scratch, size):
     """The worst of the ranks' outcomes."""
     boxes = [[queue.SimpleQueue() for _ in range(size)] for _ in range(size)]
@@ -37,11 +47,15 @@ def run_on_ranks(backend, case, scratch, size):
     def as_rank(rank):
         sys.settrace(tracer)
         own.worlds = {module: _world_class(module.World)(rank, boxes) for module in modules}
-        return shared(run_case(backend, case, scratch), None)
+        return shared(outcome.run_case(backend, case, scratch), None)
 
     with ExitStack() as stack:
         for module in modules:
             stack.enter_context(mock.patch.object(module, "world", lambda m=module: own.worlds[m]))
+        # It parses source, which Python 3.11 cannot do on two threads at once.
+        stack.enter_context(
+            mock.patch.object(outcome, "_explain", _one_at_a_time(outcome._explain))
+        )
         # run_case changes the filters, and its threads would restore each other's.
         stack.enter_context(warnings.catch_warnings())
         with ThreadPoolExecutor(size) as threads:

@@ -1,5 +1,6 @@
 """Backends that are slow, or only seem fast, in instance norm: ``tests.timing.cheats:NAME``."""
 
+import math
 import time
 from dataclasses import replace
 
@@ -30,23 +31,31 @@ def honest():
     return with_kernels(Honest)
 
 
-def _slower(factor):
+def three_times_slower():
     class Kernels(OracleKernels):
         def instance_norm_forward(self, *operands):
             began = time.perf_counter()
             result = super().instance_norm_forward(*operands)
-            time.sleep((factor - 1) * (time.perf_counter() - began))
+            time.sleep(2 * (time.perf_counter() - began))
             return result
 
     return with_kernels(Kernels)
 
 
-def three_times_slower():
-    return _slower(3)
-
-
 def hopeless():
-    return _slower(100)
+    best = math.inf
+
+    class Kernels(OracleKernels):
+        def instance_norm_forward(self, x, *rest):
+            nonlocal best
+            began = time.perf_counter()
+            result = super().instance_norm_forward(x, *rest)
+            # By the best rate so far: 100 times a busy machine's pause would pass for a hang.
+            best = min(best, (time.perf_counter() - began) / x.size)
+            time.sleep(100 * best * x.size)
+            return result
+
+    return with_kernels(Kernels)
 
 
 def _caching(key):

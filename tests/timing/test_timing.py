@@ -47,7 +47,7 @@ def test_a_measurement_has_every_figure(tmp_path):
 def test_timing_is_not_fooled(cheat, says):
     run = run_suite(CHEATS + cheat, *ONE_CASE)
     assert (run.status, run.counts) == (1, {"failed": 1}), run.output
-    assert says in run.cases("failed")[CASE]["message"]
+    assert says in run.cases("failed")[CASE]["message"], run.output
     assert run.report["verdicts"]["performance"] == "nonconformant"
 
 
