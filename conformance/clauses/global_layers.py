@@ -58,7 +58,8 @@ def instance_norm(kit: Kit, sbp: str) -> None:
 def running_statistics(kit: Kit, sbp: str) -> None:
     """The running statistics cover the whole batch, on every rank, and eval mode uses them."""
     ranks = Ranks(kit)
-    module = shared(ranks, kit.make(ranks.count, momentum=0.5, track_running_stats=True))
+    module = kit.make(ranks.count, momentum=0.5, affine=True, track_running_stats=True)
+    module = shared(ranks, module)
     for _ in range(2):
         x = planes(kit, (ranks.uneven, ranks.count, ranks.uneven, 4))
         mean, variance = running_update(
@@ -170,8 +171,8 @@ def min_max(kit: Kit, sbp: str) -> None:
 def quantize(kit: Kit, **options: Any) -> None:
     """On a split batch each slice gets its own scale, and the fake quantiser's gradient passes."""
     ranks, restores = Ranks(kit), kit.class_name == "FakeQuantization"
-    x, dy = kit.normal((2, ranks.uneven, 5), spread=20)
-    for count in (1, ranks.uneven):
+    for rows, count in ((ranks.uneven, 1), (ranks.uneven,) * 2, (ranks.count,) * 2):
+        x, dy = kit.normal((2, rows, 5), spread=20)
         scale, zero_point = kit.array(np.arange(count) + 0.7), kit.array(99 + np.arange(count))
         leaf = ranks.spread(x, "split-0").requires_grad_(restores)
         y = kit.run(

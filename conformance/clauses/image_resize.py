@@ -224,6 +224,8 @@ def old_arguments(kit: Kit) -> None:
         kit.expect(kit.run(module, images)[0], kit.host(due), "uint8", kit.record_device)
     module = kit.make((3, 3), resize_side="longer", resize_shorter=1)
     kit.expect(kit.run(module, images)[2], [[2, 1]], "int32", kit.record_device)
+    module = kit.make(channels=1, resize_x=3, resize_y=1)
+    equal(tuple(kit.run(module, images)[0].shape), (1, 1, 3, 1))
     for lone in ({"resize_x": 5}, {"resize_y": 5}):
         equal(tuple(kit.run(kit.make((3, 2), channels=1, **lone), images)[0].shape), (1, 2, 3, 1))
 
