@@ -12,7 +12,9 @@ import numpy as np
 
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.rounding import ieee
+from spec_ref.kernels.summation import total
 from spec_ref_numba import buffers, simd
+from spec_ref_numba.compensation import added, settled
 from spec_ref_numba.compiling import kernel, part
 from spec_ref_numba.launch import claim, run
 from spec_ref_numba.simd import LANES, load, load_first, moved, multiply_add, pointer, splat
@@ -39,7 +41,7 @@ def _rough_mean(x: Any, length: int, like: Any) -> float:
 @part
 def _sums(g: Any, g_centre: Any, x: Any, x_centre: Any, length: int, ahead: Any) -> Any:
     """Of ``g - g_centre``, and of that times ``x - x_centre``. It fetches `ahead` meanwhile."""
-    plain = products = 0.0
+    plain = products = plain_lost = products_lost = 0.0
     for start in range(0, length, RUN):
         at, end = start, min(start + RUN, length)
         a = b = p = q = splat(0.0, simd.element(x_centre))
@@ -54,9 +56,11 @@ def _sums(g: Any, g_centre: Any, x: Any, x_centre: Any, length: int, ahead: Any)
             u = simd.keep_first(load_first(g, at, count) - g_centre, count)
             a, p = a + u, multiply_add(u, load_first(x, at, count) - x_centre, p)
             at += LANES
-        plain += simd.total(a + b)
-        products += simd.total(p + q)
-    return plain, products
+        if length <= RUN:
+            return simd.total(a + b), simd.total(p + q)
+        plain, plain_lost = added(plain, plain_lost, simd.total(a + b))
+        products, products_lost = added(products, products_lost, simd.total(p + q))
+    return settled(plain, plain_lost), settled(products, products_lost)
 
 
 @part
@@ -259,9 +263,14 @@ def forward(
     return y, (moments, eps, frozen)
 
 
+def _over_batch(pairs: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A running float64 sum is quicker, and exact enough for a narrower result."""
+    return total(pairs, (0,)) if dtype == np.float64 else pairs.sum(axis=0)
+
+
 @ieee
 def _update(running: RunningStatistics, moments: np.ndarray, length: int) -> None:
-    batch = moments.mean(axis=0) * (1, length / (length - 1))
+    batch = _over_batch(moments, running.mean.dtype) / len(moments) * (1, length / (length - 1))
     for buffer, new in zip((running.mean, running.variance), batch.T, strict=True):
         buffer[...] = (1 - running.momentum) * buffer.astype(np.float64) + running.momentum * new
 
@@ -280,5 +289,5 @@ def backward(
         operands,
         (moments, terms, eps, frozen, buffers.streams(dx, x.shape[2])),
     )
-    dweight, dbias = (sums.astype(x.dtype) for sums in terms.sum(axis=0).T)
+    dweight, dbias = (sums.astype(x.dtype) for sums in _over_batch(terms, x.dtype).T)
     return dx, dweight, dbias

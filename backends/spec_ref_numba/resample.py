@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from spec_ref.kernels.resample import Axis
-from spec_ref_numba import buffers, simd
+from spec_ref_numba import buffers, resample_long, simd
 from spec_ref_numba.compiling import kernel, part
 from spec_ref_numba.launch import claim, run
 from spec_ref_numba.resample_plans import ROWS_AT_ONCE, plan_for
@@ -239,7 +239,9 @@ def _widen(
 
 
 def resample(x: np.ndarray, axes: tuple[Axis, ...], transposed: bool) -> np.ndarray:
-    lengths, widens, planes, tiles, tables = plan_for(axes, transposed, x.itemsize == 8)
+    lengths, widens, planes, tiles, tables, long_taps = plan_for(axes, transposed, x.itemsize == 8)
+    if long_taps:
+        return resample_long.resample(x, long_taps)
     shape = x.shape
     y = buffers.empty(shape[:2] + lengths, x.dtype)
     items = -(-shape[0] * shape[1] // planes) * tiles

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from functools import reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,8 @@ ROWS_AT_ONCE = 4
 # Small planes are joined until there are this many rows to work on.
 FEWEST_ROWS = 16
 TILE_BYTES = 24 * 2**10
-# A running float32 sum of more terms than this would drift.
-MOST_NARROW_TAPS = 64
+# A running sum of more terms than this would drift in the tensor's own precision.
+MOST_PLAIN_TAPS = 64
 CACHE_BYTES = 64 * 2**20
 
 
@@ -43,6 +44,8 @@ class Plan(NamedTuple):
     """How many the row table covers."""
     tiles: int
     tables: tuple[Any, ...]
+    long_taps: tuple[Taps, ...] = ()
+    """Each axis's, in place of the tables, if the sums need `resample_long`."""
 
 
 def _taps(axis: Axis, transposed: bool) -> Taps:
@@ -135,7 +138,9 @@ def _make(axes: tuple[Axis, ...], transposed: bool, is_double: bool) -> Plan:
     planes = -(-FEWEST_ROWS // min(before, after))
     down = reduce(_product, outer, _identity(planes))
     most_taps = max(np.diff(taps.starts).max() for taps in (down, across))
-    real = np.dtype(np.float64 if is_double or most_taps > MOST_NARROW_TAPS else np.float32)
+    if is_double and most_taps > MOST_PLAIN_TAPS:
+        return Plan(lengths, False, 0, 0, (), (*outer, across))
+    real = np.dtype(np.float64 if is_double or most_taps > MOST_PLAIN_TAPS else np.float32)
 
     ends = _windows(*across[:3], 0)[0]
     ends, bases, lanes, factors = _windows(*across[:3], max(int(ends[-1]), 1))
@@ -158,7 +163,7 @@ _plans: dict[object, Plan] = {}
 
 
 def _size(plan: Plan) -> int:
-    return 2**16 + sum(getattr(table, "nbytes", 0) for table in plan.tables)
+    return 2**16 + sum(getattr(table, "nbytes", 0) for table in chain(plan.tables, *plan.long_taps))
 
 
 def plan_for(axes: tuple[Axis, ...], transposed: bool, is_double: bool) -> Plan:

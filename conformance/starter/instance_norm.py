@@ -9,6 +9,11 @@ from spec_ref.kernels.instance_norm import RunningStatistics
 Saved = tuple[np.ndarray, np.ndarray, bool]
 
 
+def over_batch(per_plane: np.ndarray) -> np.ndarray:
+    """NumPy adds in pairs only along a contiguous axis. A running sum would drift."""
+    return np.ascontiguousarray(per_plane[..., 0].T, np.float64).sum(axis=1)
+
+
 def instance_norm_forward(
     x: np.ndarray,
     weight: np.ndarray | None,
@@ -28,7 +33,7 @@ def instance_norm_forward(
         if running is not None:
             unbiased = variance * (x.shape[2] / (x.shape[2] - 1))
             for buffer, new in ((running.mean, mean), (running.variance, unbiased)):
-                of_batch = new.mean(axis=(0, 2), dtype=np.float64)
+                of_batch = over_batch(new) / len(x)
                 buffer[...] = buffer + running.momentum * (of_batch - buffer)
 
     inverse_deviation = 1 / np.sqrt(variance + eps)
@@ -54,5 +59,5 @@ def instance_norm_backward(
         dx -= plain_sum / x.shape[2]
         dx -= normalized * (weighted_sum / x.shape[2])
     dx *= inverse_deviation if weight is None else inverse_deviation * weight[:, None]
-    dweight, dbias = (sums.sum(axis=(0, 2), dtype=np.float64) for sums in (weighted_sum, plain_sum))
+    dweight, dbias = over_batch(weighted_sum), over_batch(plain_sum)
     return dx.astype(x.dtype, copy=False), dweight.astype(x.dtype), dbias.astype(x.dtype)

@@ -56,13 +56,17 @@ def transposed(taps: Taps, inputs: int) -> Taps:
 
 def blend(values: np.ndarray, dimension: int, taps: Taps, working: np.dtype) -> np.ndarray:
     index, weight = taps
-    # One long running sum would lose too much in float32.
-    total = np.zeros((), np.float64 if index.shape[1] > 16 else working)
+    if index.shape[1] > 16:
+        # One long running sum would drift, so the taps are added by halves.
+        halves = zip(np.array_split(index, 2, 1), np.array_split(weight, 2, 1), strict=True)
+        first, second = (blend(values, dimension, half, working) for half in halves)
+        return first + second
+    total = np.zeros((), working)
     for k in range(index.shape[1]):
         term = values.take(index[:, k], dimension).astype(working, copy=False)
         term *= weight[:, k].astype(working).reshape(-1, *[1] * (values.ndim - 1 - dimension))
         term.swapaxes(0, dimension)[index[:, k] < 0] = 0
-        total = np.add(total, term, out=total) if k else term.astype(total.dtype, copy=False)
+        total = np.add(total, term, out=total) if k else term
     return total
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spec_ref.kernels.rounding import ieee, wide
+from spec_ref.kernels.summation import total
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ def forward(
 
 
 def _blend(buffer: np.ndarray, per_plane: np.ndarray, momentum: float) -> None:
-    buffer[...] = (1 - momentum) * wide(buffer) + momentum * per_plane.mean(axis=(0, 2))
+    mean = total(per_plane, (0, 2)) / len(per_plane)
+    buffer[...] = (1 - momentum) * wide(buffer) + momentum * mean
 
 
 @ieee
@@ -84,6 +86,6 @@ def backward(
         along_variance = normalized * (h * normalized).mean(axis=-1, keepdims=True)
         h = h - along_mean - along_variance
     dx = h / deviation
-    dweight = (g * normalized).sum(axis=(0, 2))
-    dbias = g.sum(axis=(0, 2))
+    dweight = total(g * normalized, (0, 2))
+    dbias = total(g, (0, 2))
     return dx.astype(dy.dtype), dweight.astype(dy.dtype), dbias.astype(dy.dtype)

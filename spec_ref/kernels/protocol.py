@@ -15,6 +15,7 @@ from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.record_stream import PartCycle
 from spec_ref.kernels.resample import Axis
 from spec_ref.kernels.rounding import ieee
+from spec_ref.kernels.summation import total
 
 Array: TypeAlias = Any
 """A device's array. It has NumPy's ``shape``, ``dtype``, ``strides`` and ``flags.c_contiguous``,
@@ -90,9 +91,9 @@ class DeviceKernels(ABC):
     @ieee
     def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
         """Sum over `axes`, keeping each with length 1, and keeping the dtype."""
-        exact = np.float64 if array.dtype.kind == "f" else np.int64
-        total = self.to_host(array).sum(axis=axes, keepdims=True, dtype=exact)
-        return self._beside(array, total.astype(array.dtype))
+        values = self.to_host(array)
+        sums = total(values, axes) if array.dtype.kind == "f" else values.sum(axes, np.int64)
+        return self._beside(array, np.expand_dims(sums, axes).astype(array.dtype))
 
     def _beside(self, array: Array, values: np.ndarray) -> Array:
         return self.from_host(np.asarray(values, order="C"), self.device_index(array))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from spec_ref.kernels.rounding import ieee, wide
+from spec_ref.kernels.summation import product
 
 CUBIC_SHARPNESS = -0.75
 
@@ -97,8 +98,8 @@ def apply_matrices(values: np.ndarray, matrices: Sequence[sparse.sparray]) -> np
     """Multiply each spatial axis of `values` by its matrix."""
     for dimension, weights in enumerate(matrices, start=2):
         lines = np.moveaxis(values, dimension, 0)
-        product = weights @ lines.reshape(len(lines), -1)
-        values = np.moveaxis(product.reshape(-1, *lines.shape[1:]), 0, dimension)
+        mixed = product(weights.tocsr(), lines.reshape(len(lines), -1))
+        values = np.moveaxis(mixed.reshape(-1, *lines.shape[1:]), 0, dimension)
     return values
 
 

@@ -5,6 +5,9 @@ import re
 
 import pytest
 
+import spec_ref
+from conformance.starter import Kernels
+from tests.long_sums import each_long_sum
 from tests.running import command
 
 QUICK = ("-m", "not perf", "-k")
@@ -65,3 +68,14 @@ def test_list_says_which_backends_start_and_why_others_do_not(starter, tmp_path)
     assert re.search(r"^acme-x +ready on acme_x", output, re.MULTILINE)
     assert re.search(r"^broken +cannot start: .*\n +no card", output, re.MULTILINE)
     assert re.search(r"^oneflow +cannot start: .*oneflow-nn-spec\[oneflow\]", output, re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def starter_device():
+    spec_ref.register_device("starter", Kernels)
+    return "starter"
+
+
+@each_long_sum
+def test_a_long_sum_does_not_drift(check, starter_device):
+    check(starter_device)

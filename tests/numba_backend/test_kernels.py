@@ -11,6 +11,7 @@ from conformance.expected.instance_norm import Normalization
 from conformance.tolerances import compare
 from spec_ref_numba import buffers
 from tests import results
+from tests.long_sums import each_long_sum
 from tests.running import run_python, run_suite
 
 pytestmark = pytest.mark.numba
@@ -173,3 +174,25 @@ def test_outputs_written_past_the_cache_are_the_same(dtype, monkeypatch):
     monkeypatch.setattr(buffers, "STREAMED_BYTES", buffers.SMALLEST_POOLED)
     for streamed, due in zip(results(), plain, strict=True):
         assert np.array_equal(streamed.numpy(), due)
+
+
+@each_long_sum
+def test_a_long_sum_does_not_drift(check):
+    check("numba")
+
+
+@pytest.mark.parametrize(
+    ("source", "size", "mode"),
+    [
+        ((300, 7), (2, 9), "area"),
+        ((3, 40), (200, 11), "bicubic"),
+        ((2, 9, 2), (30, 4, 150), "nearest"),
+    ],
+)
+def test_resampling_float64_with_many_taps(source, size, mode):
+    x, dy = normal((2, 3, *source), "float64"), normal((2, 3, *size), "float64")
+    axes, leaf = resample.axes_for(x.shape, size, mode=mode), there(x, requires_grad=True)
+    y = flow.nn.Upsample(size, mode=mode)(leaf)
+    y.backward(there(dy))
+    compare(y.numpy(), resample.forward(x, axes))
+    compare(leaf.grad.numpy(), resample.backward(dy, axes))

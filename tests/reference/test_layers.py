@@ -12,6 +12,7 @@ import spec_ref as flow
 from spec_ref import nn
 from spec_ref.core.creation import buffer_of
 from spec_ref.kernels import instance_norm
+from tests.long_sums import each_long_sum
 
 
 def test_the_examples_in_the_docstrings_run():
@@ -128,3 +129,8 @@ def test_the_mean_stays_exact_to_rounding_beside_an_outlier(place):
     x.flat[place] = 300
     mean, _, _ = instance_norm.moments(x)
     assert abs(mean.item() - math.fsum(x.flat) / x.size) <= 4 * np.spacing(mean.item())
+
+
+@each_long_sum
+def test_a_long_sum_does_not_drift(check):
+    check("cpu")

@@ -223,7 +223,7 @@ template <class T>
 __global__ void __launch_bounds__(BLOCK)
     norm_merge_moments(const Moments* moments, Normalizer<Acc<T>>* normalizers, T* running_mean,
                        T* running_variance, Planes planes, double eps, double momentum) {
-  Pair<double> of_batch = {};
+  LongSum<T> means, variances;
   each_plane(planes, [&](long long plane, int chunks) {
     const long long first = plane * planes.chunks;
     // Measured from the first chunk's mean, the terms are small and a constant plane is exact.
@@ -243,12 +243,12 @@ __global__ void __launch_bounds__(BLOCK)
       if (normalizers != nullptr) {
         normalizers[plane] = make_normalizer<Acc<T>>({mean, variance}, eps);
       }
-      of_batch = Add{}(of_batch, Pair<double>{mean, variance});
+      means += mean, variances += variance;
     }
   });
   if (running_mean == nullptr) return;
 
-  of_batch = block_sum(of_batch);
+  const auto of_batch = block_sum(Pair<double>{means.value(), variances.value()});
   if (threadIdx.x == 0 && threadIdx.y == 0) {
     const double batch = planes.count / planes.channels;
     const double unbiased = of_batch.second / batch * planes.length / (planes.length - 1);
@@ -344,14 +344,14 @@ template <class T>
 __global__ void __launch_bounds__(BLOCK)
     norm_merge_sums(const Pair<Acc<T>>* sums, Pair<Acc<T>>* plane_sums, T* dweight, T* dbias,
                     Planes planes) {
-  Pair<double> of_batch = {};
+  LongSum<T> of_bias, of_weight;
   each_plane(planes, [&](long long plane, int chunks) {
     Pair<double> own = {};
     for (int chunk = threadIdx.x; chunk < chunks; chunk += blockDim.x) {
       const Pair<Acc<T>> part = sums[plane * planes.chunks + chunk];
       own = Add{}(own, Pair<double>{part.first, part.second});
     }
-    of_batch = Add{}(of_batch, own);
+    of_bias += own.first, of_weight += own.second;
     const Pair<double> total = group_sum(own);
     if (plane_sums != nullptr && threadIdx.x == 0 && chunks > 0) {
       plane_sums[plane] = {Acc<T>(total.first), Acc<T>(total.second)};
@@ -359,7 +359,7 @@ __global__ void __launch_bounds__(BLOCK)
   });
   if (dweight == nullptr) return;
 
-  of_batch = block_sum(of_batch);
+  const auto of_batch = block_sum(Pair<double>{of_bias.value(), of_weight.value()});
   if (threadIdx.x == 0 && threadIdx.y == 0) {
     dbias[blockIdx.x] = narrow<T>(of_batch.first);
     dweight[blockIdx.x] = narrow<T>(of_batch.second);

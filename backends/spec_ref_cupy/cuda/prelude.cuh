@@ -96,6 +96,23 @@ struct Add {
   }
 };
 
+// One thread's running sum, of any length, of terms that came from T. Where T is double too, it
+// would drift, so what each addition loses is kept (Knuth's two-sum).
+template <class T> struct LongSum {
+  double total = 0, lost = 0;
+
+  __device__ __forceinline__ void operator+=(double term) {
+    const double next = total + term, taken = next - total;
+    if (sizeof(T) == sizeof(double)) lost += (total - (next - taken)) + (term - taken);
+    total = next;
+  }
+
+  // Beside an infinite total, `lost` is NaN.
+  __device__ __forceinline__ double value() const {
+    return sizeof(T) == sizeof(double) && lost == lost ? total + lost : total;
+  }
+};
+
 // Combines the values of `lanes` neighbouring threads, and gives each of them the same result.
 // `lanes` is a power of two up to a warp, or else the whole block. Every thread of the block must
 // call this, and the block must be made of whole warps.

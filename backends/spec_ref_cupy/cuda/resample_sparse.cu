@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(BLOCK)
                   const int* row_starts, const Tap<Acc<T>>* row_taps, const int* column_starts,
                   const Tap<Acc<T>>* column_taps, Volume source, Volume target, long long outputs) {
   const long long output = group_in_grid();
-  double sum = 0;
+  LongSum<T> own;
   if (output < outputs) {
     const long long row = output / target.width, slice = row / target.height;
     const long long plane = slice / target.depth;
@@ -129,9 +129,9 @@ __global__ void __launch_bounds__(BLOCK)
       const Tap<Acc<T>> down = row_taps[row_starts[h] + line % lines];
       const Tap<Acc<T>> across = column_taps[column_starts[w] + tap % columns];
       const T value = row_of(x, source, plane, deep.index, down.index)[across.index];
-      sum += double(deep.weight) * down.weight * across.weight * widen(value);
+      own += double(deep.weight) * down.weight * across.weight * widen(value);
     }
   }
-  sum = group_sum(sum);
+  const double sum = group_sum(own.value());
   if (output < outputs && threadIdx.x == 0) y[output] = narrow<T>(sum);
 }

@@ -57,15 +57,15 @@ template <class D, class S>
 __global__ void __launch_bounds__(BLOCK)
     strided_sum(D* sums, const S* source, Walk outputs, Walk terms, int chunks) {
   const long long group = group_in_grid(), output = group / chunks;
-  double sum = 0;
+  LongSum<S> own;
   if (output < outputs.count) {
     source += Offsets(outputs, output).first;
     const long long threads = static_cast<long long>(chunks) * blockDim.x;
     const long long first = (group - output * chunks) * blockDim.x + threadIdx.x;
     for (long long term = first; term < terms.count; term += threads) {
-      sum += widen(source[Offsets(terms, term).first]);
+      own += widen(source[Offsets(terms, term).first]);
     }
   }
-  sum = group_sum(sum);
+  const double sum = group_sum(own.value());
   if (output < outputs.count && threadIdx.x == 0) sums[group] = narrow<D>(sum);
 }

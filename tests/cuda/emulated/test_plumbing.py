@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import spec_ref as flow
+from tests.long_sums import each_long_sum
 
 FLOATS = ("float16", "float32", "float64")
 SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -56,3 +57,8 @@ def test_a_view_with_many_axes_still_works():
     view = flow.tensor(values, device="cuda").permute(list(range(10))[::-1])
     np.testing.assert_array_equal((view + 1).numpy(), values.T + 1)
     np.testing.assert_array_equal(view.sum(()).numpy(), values.T)
+
+
+@each_long_sum
+def test_a_long_sum_does_not_drift(check):
+    check("cuda")

@@ -1,0 +1,44 @@
+"""Resampling of float64 where an output has too many taps for a plain running sum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spec_ref_numba import buffers
+from spec_ref_numba.compensation import added, settled
+from spec_ref_numba.compiling import kernel
+from spec_ref_numba.launch import claim, run
+from spec_ref_numba.resample_plans import Taps
+
+
+@kernel
+def _along_axis(work: Any, xs: Any, ys: Any, starts: Any, sources: Any, weights: Any) -> None:
+    """The middle axis of three."""
+    _, outputs, width = ys.shape
+    totals, lost = np.empty(width), np.empty(width)
+    begin, end = claim(work)
+    while begin < end:
+        for item in range(begin, end):
+            block, output = divmod(item, outputs)
+            totals[:] = lost[:] = 0.0
+            for tap in range(starts[output], starts[output + 1]):
+                for k in range(width):
+                    term = weights[tap] * xs[block, sources[tap], k]
+                    totals[k], lost[k] = added(totals[k], lost[k], term)
+            for k in range(width):
+                ys[block, output, k] = settled(totals[k], lost[k])
+        begin, end = claim(work)
+
+
+def resample(x: np.ndarray, taps_by_axis: Sequence[Taps]) -> np.ndarray:
+    for axis, taps in enumerate(taps_by_axis, start=2):
+        blocks, outputs = math.prod(x.shape[:axis]), len(taps.starts) - 1
+        y = buffers.empty((*x.shape[:axis], outputs, *x.shape[axis + 1 :]), x.dtype)
+        operands = x.reshape(blocks, taps.source_count, -1), y.reshape(blocks, outputs, -1)
+        run(_along_axis, blocks * outputs, x.nbytes + y.nbytes, operands, taps[:3])
+        x = y
+    return x
