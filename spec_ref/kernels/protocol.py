@@ -92,7 +92,9 @@ class DeviceKernels(ABC):
     def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
         """Sum over `axes`, keeping each with length 1, and keeping the dtype."""
         values = self.to_host(array)
-        sums = total(values, axes) if array.dtype.kind == "f" else values.sum(axes, np.int64)
+        exact = np.float64 if array.dtype.kind == "f" else np.int64
+        # A wider running sum is exact enough, and copies nothing. float64 has no wider type.
+        sums = total(values, axes) if array.dtype == np.float64 else values.sum(axes, exact)
         return self._beside(array, np.expand_dims(sums, axes).astype(array.dtype))
 
     def _beside(self, array: Array, values: np.ndarray) -> Array:
