@@ -63,9 +63,9 @@ class Kit:
     def cls(self) -> Any:
         return attrgetter(self.subject.path)(self.flow)
 
-    def on(self, backend: Backend) -> Kit:
+    def on(self, backend: Backend, kind: type[Kit] | None = None) -> Kit:
         """The same case on another backend."""
-        return Kit(backend, self.case, self._scratch)
+        return (kind or Kit)(backend, self.case, self._scratch)
 
     def unsupported_reason(self) -> str:
         backend, operator = self.backend, self.subject.operator

@@ -14,6 +14,7 @@ from conformance.checks import printable
 from conformance.report.document import Report, column_of
 from conformance.report.standing import standing
 from conformance.runner.summary import duration
+from conformance.timing.measurement import Measurement
 
 Entry = dict[str, Any]
 
@@ -31,7 +32,7 @@ STANDINGS = (
 COLUMNS = ("float32", "float16", "float64", "performance", "distributed")
 
 
-def _grouped(cases: Iterable[Entry], key: str | Callable[[Entry], Any]) -> dict[Any, list[Entry]]:
+def _grouped(cases: Iterable[Any], key: str | Callable[[Any], Any]) -> dict[Any, list[Any]]:
     groups = defaultdict(list)
     for case in cases:
         groups[case[key] if isinstance(key, str) else key(case)].append(case)
@@ -62,8 +63,13 @@ def _template() -> jinja2.Template:
 
 
 def render(report: Report) -> str:
-    timed = [case for case in report["cases"] if case["measurement"]]
-    shares = [case["measurement"]["share"] for case in timed if case["measurement"]["share"]]
+    timed = [
+        (case, case["measurement"] and Measurement.from_json(case["measurement"]))
+        for case in report["cases"]
+        if case["measurement"]
+        or (case["kind"] == "performance" and case["status"] in ("failed", "known"))
+    ]
+    shares = [found.share.value for _, found in timed if found and found.share]
     cells = _grouped(report["cases"], lambda c: (c["class"], column_of(c["profile"], c["dtype"])))
     page = _template().render(
         report=report,
@@ -71,7 +77,7 @@ def render(report: Report) -> str:
         inherited={cell for cell, cases in cells.items() if set(_counts(cases)) == {"inherited"}},
         reason=_reason,
         columns=COLUMNS,
-        timed=timed,
-        chart_end=max([1.0, *(share["value"] for share in shares)]) * 1.05,
+        timed=_grouped(timed, lambda row: bool(row[1] and row[1].is_host_bound)),
+        chart_end=max([1.0, *shares]) * 1.05,
     )
     return printable(page)

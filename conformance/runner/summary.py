@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 
 from rich import box
 from rich.console import Console
@@ -31,8 +32,8 @@ def render(ledger: Ledger, width: int, colour: bool) -> str:
     console = Console(width=max(width, 140), force_terminal=colour, no_color=not colour)
     with console.capture() as capture:
         console.print(Text(headline(ledger.backend)), _class_table(ledger), sep="\n")
-        if any(outcome.measurement for outcome in ledger.outcomes.values()):
-            console.print(_speed_table(ledger))
+        for table in _speed_tables(ledger):
+            console.print(table)
         for line in (*_notes(ledger), *_verdicts(ledger)):
             console.print(line, markup=False, highlight=False, soft_wrap=True)
     return capture.get()
@@ -56,28 +57,40 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def _speed_table(ledger: Ledger) -> Table:
-    found = {
-        id.partition("-speed.")[2]: Measurement.from_json(outcome.measurement)
+def _speed_tables(ledger: Ledger) -> Iterator[Table]:
+    """Calls that the host bounds stand apart. A case that failed before it was timed has a row."""
+    outcomes = {
+        id.partition("-speed.")[2]: outcome
         for id, outcome in ledger.outcomes.items()
-        if outcome.measurement
+        if outcome.measurement or (outcome.status in FAILURES and "-speed." in id)
     }
-    peer = next(iter(found.values())).peer
-    table = Table("workload", box=box.SIMPLE_HEAD)
-    titles = ["time", f"{CONFIDENCE:.0%} interval", "first call", "x reference", "of copy"]
-    for title in titles + [f"x {peer}"] * bool(peer):
-        table.add_column(title, justify="right")
-    for name, m in found.items():
-        table.add_row(
-            name,
-            duration(m.seconds.value),
-            " ".join(f"{end / m.seconds.value - 1:+.0%}" for end in m.seconds[1:]),
-            duration(m.first_call),
-            f"{m.speedup.value:.3g}",
-            f"{m.share.value:.0%}" if m.share else "",
-            *[f"{m.peer_speedup.value:.3g}" if m.peer_speedup else "none"] * bool(peer),
-        )
-    return table
+    found = {n: Measurement.from_json(o.measurement) for n, o in outcomes.items() if o.measurement}
+    peer = next((m.peer for m in found.values()), "")
+    titles = ["time", f"{CONFIDENCE:.0%} interval", "first call", "x reference", "of copy", "GB/s"]
+    host_bound = [name for name, m in found.items() if m.is_host_bound]
+    others = [name for name in outcomes if name not in host_bound]
+    for heading, names in (("workload", others), ("workload, bound by the host", host_bound)):
+        table = Table(heading, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for title in titles + [f"x {peer}"] * bool(peer):
+            table.add_column(Text(title), justify="right")
+        for name in names:
+            mark = " (failed)" * (outcomes[name].status in FAILURES)
+            table.add_row(name + mark, *(_figures(found[name]) if name in found else ()))
+        if names:
+            yield table
+
+
+def _figures(m: Measurement) -> list[str]:
+    interval = " ".join(f"{end / m.seconds.value - 1:+.0%}" for end in m.seconds[1:])
+    inexact = "*" * bool(m.peer_note)
+    return [
+        duration(m.seconds.value),
+        "cut short" if m.cut_short else interval,
+        duration(m.first_call),
+        f"{m.speedup.value:.3g}",
+        *((f"{m.share.value:.0%}", f"{m.gigabytes_per_second:.4g}") if m.share else ("", "")),
+        *[f"{m.peer_speedup.value:.3g}{inexact}" if m.peer_speedup else "none"] * bool(m.peer),
+    ]
 
 
 def _notes(ledger: Ledger) -> list[str]:
@@ -93,7 +106,6 @@ def _notes(ledger: Ledger) -> list[str]:
             f"known failures: {origins['erratum']} of OneFlow's errata, "
             f"{origins['0.9.0']} where 0.9.0 differs, {origins['backend']} of the backend's own"
         )
-    timed = [ledger.outcomes[id] for id, c in ledger.cases.items() if c.profile == "performance"]
     notes += sorted(
         {
             f"{ledger.cases[id].profile} {outcome.message}"
@@ -103,8 +115,16 @@ def _notes(ledger: Ledger) -> list[str]:
     )
     if (size := ranks.world().size) > 1:
         notes.append(f"on {size} ranks only the distributed cases run; the others need no mpiexec")
-    peer_notes = {o.measurement["peer_note"] for o in timed if o.measurement} - {""}
-    notes += [f"a peer has no figure where: {note}" for note in sorted(peer_notes)]
+    timed = {id: o.measurement for id, o in ledger.outcomes.items() if o.measurement}
+    notes += sorted(
+        {
+            f"* the peer on {id.partition('-speed.')[2]}: {m['peer_note']}"
+            if m["peer_speedup"]
+            else f"a peer has no figure where: {m['peer_note']}"
+            for id, m in timed.items()
+            if m["peer_note"]
+        }
+    )
     for pattern in ledger.stale_known_failures():
         notes.append(f"ERROR: every case of the known failure {pattern!r} passes; remove it")
     if total := len(ledger.backend.kernel_variants):

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from itertools import cycle, islice
 
 import numpy as np
 
 from conformance.kit import Kit
 from conformance.timing.contestant import clocked, let_threads_rest
+from conformance.timing.workload import PAST_CACHE_BYTES
 
 # Starting more from Python would take longer than the copy.
 MOST_THREADS = 8
@@ -28,20 +32,39 @@ def unreachable_share(on_host: bool) -> float:
 
 
 @contextmanager
-def copy_timer(kit: Kit, moved_bytes: int, on_host: bool) -> Iterator[Callable[[], float]]:
-    """A function that times one copy, which reads half of the bytes and writes the other half."""
+def copy_timer(kit: Kit, moved_bytes: int, on_host: bool) -> Iterator[Callable[[int], float]]:
+    """A function that gives the time of one among so many copies in a row.
 
-    def quickest(copy: Callable[[], object]) -> float:
-        let_threads_rest()
-        return min(clocked(copy, kit.synchronize) for _ in range(2))
-
+    Each reads half of the bytes and writes the other half.
+    """
     source = np.ones(max(moved_bytes // 8, 1), np.float32)
-    if not on_host:
-        tensors = kit.tensor(source), kit.tensor(source)
-        yield lambda: quickest(lambda: tensors[1].copy_(tensors[0]))
-        return
+    with _copies_on_host(source) if on_host else _copies_on_device(kit, source) as copies:
+        turns = cycle(copies)
 
-    # The host's floor is the suite's own, so that a backend with a slow copy gains nothing by it.
+        def in_a_row(count: int) -> None:
+            for copy in islice(turns, count):
+                copy()
+
+        def seconds_each(count: int) -> float:
+            let_threads_rest()
+            in_a_row(1)
+            kit.synchronize()
+            return clocked(lambda: in_a_row(count), kit.synchronize) / count
+
+        yield seconds_each
+
+
+@contextmanager
+def _copies_on_device(kit: Kit, values: np.ndarray) -> Iterator[list[Callable[[], object]]]:
+    """Between enough tensors that the cache has lost each before its next turn."""
+    source, pairs = kit.tensor(values), math.ceil(PAST_CACHE_BYTES / (2 * values.nbytes))
+    sources = [source, *(source.clone() for _ in range(pairs - 1))]
+    yield [partial(tensor.clone().copy_, tensor) for tensor in sources]
+
+
+@contextmanager
+def _copies_on_host(source: np.ndarray) -> Iterator[list[Callable[[], object]]]:
+    """The suite's own, so that a backend with a slow copy gains nothing by it."""
     target, count = source.copy(), min(usable_cores(), MOST_THREADS)
     first, *others = zip(np.array_split(target, count), np.array_split(source, count), strict=True)
     with ThreadPoolExecutor(count) as pool:
@@ -52,4 +75,4 @@ def copy_timer(kit: Kit, moved_bytes: int, on_host: bool) -> Iterator[Callable[[
             for future in started:
                 future.result()
 
-        yield lambda: quickest(in_parallel)
+        yield [in_parallel]

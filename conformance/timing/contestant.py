@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from conformance.kit import Kit
-from conformance.timing.workload import Inputs, Outputs, Workload
+from conformance.timing.workload import Inputs, Outputs, Windows, Workload
 
 REST_SECONDS, RESTS_AT_MOST = 0.005, 20
 
@@ -41,6 +41,7 @@ class Contestant:
     def __init__(self, kit: Kit, workload: Workload, samples: int | None = None) -> None:
         """With `samples`, it works on that many from the start of each batch."""
         self.kit, self._workload, self._samples = kit, workload, samples
+        self.calls, self.rehearsals = workload.calls, workload.rehearsals
         self._call = workload.prepare(kit)
         self._inputs: list[Inputs] = []
         self._tensors: list[list[Any]] = []
@@ -48,54 +49,79 @@ class Contestant:
         self.first_call = 0.0
         self.seconds: list[float] = []
         """For one call, in each round after the first."""
+        self.host_seconds: list[float] = []
+        """The part of that which passed before the calls had returned."""
         self.late_seconds: list[float] = []
         """How much longer the outputs took to read the first time than the second."""
 
-    def get_ready(self, inputs: list[Inputs]) -> None:
-        """Inputs beyond the workload's calls are for a rehearsal, which is not timed."""
+    def get_ready(self, inputs: Sequence[Inputs]) -> None:
+        """It takes the last inputs for its timed calls, and those before for a rehearsal."""
         let_threads_rest()
         self._load(inputs)
-        for tensors in self._tensors[self._workload.calls :]:
+        for tensors in self._tensors[: -self.calls]:
             self._call(*tensors)
         self.kit.synchronize()
 
-    def _load(self, inputs: list[Inputs]) -> None:
+    def _load(self, inputs: Sequence[Inputs]) -> None:
         """New values go into the same tensors, so a result recalled by address or id is wrong."""
-        flow, self.outputs = self.kit.flow, []
-        self._inputs = [tuple(array[: self._samples] for array in call) for call in inputs]
-        new = [
-            [
-                flow.tensor(a, dtype=getattr(flow, a.dtype.name), device=self.kit.device)
-                for a in call
-            ]
-            for call in self._inputs
+        self.outputs = []
+        self._inputs = [
+            tuple(array[: self._samples] for array in call)
+            for call in list(inputs)[-self.calls - self.rehearsals :]
         ]
-        with flow.no_grad():
-            for held, tensors in zip(self._tensors, new, strict=False):
-                for target, source in zip(held, tensors, strict=True):
+        if isinstance(inputs, Windows) and self._samples is None:
+            views = inputs.last(len(self._inputs)).converted(self._uploaded)
+            new = ([view.clone() for view in call] for call in views)
+        else:
+            new = ([self._uploaded(array) for array in call] for call in self._inputs)
+        with self.kit.flow.no_grad():
+            for call, tensors in enumerate(new):
+                if call == len(self._tensors):
+                    self._tensors.append(tensors)
+                    continue
+                for target, source in zip(self._tensors[call], tensors, strict=True):
                     target.copy_(source)
-        self._tensors = self._tensors or new
         self.kit.synchronize()
 
-    def warm_up(self, inputs: list[Inputs]) -> None:
+    def _uploaded(self, values: np.ndarray) -> Any:
+        flow = self.kit.flow
+        return flow.tensor(values, dtype=getattr(flow, values.dtype.name), device=self.kit.device)
+
+    def warm_up(self, inputs: Sequence[Inputs]) -> None:
         self._load(inputs)
         self.first_call = clocked(
-            lambda: self.outputs.append(self._call(*self._tensors[0])), self.kit.synchronize
+            lambda: self.outputs.append(self._call(*self._tensors[-1])), self.kit.synchronize
         )
         self.check()
 
+    def queue_up_to(self, calls: int, seconds: float) -> None:
+        """From now on time so many calls in a row, or as many as it does in `seconds`."""
+        self.outputs = []
+        self.run()
+        affordable = seconds / max(self.withdraw_round(), 1e-9)
+        self.calls, self.rehearsals = max(self.calls, int(min(calls, affordable))), 1
+
     def run(self) -> None:
         def work() -> None:
+            began = time.perf_counter()
+            # All are held, since a lazy backend need not compute what nobody can read.
             self.outputs = [self._call(*tensors) for tensors in timed]
+            self.host_seconds.append((time.perf_counter() - began) / len(timed))
 
-        timed = self._tensors[: self._workload.calls]
+        timed = self._tensors[-self.calls :]
         self.seconds.append(clocked(work, self.kit.synchronize) / len(timed))
+
+    def withdraw_round(self) -> float:
+        """Take the latest round out of the figures, and return its time for one call."""
+        self.host_seconds.pop()
+        return self.seconds.pop()
 
     def check(self) -> None:
         first, second = (clocked(self._read_corners, self.kit.synchronize) for _ in range(2))
         self.late_seconds.append(first - second)
+        inputs = self._inputs[-len(self.outputs) :]
         for call in self._workload.some(len(self.outputs)):
-            self._workload.check(self.kit, self._inputs[call.start], self.outputs[call.start])
+            self._workload.check(self.kit, inputs[call.start], self.outputs[call.start])
 
     def _read_corners(self) -> None:
         """One element of each output, which a backend that defers its work must then compute."""

@@ -24,19 +24,21 @@ class Estimate(NamedTuple):
         spread = math.hypot(math.log(self.high / self.value), math.log(other.high / other.value))
         return _around(self.value / other.value, spread)
 
-    def times(self, factor: float) -> Estimate:
-        return Estimate(*(factor * number for number in self))
-
 
 def _around(value: float, spread: float) -> Estimate:
     return Estimate(value, value * math.exp(-spread), value * math.exp(spread))
 
 
 def estimate(seconds: Sequence[float]) -> Estimate:
-    """The trimmed geometric mean, with Tukey and McLaughlin's interval."""
+    """The trimmed geometric mean, with Tukey and McLaughlin's interval.
+
+    Too few samples for that give their range instead.
+    """
     from scipy import stats  # Slow to import, and only the timing process needs it.
 
     logs, cut = np.log(np.maximum(seconds, 1e-12)), int(TRIMMED * len(seconds))
+    if len(seconds) < FEWEST_SAMPLES:
+        return _around(math.exp(logs.mean()), np.ptp(logs) / 2)
     kept = np.sort(logs)[cut : len(logs) - cut]
     squares = logs.clip(kept[0], kept[-1]).var() * len(logs)
     error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))

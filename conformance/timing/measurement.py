@@ -11,6 +11,10 @@ from conformance.report import document
 from conformance.timing.estimates import CONFIDENCE, Estimate
 
 REGRESSION_MARGIN = 1.25
+# A device that ends this soon after the last call has returned was waiting for the host.
+HOST_BOUND_SHARE = 0.9
+# No host needs longer to queue a call. One that takes longer is waiting for the device.
+LONGEST_HOST_SECONDS = 1e-3
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,21 @@ class Measurement:
     peer: str
     peer_speedup: Estimate | None
     peer_note: str
-    """Why a peer has no figure."""
+    """Why a peer has no figure, or how inexact it is."""
+    host_seconds: float | None = None
+    """For one call, until it returns. None if the device is the host."""
+    cut_short: bool = False
+    """The backend was failed early as too slow, so the figures are rough."""
+
+    @property
+    def is_host_bound(self) -> bool:
+        """Whether its time is that of queuing the work, and says little of the kernels."""
+        least = HOST_BOUND_SHARE * self.seconds.value
+        return least <= (self.host_seconds or -1) <= LONGEST_HOST_SECONDS
+
+    @property
+    def gigabytes_per_second(self) -> float:
+        return self.compulsory_bytes / self.seconds.value / 1e9
 
     def as_json(self) -> dict[str, Any]:
         return {k: v._asdict() if isinstance(v, Estimate) else v for k, v in asdict(self).items()}
@@ -36,7 +54,7 @@ class Measurement:
         fields: dict[str, Any] = {
             k: Estimate(**v) if isinstance(v, dict) else v for k, v in saved.items()
         }
-        return cls(**{name: fields[name] for name in cls.__dataclass_fields__})
+        return cls(**{name: fields[name] for name in cls.__dataclass_fields__ if name in fields})
 
 
 def measurements_in(report: dict[str, Any]) -> dict[str, Measurement]:
@@ -60,6 +78,8 @@ def slowdown(earlier: Measurement, later: Measurement) -> Estimate | None:
 
     Machines differ from run to run, so it must have slowed against each yardstick that it has.
     """
+    if earlier.cut_short:
+        return None
     changes = [earlier.speedup.over(later.speedup)]
     changes += [earlier.share.over(later.share)] if earlier.share and later.share else []
     return min(changes) if min(change.low for change in changes) > REGRESSION_MARGIN else None

@@ -27,6 +27,29 @@ Inputs = tuple[np.ndarray, ...]
 Outputs = Sequence[Any]
 
 
+class Windows(Sequence[Inputs]):
+    """The inputs of many calls, cut from one long batch. Each starts a sample after the last.
+
+    They all differ, yet a device needs only one upload for them.
+    """
+
+    def __init__(self, batch: Inputs, samples: int) -> None:
+        self._batch, self._samples = batch, samples
+
+    def __len__(self) -> int:
+        return self._batch[0].shape[0] - self._samples + 1
+
+    def __getitem__(self, call: Any) -> Any:
+        start = range(len(self))[call]
+        return tuple(values[start : start + self._samples] for values in self._batch)
+
+    def last(self, calls: int) -> Windows:
+        return Windows(tuple(values[len(self) - calls :] for values in self._batch), self._samples)
+
+    def converted(self, convert: Callable[[np.ndarray], Any]) -> Windows:
+        return Windows(tuple(map(convert, self._batch)), self._samples)
+
+
 class Workload(ABC):
     """One piece of work, which each contestant does on the same values.
 
@@ -34,7 +57,7 @@ class Workload(ABC):
     """
 
     calls = 1
-    """How many calls, each with inputs of its own, are timed together."""
+    """The fewest calls, each with inputs of its own, that are timed together."""
     rehearsals = 0
     """Untimed calls just before those, without which a short one mostly times cold code."""
 
