@@ -16,7 +16,8 @@ from spec_ref_cupy.memory import PACK_BYTES
 kernel = declare(
     "crop_mirror_normalize.cu",
     "crop_mirror_normalize",
-    [(*variant, channels) for variant in EACH_FLOAT_AND_WIDTH for channels in (1, 3)],
+    # With one channel the two layouts are the same.
+    [(*variant, *layout) for variant in EACH_FLOAT_AND_WIDTH for layout in ((1, 0), (3, 0), (3, 1))],
 )
 
 
@@ -31,11 +32,10 @@ def plan(shape: tuple[int, int, int, int], crop: Crop, signs: str = "") -> Launc
     groups = min(max(tuning.current.crop_threads // lanes, 1), rows)
     # One pack more than the pixels need, since they may start anywhere in a pack.
     pitch = (ceil_div(lanes * width * channels, PACK_BYTES) + 1) * PACK_BYTES
-    return kernel[crop.dtype, width, channels].on(
+    return kernel[crop.dtype, width, channels, int(crop.channels_last and channels > 1)].on(
         Grid(ceil_div(rows, groups) * tiles, lanes, groups, groups * pitch),
         window=(image_height, image_width, crop.top, crop.left, crop.height, crop.width),
         scaling=(np.resize(crop.mean, 3), np.resize(inverse_std(crop), 3)),
-        channels_last=crop.channels_last,
         tiles=tiles,
         pitch=pitch,
         rows=rows,

@@ -25,6 +25,7 @@ from spec_ref_cupy.launcher import (
 FILE = "instance_norm.cu"
 NORM_BLOCK = sources.constant(FILE, "NORM_BLOCK")
 BYTES_HELD = sources.constant(FILE, "BYTES_HELD")
+NORMALIZER_FIELDS = 3
 MOMENT = np.dtype(np.float64)
 
 forward_resident = declare(FILE, "norm_forward_resident", EACH_FLOAT_AND_WIDTH)
@@ -55,7 +56,7 @@ class Plan(NamedTuple):
     merge: Launch | None
     apply: Launch | None
     plane_bytes: int
-    """Of a pair of numbers for each plane."""
+    """Of the planes' normalizers, or in the backward pass of their sums."""
     chunk_bytes: int
     """Of what `first` leaves for `merge`."""
 
@@ -89,7 +90,8 @@ def plan_forward(
     """`momentum` is None without running statistics."""
     variant = dtype, memory.pack_width(dtype, skew, shape[2])
     planes, per_chunk, per_channel = _division(shape, *variant)
-    plane_bytes, is_cut = memory.pair_bytes(planes.total, dtype), planes.chunks > 1 and not frozen
+    plane_bytes = planes.total * NORMALIZER_FIELDS * memory.accumulator(dtype).itemsize
+    is_cut = planes.chunks > 1 and not frozen
     kernel = forward_frozen if frozen else chunk_moments if is_cut else forward_resident
     first = kernel[variant].on(per_chunk, planes=planes, eps=eps)
     if not is_cut and (frozen or momentum is None):

@@ -18,6 +18,7 @@ BLOCK = sources.constant(sources.PRELUDE, "BLOCK")
 LOADS_IN_FLIGHT = sources.constant(sources.PRELUDE, "LOADS_IN_FLIGHT")
 MAX_BLOCKS = 2**31 - 1
 PLUMBING = "strided.cu"
+DIVISOR = sources.struct_dtype(sources.PRELUDE, "Divisor")
 OPTIONS = ("--std=c++17",)
 
 FLOATS: list[np.dtype] = [np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)]
@@ -55,6 +56,17 @@ def group_each(count: int, lanes: int) -> Grid:
     lanes = power_of_two(lanes)
     threads = min(BLOCK, ceil_div(count * lanes, WARP) * WARP)
     return Grid(ceil_div(count * lanes, threads), lanes, threads // lanes)
+
+
+def _with_divisors(value: Any, dtype: Any) -> Any:
+    """`value`, with each number that the kernel takes as a ``Divisor`` made into one."""
+    if dtype == DIVISOR:
+        # Rounded up, the multiplier gives the exact quotient of any number below 2^63.
+        shift = (value - 1).bit_length()
+        return value, ceil_div(2 ** (63 + shift), value), shift
+    if dtype.names:
+        return tuple(_with_divisors(v, dtype[n]) for v, n in zip(value, dtype.names, strict=True))
+    return value
 
 
 class Variant:
@@ -114,7 +126,7 @@ class Launch:
     def _pack(self, parameter: sources.Parameter, value: Any) -> np.generic:
         try:
             with np.errstate(over="ignore"):
-                packed = np.array([value], parameter.dtype)
+                packed = np.array([_with_divisors(value, parameter.dtype)], parameter.dtype)
         except OverflowError:
             raise RuntimeError(
                 f"{parameter.name} = {value} is too large for {self.variant.expression}"

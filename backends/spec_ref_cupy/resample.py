@@ -12,19 +12,13 @@ import numpy as np
 from spec_ref import UnsupportedOperator
 from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.resample import Axis
-from spec_ref_cupy import memory, resample_sparse, resample_stencil, uploading
-from spec_ref_cupy.launcher import FLOATS, Launch, declare, thread_each
-from spec_ref_cupy.resample_stencil import TAPS, Axes, Tables
+from spec_ref_cupy import memory, resample_doubled, resample_sparse, resample_stencil, uploading
+from spec_ref_cupy.launcher import FLOATS, Launch
+from spec_ref_cupy.resample_stencil import Axes, Tables
 from spec_ref_cupy.tuning import planner
 
 # Tables are indexed by int, with up to four taps for each output.
 MAX_AXIS_LENGTH = 2**28
-
-doubled = declare(
-    "resample_doubled.cu",
-    "resample_doubled",
-    [(dtype, memory.full_pack(dtype), taps) for dtype in FLOATS for taps in TAPS.values()],
-)
 
 
 def plan(
@@ -37,24 +31,11 @@ def plan(
             raise RuntimeError(
                 f"on CUDA a resampled axis is at most {MAX_AXIS_LENGTH} long: {axis}"
             )
+    if doubling := resample_doubled.plan(planes, axes, dtype, skew, backward):
+        return doubling, {}
     if backward or axes[0].mode == "area":
         return resample_sparse.plan(planes, axes, dtype, skew, transposed=backward)
-    if not _is_plain_doubling(axes, dtype, skew):
-        return resample_stencil.plan(planes, axes, dtype, multiprocessors)
-    pack, height, width = memory.full_pack(dtype), axes[0].source, axes[1].source
-    threads = planes * height * width // (pack // 2)
-    kernel = doubled[dtype, pack, TAPS[axes[0].mode]]
-    return kernel.on(thread_each(threads), height=height, width=width, threads=threads), {}
-
-
-def _is_plain_doubling(axes: Axes, dtype: np.dtype, skew: int) -> bool:
-    return (
-        len(axes) == 2
-        and all(a.target == 2 * a.source and a.step == 0.5 and not a.align_corners for a in axes)
-        # Beyond this, the float32 in a nearest index no longer holds every half step.
-        and max(axis.source for axis in axes) <= 2**23
-        and (skew | axes[1].source * dtype.itemsize) % (memory.PACK_BYTES // 2) == 0
-    )
+    return resample_stencil.plan(planes, axes, dtype, multiprocessors)
 
 
 @planner

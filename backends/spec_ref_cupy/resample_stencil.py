@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal, NamedTuple
+
 import numpy as np
 
 from spec_ref.kernels import resample as reference
@@ -18,7 +20,8 @@ from spec_ref_cupy.launcher import (
 
 FILE = "resample_stencil.cu"
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
-AXIS_NAMES = ("depth", "row", "column")
+# The taps on each axis, and whether there is a depth.
+SMOOTH_FORMS = ((2, 0), (2, 1), (4, 0))
 UNCHANGED = Axis("nearest", 1, 1)
 
 Axes = tuple[Axis, ...]
@@ -28,8 +31,18 @@ nearest = declare(FILE, "resample_nearest", EACH_FLOAT_AND_WIDTH)
 stencil = declare(
     FILE,
     "resample_stencil",
-    [(*variant, taps) for variant in EACH_FLOAT_AND_WIDTH for taps in (2, 4)],
+    [(*variant, *form) for variant in EACH_FLOAT_AND_WIDTH for form in SMOOTH_FORMS],
 )
+
+
+class Bands(NamedTuple):
+    """The C++ struct of this name."""
+
+    rows: int
+    packs: int
+    total: int
+    depth: int
+    threads: int
 
 
 def in_three_dimensions(axes: Axes) -> Axes:
@@ -43,34 +56,46 @@ def _firsts(axis: Axis) -> np.ndarray:
     return reference.matrix(axis).indices[:: TAPS[axis.mode]].astype(np.int32)
 
 
-def _weights(axis: Axis, dtype: np.dtype) -> np.ndarray | None:
+def _weights(axis: Axis, dtype: np.dtype, order: Literal["C", "F"]) -> np.ndarray | None:
+    """Output by output in C order, and tap by tap in F order."""
     if axis is UNCHANGED:
         return None
     by_output = reference.matrix(axis).data.reshape(axis.target, -1)
-    return np.ascontiguousarray(by_output.T, memory.accumulator(dtype))
+    return by_output.ravel(order).astype(memory.accumulator(dtype))
+
+
+def _walk(axis: Axis, taps: int) -> Tables:
+    """The input rows that some output needs, and each output's first among them."""
+    firsts = _firsts(axis)
+    needed = np.unique(firsts[:, None] + np.arange(taps))
+    first_steps = np.searchsorted(needed, firsts)
+    ends = np.searchsorted(first_steps + taps - 1, np.arange(len(needed)), side="right")
+    steps = np.stack([needed.clip(0, axis.source - 1), ends], axis=1)
+    return {"row_firsts": first_steps.astype(np.int32), "steps": steps.astype(np.int32)}
 
 
 def plan(planes: int, axes: Axes, dtype: np.dtype, multiprocessors: int) -> tuple[Launch, Tables]:
-    taps, padded = TAPS[axes[0].mode], in_three_dimensions(axes)
-    depth, height, width = (axis.target for axis in padded)
-    pack = memory.pack_width(dtype, 0, width)
+    taps, (deep, down, across) = TAPS[axes[0].mode], in_three_dimensions(axes)
+    pack = memory.pack_width(dtype, 0, across.target)
+    packs = across.target // pack
 
     def threads(band_rows: int) -> int:
-        return planes * depth * ceil_div(height, band_rows) * (width // pack)
+        return planes * deep.target * ceil_div(down.target, band_rows) * packs
 
-    band_rows = tuning.current.band_rows
-    while band_rows > 1 and threads(band_rows) < multiprocessors * BLOCK:
-        band_rows //= 2
-    tables: Tables = {}
-    for name, axis in zip(AXIS_NAMES, padded, strict=True):
-        tables[f"{name}_firsts"] = _firsts(axis)
-        if taps > 1:
-            tables[f"{name}_weights"] = _weights(axis, dtype)
-    launch = (nearest[dtype, pack] if taps == 1 else stencil[dtype, pack, taps]).on(
-        thread_each(threads(band_rows)),
-        source=tuple(axis.source for axis in padded),
-        target=(depth, height, width),
-        band_rows=band_rows,
-        threads=threads(band_rows),
+    tuned = tuning.current
+    rows = tuned.band_rows
+    while rows > tuned.fewest_band_rows and threads(rows) < multiprocessors * BLOCK:
+        rows //= 2
+    tables = _walk(down, taps) | {"depth_firsts": _firsts(deep), "column_firsts": _firsts(across)}
+    if taps > 1:
+        tables["depth_weights"] = _weights(deep, dtype, "F")
+        tables["row_weights"] = _weights(down, dtype, "C")
+        tables["column_weights"] = _weights(across, dtype, "F")
+    kernel = nearest[dtype, pack] if taps == 1 else stencil[dtype, pack, taps, len(axes) == 3]
+    launch = kernel.on(
+        thread_each(threads(rows)),
+        source=(deep.source, down.source, across.source),
+        target=(deep.target, down.target, across.target),
+        bands=Bands(rows, packs, ceil_div(down.target, rows), deep.target, threads(rows)),
     )
     return launch, tables

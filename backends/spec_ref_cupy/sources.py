@@ -60,14 +60,15 @@ def constant(file: str, name: str) -> int:
 
 @cache
 def struct_dtype(file: str, name: str) -> np.dtype:
-    """The layout of a plain struct of numbers and arrays of numbers."""
+    """The layout of a plain struct of numbers, divisors and arrays of numbers."""
     fields = []
     body = _find(file, rf"struct {name} {{([^}}]*)}}", f"struct {name}")[1]
-    types = "|".join(sorted(C_TYPES, key=len, reverse=True))
+    types = "|".join([*sorted(C_TYPES, key=len, reverse=True), "Divisor"])
     for c_type, declarators in re.findall(rf"\b({types}) ([^;]+);", body):
+        dtype = C_TYPES[c_type] if c_type in C_TYPES else struct_dtype(file, c_type)
         for field, length in re.findall(r"(\w+)(?:\[(\w+)\])?", declarators):
             shape = (int(length) if length.isdigit() else constant(file, length),) if length else ()
-            fields.append((field, C_TYPES[c_type], shape))
+            fields.append((field, dtype, shape))
     return np.dtype(fields, align=True)
 
 

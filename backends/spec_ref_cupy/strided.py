@@ -12,10 +12,9 @@ import numpy as np
 
 from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.rounding import ieee
-from spec_ref_cupy import sources
+from spec_ref_cupy import memory, sources
 from spec_ref_cupy.launcher import (
     BLOCK,
-    EACH_FLOAT,
     FLOATS,
     PLUMBING,
     Launch,
@@ -33,11 +32,19 @@ TERMS_PER_THREAD = 16
 # A sum is cut into chunks only until it has this many groups, which fill any GPU.
 ENOUGH_GROUPS = 1024
 
+
+
+def _full_pack(*dtypes: np.dtype) -> int:
+    return min(map(memory.full_pack, dtypes))
+
+
+COPIED = [*((word, word) for word in WORDS.values()), *permutations(FLOATS, 2)]
+
 copies = declare(
-    PLUMBING, "strided_copy", [*((word, word) for word in WORDS.values()), *permutations(FLOATS, 2)]
+    PLUMBING, "strided_copy", [(*pair, width) for pair in COPIED for width in (_full_pack(*pair), 1)]
 )
 fills = declare(PLUMBING, "strided_fill", [(word,) for word in WORDS.values()])
-combinations = declare(PLUMBING, "strided_combine", EACH_FLOAT)
+combinations = declare(PLUMBING, "strided_combine", [(t, width) for t in FLOATS for width in (_full_pack(t), 1)])
 sums = declare(
     PLUMBING,
     "strided_sum",
@@ -83,13 +90,36 @@ def _by_first_stride(shape: Numbers, *strides: Numbers) -> Walk:
     return walk(sorted(zip(shape, *strides, strict=True), key=lambda axis: abs(axis[1])))
 
 
+def _in_packs(steps: Walk, width: int, skew: int, dense: int) -> tuple[Walk, int]:
+    """The same walk by packs of `width`, if each would be whole and aligned; and their width.
+
+    The arrays after the first `dense` may instead repeat one element along the innermost axis.
+    """
+    (length, *lengths), strides = steps.length, steps[1:4]
+    fits = all(
+        (inner == 1 and not any(s % width for s in outer)) or (inner == 0 and n >= dense)
+        for n, (inner, *outer) in enumerate(strides)
+    )
+    if skew or length % width or not (steps.axes and fits):
+        return steps, 1
+    first, second, third = ((inner * width, *outer) for inner, *outer in strides)
+    packed = (length // width, *lengths), first, second, third, steps.total // width, steps.axes
+    return Walk(*packed), width
+
+
+def _skew(*arrays: Array) -> int:
+    return max(array.data.ptr % memory.PACK_BYTES for array in arrays)
+
+
 def _strides(array: Array) -> Numbers:
     return tuple(stride // array.itemsize for stride in array.strides)
 
 
 @planner
-def plan_copy(shape: Numbers, dtypes: tuple[np.dtype, ...], *strides: Numbers) -> Launch:
-    return copies[dtypes].on(thread_each(math.prod(shape)), walk=_by_first_stride(shape, *strides))
+def plan_copy(shape: Numbers, dtypes: tuple[np.dtype, ...], skew: int, *strides: Numbers) -> Launch:
+    steps = _by_first_stride(shape, *strides)
+    steps, width = _in_packs(steps, _full_pack(*dtypes), skew, dense=2)
+    return copies[(*dtypes, width)].on(thread_each(steps.total), walk=steps)
 
 
 def copy_into(destination: Array, source: Array) -> None:
@@ -101,9 +131,9 @@ def copy_into(destination: Array, source: Array) -> None:
             destination.data.copy_from_device_async(source.data, source.nbytes)
             return
         destination, source = (array.view(WORDS[array.itemsize]) for array in (destination, source))
-    dtypes = destination.dtype, source.dtype
+    dtypes, skew = (destination.dtype, source.dtype), _skew(destination, source)
     try:
-        launch = plan_copy(source.shape, dtypes, _strides(destination), _strides(source))
+        launch = plan_copy(source.shape, dtypes, skew, _strides(destination), _strides(source))
     except TooManyAxes:
         for row in range(len(destination)):
             copy_into(destination[row], source[row])
@@ -132,9 +162,10 @@ def fill(array: Array, value: float) -> None:
 
 
 @planner
-def plan_combine(shape: Numbers, dtype: np.dtype, multiplies: bool, *strides: Numbers) -> Launch:
+def plan_combine(shape: Numbers, dtype: np.dtype, multiplies: bool, skew: int, *strides: Numbers) -> Launch:
     steps = _by_first_stride(shape, *strides)
-    return combinations[dtype,].on(thread_each(steps.total), walk=steps, multiplies=multiplies)
+    steps, width = _in_packs(steps, _full_pack(dtype), skew, dense=1)
+    return combinations[dtype, width].on(thread_each(steps.total), walk=steps, multiplies=multiplies)
 
 
 def combine(left: Array, right: Array, multiplies: bool) -> Array:
@@ -142,7 +173,7 @@ def combine(left: Array, right: Array, multiplies: bool) -> Array:
     result = cupy.empty(shape, left.dtype)
     if result.size:
         views = result, cupy.broadcast_to(left, shape), cupy.broadcast_to(right, shape)
-        launch = plan_combine(shape, left.dtype, multiplies, *map(_strides, views))
+        launch = plan_combine(shape, left.dtype, multiplies, _skew(left, right), *map(_strides, views))
         launch(result=result, left=left, right=right)
     return result
 

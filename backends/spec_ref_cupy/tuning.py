@@ -16,12 +16,19 @@ class Tuning:
     """The least that the lanes of a small plane read at once. Fewer lanes need fewer shuffles."""
     band_rows: int = 16
     """The output rows that a resampling thread walks down. More of them share their inputs."""
+    fewest_band_rows: int = 1
+    """Bands shrink to this while there are too few to fill the device."""
     tile_rows: int = 128
     """The most that a block of the resampling gradient makes."""
+    tile_bytes: int = 40 * 1024
+    """The shared memory that such a block may take for them."""
     crop_threads: int = 256
     observer_blocks: int = 4
     """For each multiprocessor."""
 
+
+WHOLE_BANDS = Tuning(fewest_band_rows=Tuning.band_rows)
+"""For checks: small tensors then take the paths that large ones do, on a GPU of any size."""
 
 current = Tuning()
 _planners: list[Any] = []

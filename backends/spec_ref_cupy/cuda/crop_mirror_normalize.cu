@@ -4,7 +4,7 @@
 // with 16-byte loads. Each thread then picks out pixels, mirrored on this side if need be, and
 // makes C stores of V elements. The stores are most of the traffic, and stay in order.
 
-struct Window { int image_height, image_width, top, left, height, width; };
+struct Window { int image_height, image_width, top, left; Divisor height; int width; };
 
 struct Scaling { float mean[3], inverse_std[3]; };
 
@@ -13,46 +13,52 @@ __device__ __forceinline__ float pick(const float (&values)[3], int channel) {
   return channel == 0 ? values[0] : channel == 1 ? values[1] : values[2];
 }
 
-template <class T, int V, int C>
+// `tiles` is the groups that share a row.
+template <class T, int V, int C, int CHANNELS_LAST>
 __global__ void __launch_bounds__(BLOCK)
     crop_mirror_normalize(const unsigned char* images, const signed char* mirror, T* output,
-                          Window window, Scaling scaling, int channels_last, int tiles, int pitch,
-                          long long rows, long long image_bytes) {
-  const long long row = static_cast<long long>(blockIdx.x / tiles) * blockDim.y + threadIdx.y;
-  const long long n = row / window.height;
-  const int h = static_cast<int>(row - n * window.height);
-  const int first = blockIdx.x % tiles * blockDim.x * V;
-  const int pixels = row < rows ? least<int>(blockDim.x * V, window.width - first) : 0;
-  const bool flipped = row < rows && mirror != nullptr && mirror[n] != 0;
+                          Window window, Scaling scaling, Divisor tiles, int pitch, long long rows,
+                          long long image_bytes) {
+  long long row = blockIdx.x;
+  const int column = static_cast<int>(divide(row, tiles)) * blockDim.x * V;
+  long long n = row = row * blockDim.y + threadIdx.y;
+  const int h = static_cast<int>(divide(n, window.height));
+  const int pixels = row < rows ? least<int>(blockDim.x * V, window.width - column) : 0;
+  // A flag moves the output and not the input, so the two loads do not wait for each other.
+  const signed char flag = row < rows && mirror != nullptr ? mirror[n] : 0;
 
-  const int column = window.left + (flipped ? window.width - first - pixels : first);
   const long long image_row = n * window.image_height + window.top + h;
-  const long long start = (image_row * window.image_width + column) * C;
+  const long long start = (image_row * window.image_width + window.left + column) * C;
   // Whole aligned packs are copied, with a few bytes of the neighbours, but at the batch's two
   // ends.
   const int skew = (reinterpret_cast<unsigned long long>(images) + start) % 16;
   unsigned char* staged = dynamic_shared + threadIdx.y * pitch + skew;
+#pragma unroll 1
   for (int at = 16 * int(threadIdx.x) - skew; pixels > 0 && at < pixels * C;
        at += 16 * blockDim.x) {
     if (start + at >= 0 && start + at + 16 <= image_bytes) {
-      store(staged + at, load<16>(images + start + at));
+      const auto words = reinterpret_cast<const unsigned*>(images + start + at);
+      store(reinterpret_cast<unsigned*>(staged + at), load<4>(words));
     } else {
+#pragma unroll 1
       for (int i = at < 0 ? 0 : at; i < least(at + 16, pixels * C); ++i)
         staged[i] = images[start + i];
     }
   }
   __syncthreads();
 
+  const int first = flag ? window.width - column - pixels : column;
+  const int origin = flag ? (pixels - 1) * C : 0, stride = flag ? -C : C;
   const auto normalized = [&](int pixel, int channel) {
-    const float value = staged[(flipped ? pixels - 1 - pixel : pixel) * C + channel];
+    const float value = staged[origin + pixel * stride + channel];
     return (value - pick(scaling.mean, channel)) * pick(scaling.inverse_std, channel);
   };
   float values[V];
 #pragma unroll
   for (int k = 0; k < C; ++k) {
-    if (channels_last) {
-      const int element = (k * blockDim.x + threadIdx.x) * V;
-      if (element >= pixels * C) return;
+    if constexpr (CHANNELS_LAST) {
+      const unsigned element = (k * blockDim.x + threadIdx.x) * V;
+      if (int(element) >= pixels * C) return;
 #pragma unroll
       for (int i = 0; i < V; ++i) values[i] = normalized((element + i) / C, (element + i) % C);
       store_rounded(output + (row * window.width + first) * C + element, values);
@@ -61,7 +67,7 @@ __global__ void __launch_bounds__(BLOCK)
       if (pixel >= pixels) return;
 #pragma unroll
       for (int i = 0; i < V; ++i) values[i] = normalized(pixel + i, k);
-      const long long output_row = (n * C + k) * window.height + h;
+      const long long output_row = (n * C + k) * window.height.value + h;
       store_rounded(output + output_row * window.width + first + pixel, values);
     }
   }

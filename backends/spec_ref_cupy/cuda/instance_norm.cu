@@ -9,21 +9,27 @@ constexpr int NORM_BLOCK = 512;
 constexpr int BYTES_HELD = 128;  // per thread and tensor
 
 // With two blocks on a multiprocessor, one loads while the other reduces.
-template <class T, int V> constexpr int FORWARD_BLOCKS = V > 1 && sizeof(T) < 8 ? 2 : 1;
+constexpr int FB = 2;
+constexpr int BB = 1;
+template <class T, int V> constexpr int FORWARD_BLOCKS = V > 1 && sizeof(T) < 8 ? FB : 1;
 
 struct Planes {
   long long count;
   long long length;
-  long long channels;
-  int chunks;  // per plane
+  Divisor channels;
+  Divisor chunks;  // per plane
   int chunk_length;
 };
 
 struct Moments { double mean, variance; };
 
-template <class A> struct alignas(2 * sizeof(A)) Normalizer {
-  A mean, inverse_deviation;
-  __device__ __forceinline__ A operator()(A x) const { return (x - mean) * inverse_deviation; }
+// x is first multiplied by `scale`, a power of two that is 1 but for extreme float32 planes. Their
+// differences and inverse deviation could otherwise overflow, or be flushed to 0 as subnormals.
+template <class A> struct Normalizer {
+  A scale, scaled_mean, inverse_scaled_deviation;
+  __device__ __forceinline__ A operator()(A x) const {
+    return (x * scale - scaled_mean) * inverse_scaled_deviation;
+  }
 };
 
 __device__ __forceinline__ bool suits_float(double variance) {
@@ -34,10 +40,10 @@ template <class A>
 __device__ __forceinline__ Normalizer<A> make_normalizer(Moments moments, double eps,
                                                          bool in_float = false) {
   const double variance = moments.variance + eps;
-  if (in_float || (sizeof(A) == sizeof(float) && suits_float(variance))) {
-    return {A(moments.mean), A(rsqrtf(float(variance)))};
-  }
-  return {A(moments.mean), A(1.0 / sqrt(variance))};
+  if (sizeof(A) == sizeof(double)) return {1, A(moments.mean), A(1.0 / sqrt(variance))};
+  if (in_float || suits_float(variance)) return {1, A(moments.mean), A(rsqrtf(float(variance)))};
+  const double scale = variance > 1 ? 0x1p-8 : fabs(moments.mean) < 1e10 ? 0x1p48 : 1;
+  return {A(scale), A(moments.mean * scale), A(rsqrt(variance * scale * scale))};
 }
 
 __device__ __forceinline__ int length_of_chunk(const Planes& planes, int chunk) {
@@ -50,12 +56,14 @@ __device__ __forceinline__ int length_of_chunk(const Planes& planes, int chunk) 
 struct Chunk {
   long long number, plane, channel, offset;
   int length;
+  bool is_first;
 
   __device__ __forceinline__ explicit Chunk(const Planes& planes) {
-    number = group_in_grid();
-    plane = number / planes.chunks;
-    channel = plane % planes.channels;
-    const int chunk = static_cast<int>(number - plane * planes.chunks);
+    plane = number = group_in_grid();
+    const int chunk = static_cast<int>(divide(plane, planes.chunks));
+    long long sample = plane;
+    channel = divide(sample, planes.channels);
+    is_first = chunk == 0;
     offset = plane * planes.length + static_cast<long long>(chunk) * planes.chunk_length;
     length = plane < planes.count ? length_of_chunk(planes, chunk) : 0;
   }
@@ -64,32 +72,27 @@ struct Chunk {
 };
 
 // One thread's elements of a chunk. Slot s of thread t is pack s * blockDim.x + t, so a warp's
-// accesses are contiguous. Every loop unrolls, which keeps `at` in registers.
+// accesses are contiguous. Every loop unrolls, which keeps the packs in registers.
 template <class T, int V> struct Held {
   static constexpr int SLOTS = BYTES_HELD / sizeof(Acc<T>) / V;
-  Acc<T> at[SLOTS][V];
-  int slots;
+  Loaded<T, V> at[SLOTS] = {};
+  int left;  // elements of the chunk, from this thread's first on
 
   __device__ __forceinline__ Held(const T* tensor, const Chunk& chunk)
-      : slots((chunk.length / V + blockDim.x - 1 - threadIdx.x) / blockDim.x) {
+      : left(chunk.length - int(threadIdx.x) * V) {
     tensor += chunk.offset + threadIdx.x * V;
-    // Every load is issued before the first conversion waits for one.
-    Pack<T, V> packs[SLOTS] = {};
-#pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot, tensor += blockDim.x * V) {
-      if (slot < slots) packs[slot] = load<V>(tensor);
-    }
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-#pragma unroll
-      for (int i = 0; i < V; ++i) at[slot][i] = widen(packs[slot].at[i]);
+      if (start(slot) < left) at[slot] = fetch<V>(row_at(tensor, slot, blockDim.x * V));
     }
   }
+
+  static __device__ __forceinline__ int start(int slot) { return slot * int(blockDim.x) * V; }
 
   template <class Visit> __device__ __forceinline__ void each(Visit visit) const {
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-      if (slot >= slots) break;
+      if (start(slot) >= left) break;
 #pragma unroll
       for (int i = 0; i < V; ++i) visit(slot, i);
     }
@@ -100,11 +103,11 @@ template <class T, int V> struct Held {
     tensor += chunk.offset + threadIdx.x * V;
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-      if (slot >= slots) break;
+      if (start(slot) >= left) break;
       Acc<T> results[V];
 #pragma unroll
       for (int i = 0; i < V; ++i) results[i] = compute(slot, i);
-      store_rounded(tensor + slot * blockDim.x * V, results);
+      store_rounded(row_at(tensor, slot, blockDim.x * V), results);
     }
   }
 };
@@ -113,9 +116,10 @@ template <class T, int V> struct Held {
 // one's rounding error, so a large mean costs no accuracy and a constant plane has variance 0.
 template <class W, class Each>
 __device__ __forceinline__ Moments moments_in(int length, Each each) {
+  const W share = W(1) / length;
   W sum = 0;
   each([&](W value) { sum += value; });
-  const W rough_mean = group_sum(sum) / length;
+  const W rough_mean = group_sum(sum) * share;
 
   Pair<W> sums = {};
   each([&](W value) {
@@ -124,8 +128,8 @@ __device__ __forceinline__ Moments moments_in(int length, Each each) {
     sums.second += deviation * deviation;
   });
   sums = group_sum(sums);
-  const W error = sums.first / length;
-  const W variance = sums.second / length - error * error;
+  const W error = sums.first * share;
+  const W variance = sums.second * share - error * error;
   return {double(rough_mean) + error, variance < 0 ? W(0) : variance};
 }
 
@@ -159,12 +163,20 @@ __device__ __forceinline__ Acc<T> of_channel(const T* values, const Chunk& chunk
   return values == nullptr ? absent : widen(values[chunk.channel]);
 }
 
+// A channel's weight and bias. A kernel asks for them with its chunk, before any barrier.
+template <class T> struct Affine {
+  Acc<T> weight, bias;
+
+  __device__ __forceinline__ Affine(const T* weights, const T* biases, const Chunk& chunk)
+      : weight(of_channel(weights, chunk, 1)), bias(of_channel(biases, chunk, 0)) {}
+
+  __device__ __forceinline__ Acc<T> operator()(Acc<T> u) const { return u * weight + bias; }
+};
+
 template <class T, int V>
 __device__ __forceinline__ void write_output(T* y, const Held<T, V>& x, const Chunk& chunk,
-                                             Normalizer<Acc<T>> normalize, const T* weight,
-                                             const T* bias) {
-  const Acc<T> scale = of_channel(weight, chunk, 1), shift = of_channel(bias, chunk, 0);
-  x.write(y, chunk, [&](int slot, int i) { return normalize(x.at[slot][i]) * scale + shift; });
+                                             Normalizer<Acc<T>> normalize, Affine<T> affine) {
+  x.write(y, chunk, [&](int slot, int i) { return affine(normalize(x.at[slot][i])); });
 }
 
 // `moments` is null unless running statistics need them.
@@ -175,6 +187,7 @@ __global__ void __launch_bounds__(NORM_BLOCK, FORWARD_BLOCKS<T, V>)
                           double eps) {
   const Chunk chunk(planes);
   const Held<T, V> held(x, chunk);
+  const Affine<T> affine(weight, bias, chunk);
   Moments measured = measure(held, chunk);
   const auto publish = [&](Normalizer<Acc<T>> normalize) {
     if (chunk.leads()) normalizers[chunk.plane] = normalize;
@@ -182,18 +195,16 @@ __global__ void __launch_bounds__(NORM_BLOCK, FORWARD_BLOCKS<T, V>)
     return normalize;
   };
   const bool in_float = sizeof(T) == sizeof(float);
-  write_output(y, held, chunk, publish(make_normalizer<Acc<T>>(measured, eps, in_float)), weight,
-               bias);
+  write_output(y, held, chunk, publish(make_normalizer<Acc<T>>(measured, eps, in_float)), affine);
 
   // The rare case comes last and overwrites, so that it needs no registers beside those of `held`.
   if (!measured_again(x, chunk, eps, measured)) return;
   const auto normalize = publish(make_normalizer<Acc<T>>(measured, eps));
-  const Acc<T> scale = of_channel(weight, chunk, 1), shift = of_channel(bias, chunk, 0);
 #pragma unroll 1
   for (int own = threadIdx.x * V; own < chunk.length; own += blockDim.x * V) {
     for (int i = 0; i < V; ++i) {
       const long long at = chunk.offset + own + i;
-      y[at] = narrow<T>(normalize(widen(x[at])) * scale + shift);
+      y[at] = narrow<T>(affine(normalize(widen(x[at]))));
     }
   }
 }
@@ -210,10 +221,10 @@ __global__ void __launch_bounds__(NORM_BLOCK)
 // In the merges a block takes a channel, a group takes a plane, and a thread takes some chunks.
 // All groups go round equally often, as they share warps; `chunks` is 0 for those past the end.
 template <class Visit> __device__ __forceinline__ void each_plane(Planes planes, Visit visit) {
-  const long long batch = planes.count / planes.channels;
+  const long long batch = planes.count / planes.channels.value;
   for (long long first = 0; first < batch; first += blockDim.y) {
     const long long n = first + threadIdx.y;
-    visit(n * planes.channels + blockIdx.x, n < batch ? planes.chunks : 0);
+    visit(n * planes.channels.value + blockIdx.x, n < batch ? int(planes.chunks.value) : 0);
   }
 }
 
@@ -225,7 +236,7 @@ __global__ void __launch_bounds__(BLOCK)
                        T* running_variance, Planes planes, double eps, double momentum) {
   LongSum<T> means, variances;
   each_plane(planes, [&](long long plane, int chunks) {
-    const long long first = plane * planes.chunks;
+    const long long first = plane * planes.chunks.value;
     // Measured from the first chunk's mean, the terms are small and a constant plane is exact.
     const double origin = chunks > 0 ? moments[first].mean : 0.0;
     double sum = 0, squares = 0;
@@ -250,7 +261,7 @@ __global__ void __launch_bounds__(BLOCK)
 
   const auto of_batch = block_sum(Pair<double>{means.value(), variances.value()});
   if (threadIdx.x == 0 && threadIdx.y == 0) {
-    const double batch = planes.count / planes.channels;
+    const double batch = planes.count / planes.channels.value;
     const double unbiased = of_batch.second / batch * planes.length / (planes.length - 1);
     T &mean = running_mean[blockIdx.x], &variance = running_variance[blockIdx.x];
     mean = narrow<T>((1 - momentum) * widen(mean) + momentum * (of_batch.first / batch));
@@ -266,12 +277,13 @@ __global__ void __launch_bounds__(NORM_BLOCK, FORWARD_BLOCKS<T, V>)
                         double eps) {
   const Chunk chunk(planes);
   if (chunk.length == 0) return;
+  const Held<T, V> held(x, chunk);
+  const Affine<T> affine(weight, bias, chunk);
   const Moments moments = {widen(running_mean[chunk.channel]),
                            widen(running_variance[chunk.channel])};
   const Normalizer<Acc<T>> normalize = make_normalizer<Acc<T>>(moments, eps);
-  if (chunk.leads() && chunk.number == chunk.plane * planes.chunks)
-    normalizers[chunk.plane] = normalize;
-  write_output(y, Held<T, V>(x, chunk), chunk, normalize, weight, bias);
+  if (chunk.leads() && chunk.is_first) normalizers[chunk.plane] = normalize;
+  write_output(y, held, chunk, normalize, affine);
 }
 
 template <class T, int V>
@@ -280,53 +292,60 @@ __global__ void __launch_bounds__(NORM_BLOCK)
                        const Normalizer<Acc<T>>* normalizers, Planes planes) {
   const Chunk chunk(planes);
   if (chunk.length == 0) return;
-  write_output(y, Held<T, V>(x, chunk), chunk, normalizers[chunk.plane], weight, bias);
+  const Held<T, V> held(x, chunk);
+  write_output(y, held, chunk, normalizers[chunk.plane], Affine<T>(weight, bias, chunk));
 }
 
-// What the backward kernels hold: dy, and u, the normalised x.
+// Takes the gradient of a plane's normalised values to that of x.
+template <class A> __device__ __forceinline__ A carried_back(A gradient, A weight, Normalizer<A> by) {
+  return gradient * (weight * by.inverse_scaled_deviation) * by.scale;
+}
+
+// What the backward kernels hold. u is the normalised x.
 template <class T, int V> struct Backward {
   using A = Acc<T>;
-  Held<T, V> dy, u;
+  Held<T, V> dy, x;
   Normalizer<A> normalize;
 
-  __device__ __forceinline__ Backward(const T* gradient, const T* x,
+  __device__ __forceinline__ Backward(const T* gradient, const T* input,
                                       const Normalizer<A>* normalizers, const Chunk& chunk)
-      : dy(gradient, chunk), u(x, chunk), normalize() {
+      : dy(gradient, chunk), x(input, chunk), normalize() {
     if (chunk.length > 0) normalize = normalizers[chunk.plane];
-    u.each([&](int slot, int i) { u.at[slot][i] = normalize(u.at[slot][i]); });
   }
+
+  __device__ __forceinline__ A u(int slot, int i) const { return normalize(x.at[slot][i]); }
 
   // The sums of dy and of dy * u over the chunk.
   __device__ __forceinline__ Pair<A> sums() const {
     Pair<A> own = {};
     dy.each([&](int slot, int i) {
       own.first += dy.at[slot][i];
-      own.second += dy.at[slot][i] * u.at[slot][i];
+      own.second += dy.at[slot][i] * u(slot, i);
     });
     return group_sum(own);
   }
 
-  __device__ __forceinline__ void write(T* dx, const Chunk& chunk, const T* weight,
-                                        Pair<A> plane_sums, long long length) const {
-    const A gain = of_channel(weight, chunk, 1) * normalize.inverse_deviation;
+  __device__ __forceinline__ void write(T* dx, const Chunk& chunk, A weight, Pair<A> plane_sums,
+                                        long long length) const {
     const A mean_dy = plane_sums.first / length, mean_dy_u = plane_sums.second / length;
     dy.write(dx, chunk, [&](int slot, int i) {
-      return (dy.at[slot][i] - mean_dy - u.at[slot][i] * mean_dy_u) * gain;
+      return carried_back(dy.at[slot][i] - mean_dy - u(slot, i) * mean_dy_u, weight, normalize);
     });
   }
 };
 
 // `sums` is null unless the parameters need gradients.
 template <class T, int V>
-__global__ void __launch_bounds__(NORM_BLOCK)
+__global__ void __launch_bounds__(NORM_BLOCK, BB)
     norm_backward_resident(const T* dy, const T* x, const T* weight,
                            const Normalizer<Acc<T>>* normalizers, T* dx, Pair<Acc<T>>* sums,
                            Planes planes) {
   const Chunk chunk(planes);
   const Backward<T, V> held(dy, x, normalizers, chunk);
+  const Acc<T> gain = of_channel(weight, chunk, 1);
   const Pair<Acc<T>> plane_sums = held.sums();
   if (sums != nullptr && chunk.leads()) sums[chunk.plane] = plane_sums;
-  held.write(dx, chunk, weight, plane_sums, planes.length);
+  held.write(dx, chunk, gain, plane_sums, planes.length);
 }
 
 template <class T, int V>
@@ -348,7 +367,7 @@ __global__ void __launch_bounds__(BLOCK)
   each_plane(planes, [&](long long plane, int chunks) {
     Pair<double> own = {};
     for (int chunk = threadIdx.x; chunk < chunks; chunk += blockDim.x) {
-      const Pair<Acc<T>> part = sums[plane * planes.chunks + chunk];
+      const Pair<Acc<T>> part = sums[plane * planes.chunks.value + chunk];
       own = Add{}(own, Pair<double>{part.first, part.second});
     }
     of_bias += own.first, of_weight += own.second;
@@ -375,11 +394,13 @@ __global__ void __launch_bounds__(NORM_BLOCK)
   const Chunk chunk(planes);
   if (chunk.length == 0) return;
   if (plane_sums == nullptr) {
-    const Acc<T> gain = of_channel(weight, chunk, 1) * normalizers[chunk.plane].inverse_deviation;
     const Held<T, V> held(dy, chunk);
-    held.write(dx, chunk, [&](int slot, int i) { return held.at[slot][i] * gain; });
+    const Normalizer<Acc<T>> normalize = normalizers[chunk.plane];
+    const Acc<T> gain = of_channel(weight, chunk, 1);
+    const auto each = [&](int slot, int i) { return carried_back(held.at[slot][i], gain, normalize); };
+    held.write(dx, chunk, each);
   } else {
     const Backward<T, V> held(dy, x, normalizers, chunk);
-    held.write(dx, chunk, weight, plane_sums[chunk.plane], planes.length);
+    held.write(dx, chunk, of_channel(weight, chunk, 1), plane_sums[chunk.plane], planes.length);
   }
 }

@@ -4,7 +4,7 @@
 struct Slices {
   long long count;
   long long length;
-  int chunks;  // per slice
+  Divisor chunks;  // per slice
 };
 
 // A range is a Pair of its lowest and highest value. NaN wins from either side, unlike in fmin.
@@ -24,43 +24,79 @@ template <class T> __device__ __forceinline__ Pair<Acc<T>> range_of(T value) {
   return {widen(value), widen(value)};
 }
 
-// The groups of a slice cover it in turn with 16-byte loads. Its few elements before the first
-// aligned address and after the last whole pack are read singly. `step` is null for MinMaxObserver.
+// The range of many packs, in fewer instructions than Cover takes. NaN is noted apart.
+template <class T, int V> struct RunningRange {
+  Pair<Acc<T>> numbers = no_range<Acc<T>>();
+  bool has_nan = false;
+
+  __device__ __forceinline__ void cover(Loaded<T, V> pack) {
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      numbers = {fmin(numbers.first, pack[i]), fmax(numbers.second, pack[i])};
+      has_nan |= pack[i] != pack[i];
+    }
+  }
+
+  __device__ __forceinline__ Pair<Acc<T>> value() const {
+    return has_nan ? range_of<Acc<T>>(__int_as_float(0x7fc00000)) : numbers;
+  }
+};
+
+// Halves have instructions that take two at once, and keep NaN.
+template <int V> struct RunningRange<__half, V> {
+  __half2 low = __float2half2_rn(no_range<float>().first);
+  __half2 high = __float2half2_rn(no_range<float>().second);
+
+  __device__ __forceinline__ void cover(Loaded<__half, V> pack) {
+#pragma unroll
+    for (int i = 0; i < V / 2; ++i) {
+      low = __hmin2_nan(low, pack.pair(i)), high = __hmax2_nan(high, pack.pair(i));
+    }
+  }
+
+  __device__ __forceinline__ Pair<float> value() const {
+    return Cover{}(Pair<float>{__low2float(low), __low2float(high)},
+                   Pair<float>{__high2float(low), __high2float(high)});
+  }
+};
+
+// The groups of a slice cover it in turn, each taking a run of packs at a time. Its few elements
+// before the first aligned address and after the last whole pack are read singly. `step` is null
+// for MinMaxObserver.
 template <class T>
 __global__ void __launch_bounds__(BLOCK)
     observer_ranges(const T* x, const long long* step, Pair<Acc<T>>* ranges, Slices slices,
                     long long last_step) {
   constexpr int V = 16 / sizeof(T);
   if (step != nullptr && *step > last_step) return;
-  const long long group = group_in_grid(), slice = group / slices.chunks;
+  long long slice = group_in_grid();
+  const long long chunk = divide(slice, slices.chunks);
   // A group past the end reads nothing more, but may share a warp with one that does.
   const long long count = slice < slices.count ? slices.length : 0;
   x += slice * count;
-  const int thread = static_cast<int>(group - slice * slices.chunks) * blockDim.x + threadIdx.x;
-  const long long threads = static_cast<long long>(slices.chunks) * blockDim.x;
   const int skew = reinterpret_cast<unsigned long long>(x) / sizeof(T) % V;
   const long long head = least<long long>((V - skew) % V, count), packs = (count - head) / V;
 
-  Pair<Acc<T>> range = no_range<Acc<T>>();
-  for (long long at = thread; at < head; at += threads) range = Cover{}(range, range_of(x[at]));
-  for (long long at = head + packs * V + thread; at < count; at += threads) {
-    range = Cover{}(range, range_of(x[at]));
+  RunningRange<T, V> running;
+  const int run = blockDim.x * LOADS_IN_FLIGHT;
+#pragma unroll 1
+  for (long long first = chunk * run + threadIdx.x; first < packs; first += slices.chunks.value * run) {
+    Loaded<T, V> loaded[LOADS_IN_FLIGHT] = {};
+#pragma unroll
+    for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
+      // Past the end it takes the last pack again, which changes no range.
+      loaded[k] = fetch<V>(x + head + least(first + k * blockDim.x, packs - 1) * V);
+    }
+#pragma unroll
+    for (int k = 0; k < LOADS_IN_FLIGHT; ++k) running.cover(loaded[k]);
   }
-  for (long long first = thread; first < packs; first += threads * LOADS_IN_FLIGHT) {
-    Pack<T, V> loaded[LOADS_IN_FLIGHT] = {};
-#pragma unroll
-    for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
-      if (first + k * threads < packs) loaded[k] = load<V>(x + head + (first + k * threads) * V);
-    }
-#pragma unroll
-    for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
-      if (first + k * threads >= packs) break;
-#pragma unroll
-      for (int i = 0; i < V; ++i) range = Cover{}(range, range_of(loaded[k].at[i]));
-    }
+  Pair<Acc<T>> range = running.value();
+#pragma unroll 1
+  for (int odd = threadIdx.x; chunk == 0 && odd < count - packs * V; odd += blockDim.x) {
+    range = Cover{}(range, range_of(x[odd < head ? odd : odd + packs * V]));
   }
   range = reduce(range, blockDim.x, no_range<Acc<T>>(), Cover{});
-  if (threadIdx.x == 0 && count > 0) ranges[group] = range;
+  if (threadIdx.x == 0 && count > 0) ranges[group_in_grid()] = range;
 }
 
 // The range over `count` ranges, for each thread of the group.
@@ -93,7 +129,7 @@ __global__ void __launch_bounds__(BLOCK)
     observer_finish_slices(const Pair<Acc<T>>* ranges, T* scale, T* zero_point, Slices slices,
                            int rule, int bits) {
   const long long slice = group_in_grid();
-  const int chunks = slice < slices.count ? slices.chunks : 0;
+  const int chunks = slice < slices.count ? int(slices.chunks.value) : 0;
   const Pair<Acc<T>> range = merged(ranges + slice * chunks, chunks);
   if (threadIdx.x != 0 || chunks == 0) return;
   const double high = rule == AFFINE ? range.second : magnitude(range);

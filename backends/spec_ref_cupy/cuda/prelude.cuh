@@ -38,6 +38,13 @@ __device__ __forceinline__ int clamped(int index, int length) {
   return index < 0 ? 0 : least(index, length - 1);
 }
 
+template <int COUNT, class Term> __device__ __forceinline__ auto sum_of(Term term) {
+  auto sum = term(0);
+#pragma unroll
+  for (int k = 1; k < COUNT; ++k) sum += term(k);
+  return sum;
+}
+
 // A tensor of (planes, depth, height, width). Lower ranks have leading axes of length 1.
 struct Volume { int depth, height, width; };
 
@@ -46,11 +53,39 @@ __device__ __forceinline__ T* row_of(T* tensor, Volume size, long long plane, in
   return tensor + ((plane * size.depth + d) * size.height + h) * size.width;
 }
 
+// Row `row` of global memory, in rows of under 4 GB. Made from an integer, it stays one pointer. The
+// compiler would otherwise take each address apart, and spend four instructions to rebuild it.
+template <class T> __device__ __forceinline__ T* row_at(T* start, unsigned row, unsigned width) {
+  const auto bytes = static_cast<unsigned long long>(row) * unsigned(width * sizeof(T));
+  return static_cast<T*>(__cvta_global_to_generic(__cvta_generic_to_global(start) + bytes));
+}
+
 // V neighbouring elements, moved by one instruction. The launcher checks the alignment.
 template <class T, int V> struct alignas(sizeof(T) * V) Pack { T at[V]; };
 
+// A pack as it waits in registers, and its elements as Acc<T>. Halves stay in 32-bit pairs: taken
+// singly, they cost shuffles that make each load wait for the one before.
+template <class T, int V, bool IN_PAIRS = sizeof(T) == 2 && V % 2 == 0> struct Loaded {
+  Pack<T, V> bits;
+  __device__ __forceinline__ Acc<T> operator[](int i) const { return widen(bits.at[i]); }
+};
+template <int V> struct Loaded<__half, V, true> {
+  Pack<unsigned, V / 2> bits;
+  __device__ __forceinline__ __half2 pair(int i) const {
+    const unsigned word = bits.at[i];
+    return reinterpret_cast<const __half2&>(word);
+  }
+  __device__ __forceinline__ float operator[](int i) const {
+    return i % 2 ? __high2float(pair(i / 2)) : __low2float(pair(i / 2));
+  }
+};
+
 template <int V, class T> __device__ __forceinline__ Pack<T, V> load(const T* address) {
   return *reinterpret_cast<const Pack<T, V>*>(address);
+}
+
+template <int V, class T> __device__ __forceinline__ Loaded<T, V> fetch(const T* address) {
+  return *reinterpret_cast<const Loaded<T, V>*>(address);
 }
 
 // One entry of a table for each of V neighbouring outputs.
@@ -65,10 +100,30 @@ template <int V, class T> __device__ __forceinline__ void store(T* address, Pack
 
 template <class T, int V, class A>
 __device__ __forceinline__ void store_rounded(T* address, const A (&values)[V]) {
-  Pack<T, V> pack;
+  if constexpr (sizeof(T) == 2 && sizeof(A) == 4 && V % 2 == 0) {
+    Pack<unsigned, V / 2> pairs;
 #pragma unroll
-  for (int i = 0; i < V; ++i) pack.at[i] = narrow<T>(values[i]);
-  store(address, pack);
+    for (int i = 0; i < V / 2; ++i) {
+      const __half2 pair = __floats2half2_rn(values[2 * i], values[2 * i + 1]);
+      pairs.at[i] = reinterpret_cast<const unsigned&>(pair);
+    }
+    store(reinterpret_cast<unsigned*>(address), pairs);
+  } else {
+    Pack<T, V> pack;
+#pragma unroll
+    for (int i = 0; i < V; ++i) pack.at[i] = narrow<T>(values[i]);
+    store(address, pack);
+  }
+}
+
+// A positive number, which the launcher has prepared so that dividing by it is a multiplication.
+struct Divisor { long long value; unsigned long long multiplier; int shift; };
+
+// Leaves the quotient in `number`, which is not negative, and returns the remainder.
+__device__ __forceinline__ long long divide(long long& number, const Divisor& divisor) {
+  const long long whole = number;
+  number = __umul64hi(2ULL * whole, divisor.multiplier) >> divisor.shift;
+  return whole - number * divisor.value;
 }
 
 __device__ __forceinline__ long long thread_in_grid() {
@@ -118,8 +173,9 @@ template <class T> struct LongSum {
 // call this, and the block must be made of whole warps.
 template <class Value, class Combine>
 __device__ __forceinline__ Value reduce(Value value, int lanes, Value neutral, Combine combine) {
-  for (int distance = least(lanes, WARP) / 2; distance > 0; distance /= 2) {
-    value = combine(value, exchange(value, distance));
+#pragma unroll
+  for (int distance = WARP / 2; distance > 0; distance /= 2) {
+    if (distance < lanes) value = combine(value, exchange(value, distance));
   }
   if (lanes <= WARP) return value;
 
@@ -130,6 +186,7 @@ __device__ __forceinline__ Value reduce(Value value, int lanes, Value neutral, C
   __syncthreads();
   value = lane < lanes / WARP ? of_warp[lane] : neutral;
   __syncthreads();  // The next call writes the same cells.
+#pragma unroll
   for (int distance = WARP / 2; distance > 0; distance /= 2) {
     value = combine(value, exchange(value, distance));
   }

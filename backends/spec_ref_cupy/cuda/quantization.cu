@@ -36,10 +36,10 @@ __global__ void __launch_bounds__(BLOCK, 4)
   const long long packs = count / V;
   const long long first =
       static_cast<long long>(blockIdx.x) * BLOCK * LOADS_IN_FLIGHT + threadIdx.x;
-  Pack<T, V> loaded[LOADS_IN_FLIGHT] = {};
+  Loaded<T, V> loaded[LOADS_IN_FLIGHT] = {};
 #pragma unroll
   for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
-    if (first + k * BLOCK < packs) loaded[k] = load<V>(x + (first + k * BLOCK) * V);
+    if (first + k * BLOCK < packs) loaded[k] = fetch<V>(x + (first + k * BLOCK) * V);
   }
 
   Quantizer<T> quantized(scale, zero_point, 0, levels);
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
     if (slice_packs > 0) quantized = Quantizer<T>(scale, zero_point, pack / slice_packs, levels);
     Acc<T> results[V];
 #pragma unroll
-    for (int i = 0; i < V; ++i) results[i] = quantized(widen(loaded[k].at[i]));
+    for (int i = 0; i < V; ++i) results[i] = quantized(loaded[k][i]);
     store_rounded(y + pack * V, results);
   }
   if (const long long at = packs * V + first; at < count)

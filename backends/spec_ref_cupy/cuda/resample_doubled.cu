@@ -1,116 +1,191 @@
-// Height and width both doubled, forward: the commonest resampling, and one that needs no tables.
+// Every axis doubled: the commonest resampling, and one that needs no tables.
+//
+// The two outputs of input i lean a quarter towards the inputs before and after it. A thread takes
+// a pack of the result in each of a few rows, and asks for all of its inputs before it uses one.
 // A tap of weight 0 is still multiplied: NaN must spread through it.
 
-// When an axis is doubled, the two outputs of input i lean a quarter towards the inputs before
-// and after it. The very first output is clamped onto input 0, with input 1 as a tap of weight 0.
-template <class A> struct Neighbours {
-  int before, after;
-  A before_weight;
+constexpr int DOUBLED_ROWS = 2;   // of the input, for each thread
+constexpr int GRADIENT_ROWS = 2;  // of the input's gradient, likewise
 
-  __device__ __forceinline__ Neighbours(int first, int last, int length)
-      : before(first > 0 ? first - 1 : least(1, length - 1)),
-        after(least(last + 1, length - 1)),
-        before_weight(first > 0 ? A(0.25) : A(0)) {}
+// The smaller tensor, as (slices, height, width). The divisors count the threads along a row, and
+// down a slice.
+struct Slices {
+  int height, width;
+  Divisor packs, bands;
+  long long threads;
 };
 
-template <class A> __device__ __forceinline__ A lean(A own, A neighbour, A weight) {
-  return (1 - weight) * own + weight * neighbour;
+// Where a thread starts in the smaller tensor.
+struct Place {
+  long long slice;
+  int row, column;
+
+  __device__ __forceinline__ Place(const Slices& slices, int rows, int columns) {
+    slice = thread_in_grid();
+    column = static_cast<int>(divide(slice, slices.packs)) * columns;
+    row = static_cast<int>(divide(slice, slices.bands)) * rows;
+  }
+};
+
+// PACKS packs of a row, and REACH elements on each side. Those are at `beside`, so that the caller
+// decides what lies past the row's ends.
+template <class T, int V, int PACKS, int REACH> struct Run {
+  Loaded<T, V> own[PACKS];
+  T outer[2 * REACH + 1];
+
+  __device__ __forceinline__ void read(const T* row, int column, const int* beside) {
+#pragma unroll
+    for (int k = 0; k < PACKS; ++k) own[k] = fetch<V>(row + column + k * V);
+#pragma unroll
+    for (int k = 0; k < 2 * REACH; ++k) outer[k] = row[beside[k]];
+  }
+
+  // From -REACH on.
+  __device__ __forceinline__ Acc<T> operator[](int i) const {
+    if (i < 0) return widen(outer[i + REACH]);
+    return i < PACKS * V ? own[i / V][i % V] : widen(outer[i - PACKS * V + REACH]);
+  }
+};
+
+// Which input stands at `index`, which may be past an end. The first linear output is clamped onto
+// input 0, and has input 1 as a tap of weight 0.
+template <int TAPS> __device__ __forceinline__ int tap_at(int index, int length) {
+  return clamped(TAPS == 2 && index < 0 ? 1 : index, length);
 }
 
+// The output that is a quarter of a step from at(0) towards at(side), where `side` is -1 or 1.
+template <int TAPS, class A, class At>
+__device__ __forceinline__ A leaning(At at, int side, bool is_first_output) {
+  if constexpr (TAPS == 2) {
+    const A weight = is_first_output ? 0 : 0.25;
+    return (1 - weight) * at(0) + weight * at(side);
+  } else {  // Keys' weights
+    return A(-27.0 / 256) * at(-side) + A(225.0 / 256) * at(0) + A(67.0 / 256) * at(side) +
+           A(-9.0 / 256) * at(2 * side);
+  }
+}
+
+// No arithmetic, so every bit pattern comes through.
 template <class T, int V>
-__device__ __forceinline__ void double_row(const T* row, int column, Neighbours<Acc<T>> beside,
-                                           Acc<T> (&outputs)[V]) {
-  using A = Acc<T>;
-  const Pack<T, V / 2> own = load<V / 2>(row + column);
-  A inputs[V / 2 + 2];
-  inputs[0] = widen(row[beside.before]);
-  inputs[V / 2 + 1] = widen(row[beside.after]);
+__global__ void __launch_bounds__(BLOCK) double_nearest(const T* x, T* y, Slices slices) {
+  if (thread_in_grid() >= slices.threads) return;
+  const Place place(slices, DOUBLED_ROWS, V / 2);
+  const long long width = slices.width, first = (place.slice * slices.height + place.row) * width;
+  Pack<T, V / 2> inputs[DOUBLED_ROWS];
 #pragma unroll
-  for (int i = 0; i < V / 2; ++i) inputs[i + 1] = widen(own.at[i]);
-#pragma unroll
-  for (int i = 0; i < V / 2; ++i) {
-    outputs[2 * i] = lean(inputs[i + 1], inputs[i], i == 0 ? beside.before_weight : A(0.25));
-    outputs[2 * i + 1] = lean(inputs[i + 1], inputs[i + 2], A(0.25));
-  }
-}
-
-// Keys' weights for an output a quarter of a step from `own`, towards `near`.
-template <class A> __device__ __forceinline__ A cubic(A behind, A own, A near, A far) {
-  return A(-27.0 / 256) * behind + A(225.0 / 256) * own + A(67.0 / 256) * near +
-         A(-9.0 / 256) * far;
-}
-
-// Down the columns first, since there are half as many of them as of outputs.
-template <class T, int V>
-__device__ __forceinline__ void double_cubically(const T* input, int h, int column, int height,
-                                                 int width, Acc<T> (&outputs)[2][V]) {
-  constexpr int COLUMNS = V / 2 + 4;
-  Acc<T> inputs[5][COLUMNS], blended[2][COLUMNS];
-#pragma unroll
-  for (int r = 0; r < 5; ++r) {
-    const T* row = input + static_cast<long long>(clamped(h + r - 2, height) - h) * width;
-    const Pack<T, V / 2> own = load<V / 2>(row + column);
-#pragma unroll
-    for (int i = 0; i < COLUMNS; ++i) {
-      const bool is_own = i >= 2 && i < V / 2 + 2;
-      inputs[r][i] = widen(is_own ? own.at[i - 2] : row[clamped(column + i - 2, width)]);
-    }
+  for (int r = 0; r < DOUBLED_ROWS; ++r) {
+    const int row = least(r, slices.height - 1 - place.row);
+    inputs[r] = load<V / 2>(x + first + row * width + place.column);
   }
 #pragma unroll
-  for (int i = 0; i < COLUMNS; ++i) {
-    blended[0][i] = cubic(inputs[3][i], inputs[2][i], inputs[1][i], inputs[0][i]);
-    blended[1][i] = cubic(inputs[1][i], inputs[2][i], inputs[3][i], inputs[4][i]);
-  }
-#pragma unroll
-  for (int r = 0; r < 2; ++r) {
-#pragma unroll
-    for (int i = 0; i < V / 2; ++i) {
-      const auto& line = blended[r];
-      outputs[r][2 * i] = cubic(line[i + 3], line[i + 2], line[i + 1], line[i]);
-      outputs[r][2 * i + 1] = cubic(line[i + 1], line[i + 2], line[i + 3], line[i + 4]);
-    }
-  }
-}
-
-// Nearest (TAPS 1), bilinear (2) or bicubic (4). A thread takes V / 2 inputs of one row, and stores
-// 16 bytes into each of two output rows.
-template <class T, int V, int TAPS>
-__global__ void __launch_bounds__(BLOCK)
-    resample_doubled(const T* x, T* y, int height, int width, long long threads) {
-  using A = Acc<T>;
-  const long long thread = thread_in_grid();
-  if (thread >= threads) return;
-  const int packs = width / (V / 2);
-  const long long row = thread / packs, output_width = 2LL * width;
-  const int column = static_cast<int>(thread - row * packs) * (V / 2);
-  const T* input = x + row * width;
-  T* output = y + 2 * row * output_width + 2LL * column;
-
-  if constexpr (TAPS == 1) {
-    const Pack<T, V / 2> own = load<V / 2>(input + column);
+  for (int r = 0; r < 2 * DOUBLED_ROWS; ++r) {
     Pack<T, V> twice;
 #pragma unroll
-    for (int i = 0; i < V; ++i) twice.at[i] = own.at[i / 2];
-    store(output, twice);
-    store(output + output_width, twice);
-  } else if constexpr (TAPS == 4) {
-    A outputs[2][V];
-    double_cubically<T, V>(input, static_cast<int>(row % height), column, height, width, outputs);
-    store_rounded(output, outputs[0]);
-    store_rounded(output + output_width, outputs[1]);
-  } else {
-    const int h = static_cast<int>(row % height);
-    const Neighbours<A> rows(h, h, height), columns(column, column + V / 2 - 1, width);
-    A upper[V], middle[V], lower[V];
-    double_row(input + static_cast<long long>(rows.before - h) * width, column, columns, upper);
-    double_row(input, column, columns, middle);
-    double_row(input + static_cast<long long>(rows.after - h) * width, column, columns, lower);
+    for (int i = 0; i < V; ++i) twice.at[i] = inputs[r / 2].at[i / 2];
+    if (place.row + r / 2 < slices.height) store(y + 4 * first + 2 * (r * width + place.column), twice);
+  }
+}
+
+// Linear (TAPS 2) or cubic (4). If DEEP, the slices are those of the output, and each blends two of
+// the `depth` in a plane of the input.
+template <class T, int V, int TAPS, int DEEP>
+__global__ void __launch_bounds__(BLOCK)
+    double_smoothly(const T* x, T* y, Slices slices, Divisor depth) {
+  using A = Acc<T>;
+  constexpr int REACH = TAPS / 2, OWN = V / 2, ROWS = DOUBLED_ROWS + 2 * REACH;
+  if (thread_in_grid() >= slices.threads) return;
+  const Place place(slices, DOUBLED_ROWS, OWN);
+  const long long width = slices.width, area = slices.height * width;
+  long long sources[2] = {place.slice >> DEEP, 0}, plane = sources[0];
+  const int d = DEEP ? static_cast<int>(divide(plane, depth)) : 0, outward = place.slice % 2 ? 1 : -1;
+  sources[1] = sources[0] - d + tap_at<TAPS>(d + outward, static_cast<int>(depth.value));
+
+  int beside[2 * REACH];
+#pragma unroll
+  for (int k = 0; k < 2 * REACH; ++k) {
+    beside[k] = tap_at<TAPS>(place.column + k - REACH + (k < REACH ? 0 : OWN), slices.width);
+  }
+  Run<T, OWN, 1, REACH> runs[1 + DEEP][ROWS];
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    const int row = tap_at<TAPS>(place.row + r - REACH, slices.height);
+#pragma unroll
+    for (int k = 0; k <= DEEP; ++k) runs[k][r].read(row_at(x + sources[k] * area, row, width), place.column, beside);
+  }
+  const auto input = [&](int r, int i) {
+    if constexpr (DEEP) {
+      const auto at = [&](int k) { return runs[k][r + REACH][i]; };
+      return leaning<TAPS, A>(at, 1, d + outward < 0);
+    } else {
+      return runs[0][r + REACH][i];
+    }
+  };
+
+  y += 4 * (place.slice * area + place.row * width) + 2 * place.column;
+#pragma unroll
+  for (int r = 0; r < 2 * DOUBLED_ROWS; ++r) {
+    // Down the columns first, since there are fewer of them than of outputs.
+    A line[OWN + 2 * REACH], outputs[V];
+#pragma unroll
+    for (int i = 0; i < OWN + 2 * REACH; ++i) {
+      const auto at = [&](int k) { return input(r / 2 + k, i - REACH); };
+      line[i] = leaning<TAPS, A>(at, r % 2 ? 1 : -1, r == 0 && place.row == 0);
+    }
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      upper[i] = lean(middle[i], upper[i], rows.before_weight);
-      lower[i] = lean(middle[i], lower[i], A(0.25));
+      const auto at = [&](int k) { return line[i / 2 + k + REACH]; };
+      outputs[i] = leaning<TAPS, A>(at, i % 2 ? 1 : -1, i == 0 && place.column == 0);
     }
-    store_rounded(output, upper);
-    store_rounded(output + output_width, lower);
+    if (place.row + r / 2 < slices.height) store_rounded(row_at(y, r, 2 * width), outputs);
+  }
+}
+
+// The gradient of one input along one axis. at(0) and at(1) are its own outputs. What a clamped
+// linear output gives to the input at an end is just what a copy of it beyond that end would.
+template <int TAPS, class A, class At> __device__ __forceinline__ A gathered(At at, bool is_second) {
+  if constexpr (TAPS == 1) {
+    return at(0) + at(1);
+  } else {
+    const A sum = A(0.25) * at(-1) + A(0.75) * at(0) + A(0.75) * at(1) + A(0.25) * at(2);
+    return is_second ? sum + 0 * at(-2) : sum;
+  }
+}
+
+// Nearest (TAPS 1) or bilinear (2), backward: x is the output's gradient, and y the input's.
+template <class T, int V, int TAPS>
+__global__ void __launch_bounds__(BLOCK) double_backward(const T* x, T* y, Slices slices) {
+  using A = Acc<T>;
+  constexpr int REACH = TAPS / 2, ROWS = 2 * (GRADIENT_ROWS + REACH);
+  if (thread_in_grid() >= slices.threads) return;
+  const Place place(slices, GRADIENT_ROWS, V);
+  const long long width = slices.width, area = slices.height * width;
+  const int column = 2 * place.column;
+  const int beside[] = {clamped(column - 1, 2 * slices.width), clamped(column + 2 * V, 2 * slices.width)};
+  Run<T, V, 2, REACH> runs[ROWS];
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    const int row = clamped(2 * place.row + r - REACH, 2 * slices.height);
+    runs[r].read(row_at(x + 4 * place.slice * area, row, 2 * width), column, beside);
+  }
+
+  A lines[ROWS][V];
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      const auto at = [&](int k) { return runs[r][2 * i + k]; };
+      lines[r][i] = gathered<TAPS, A>(at, i == 1 && place.column == 0);
+    }
+  }
+  y += place.slice * area + place.row * width + place.column;
+#pragma unroll
+  for (int r = 0; r < GRADIENT_ROWS; ++r) {
+    A sums[V];
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      const auto at = [&](int k) { return lines[2 * r + k + REACH][i]; };
+      sums[i] = gathered<TAPS, A>(at, r == 1 && place.row == 0);
+    }
+    if (place.row + r < slices.height) store_rounded(y + r * width, sums);
   }
 }

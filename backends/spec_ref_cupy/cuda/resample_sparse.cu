@@ -1,109 +1,120 @@
-// Resampling as a product with each axis's sparse matrix: area forward, and every mode backward.
+// Resampling as a product with each axis's sparse matrix: area forward, and any mode backward.
 //
 // Both kernels gather. The gradient uses the transposed matrices, so it needs no atomics and is the
 // same from run to run. Output j of an axis has taps[starts[j]] up to taps[starts[j + 1]].
 
+constexpr int LINE_BYTES = 32;  // of sums, that a thread makes at once down the rows
 constexpr int SUMS_PER_THREAD = 24;
-constexpr int MOST_ROWS_PER_THREAD = 4;
+constexpr int MOST_ROWS_PER_THREAD = 8;
+constexpr int PB = 3;
 
 template <class A> struct alignas(2 * sizeof(A)) Tap { A weight; int index; };
 
-struct Tile {
-  int across;  // tiles in a row
-  int rows, pitch, read_lanes, write_lanes, column_taps;
+// Depth and height count as one axis of rows.
+struct Tiling {
+  long long rows;  // of the whole output
+  long long source_area;
+  int source_width, target_width;
+  Divisor plane_rows, across;  // output rows in a plane, and tiles in a row
+  Divisor read_lanes, write_lanes;
+  int read_groups, write_groups, tile_rows, pitch, column_taps;
 };
 
 // One spare cell after every 32, so that threads a few cells apart use different banks.
-__device__ __forceinline__ int padded(int cell) { return cell + cell / WARP; }
+__device__ __forceinline__ unsigned padded(unsigned cell) { return cell + cell / WARP; }
 
-// A block makes a tile of outputs. It first sums over depth and height, with coalesced reads, into
-// a line of shared memory for each row; `spans` has each tile's first input column and their count.
-// Each thread then gathers V columns of a few rows, which share their taps. Those taps are laid out
-// by [tap][column], and an unused one points to a line's last cell, which holds 0.
+// Sums the input rows of one output row into `line`, for the `length` columns from x on. The taps
+// come in fours, filled up with ones of index -1.
 template <class T, int V>
-__global__ void __launch_bounds__(BLOCK, 3)
-    resample_separable(const T* x, T* y, const int* depth_starts, const Tap<Acc<T>>* depth_taps,
-                       const int* row_starts, const Tap<Acc<T>>* row_taps,
-                       const Acc<T>* column_weights, const unsigned short* column_cells,
-                       const Pair<int>* spans, Volume source, Volume target, Tile tile,
-                       long long rows) {
+__device__ __forceinline__ void sum_down(Acc<T>* line, const T* x, int length, int lane, int lanes,
+                                         const Tap<Acc<T>>* taps, int tap_count, int width) {
   using A = Acc<T>;
-  A* lines = reinterpret_cast<A*>(dynamic_shared);
-  const int number = blockIdx.x % tile.across, thread = threadIdx.x;
-  const Pair<int> span = spans[number];
-  const long long first_row = static_cast<long long>(blockIdx.x / tile.across) * tile.rows;
-  const int count = static_cast<int>(least<long long>(tile.rows, rows - first_row));
-  const long long first_slice = first_row / target.height;
-  const long long first_plane = first_slice / target.depth;
-
-  const int lane = thread % tile.read_lanes;
-  for (int r = thread / tile.read_lanes; r < count; r += BLOCK / tile.read_lanes) {
-    int h = static_cast<int>(first_row - first_slice * target.height) + r;
-    int d = static_cast<int>(first_slice - first_plane * target.depth);
-    long long plane = first_plane;
-    if (h >= target.height) {
-      d += h / target.height, h %= target.height;
-      plane += d / target.depth, d %= target.depth;
-    }
-    A* line = lines + r * tile.pitch;
-    if (lane == 0) line[tile.pitch - 1] = 0;
-    const int first_tap = row_starts[h], end_tap = row_starts[h + 1];
+  constexpr int PACKS = LINE_BYTES / sizeof(A) / V;
 #pragma unroll 1
-    for (int cell = lane * V; cell < span.second; cell += tile.read_lanes * V) {
-      A sums[V] = {};
+  for (int first = lane * V; first < length; first += PACKS * lanes * V) {
+    A sums[PACKS][V] = {};
 #pragma unroll 1
-      for (int a = depth_starts[d]; a < depth_starts[d + 1]; ++a) {
-        const Tap<A> deep = depth_taps[a];
-        const T* slice = row_of(x, source, plane, deep.index, 0) + span.first + cell;
-        A of_slice[V] = {};
-#pragma unroll 1
-        for (int b = first_tap; b < end_tap; b += LOADS_IN_FLIGHT) {
-          Tap<A> down[LOADS_IN_FLIGHT] = {};
-          Pack<T, V> packs[LOADS_IN_FLIGHT] = {};
+    for (int next = 0; next < tap_count; next += LOADS_IN_FLIGHT) {
+      const Pack<Tap<A>, LOADS_IN_FLIGHT> down = entries<LOADS_IN_FLIGHT>(taps + next);
+      Loaded<T, V> packs[LOADS_IN_FLIGHT][PACKS] = {};
 #pragma unroll
-          for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
-            if (b + k >= end_tap) continue;
-            down[k] = row_taps[b + k];
-            packs[k] = load<V>(slice + static_cast<long long>(down[k].index) * source.width);
-          }
+      for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
+        const T* row = row_at(x, down.at[k].index, width);
 #pragma unroll
-          for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
-#pragma unroll
-            for (int i = 0; i < V; ++i) of_slice[i] += down[k].weight * widen(packs[k].at[i]);
-          }
+        for (int p = 0; p < PACKS; ++p) {
+          const unsigned cell = least(first + p * lanes * V, length - V);
+          if (down.at[k].index >= 0) packs[k][p] = fetch<V>(row + cell);
         }
-#pragma unroll
-        for (int i = 0; i < V; ++i) sums[i] += deep.weight * of_slice[i];
       }
 #pragma unroll
-      for (int i = 0; i < V; ++i) line[padded(cell) + i] = sums[i];
+      for (int n = 0; n < PACKS * V; ++n) {
+        const auto term = [&](int k) { return down.at[k].weight * packs[k][n / V][n % V]; };
+        sums[n / V][n % V] += sum_of<LOADS_IN_FLIGHT>(term);
+      }
     }
+#pragma unroll
+    for (int n = 0; n < PACKS * V; ++n) {
+      const int cell = first + n / V * lanes * V;
+      if (cell < length) line[padded(cell) + n % V] = sums[n / V][n % V];
+    }
+  }
+}
+
+// A block makes a tile of outputs. It first sums down the rows, reading V elements at a time, into a
+// line of shared memory for each; `spans` has each tile's first input column and their count.
+// Each thread then gathers W columns of a few rows, which share their taps. Those taps are laid out
+// by [tap][column], and an unused one points to a line's last cell, which holds 0.
+template <class T, int V, int W>
+__global__ void __launch_bounds__(BLOCK, PB)
+    resample_separable(const T* x, T* y, const int* row_starts, const Tap<Acc<T>>* row_taps,
+                       const Acc<T>* column_weights, const unsigned short* column_cells,
+                       const Pair<int>* spans, Tiling tiling) {
+  using A = Acc<T>;
+  A* lines = reinterpret_cast<A*>(dynamic_shared);
+  long long first_row = blockIdx.x, group = threadIdx.x;
+  const int number = static_cast<int>(divide(first_row, tiling.across));
+  first_row *= tiling.tile_rows;
+  const int count = static_cast<int>(least<long long>(tiling.tile_rows, tiling.rows - first_row));
+  const Pair<int> span = spans[number];
+
+  const int lane = static_cast<int>(divide(group, tiling.read_lanes));
+#pragma unroll 1
+  for (int r = group < tiling.read_groups ? group : count; r < count; r += tiling.read_groups) {
+    long long plane = first_row + r;
+    const int h = static_cast<int>(divide(plane, tiling.plane_rows));
+    A* line = lines + r * tiling.pitch;
+    if (lane == 0) line[tiling.pitch - 1] = 0;
+    sum_down<T, V>(line, x + plane * tiling.source_area + span.first, span.second, lane,
+                   static_cast<int>(tiling.read_lanes.value), row_taps + row_starts[h],
+                   row_starts[h + 1] - row_starts[h], tiling.source_width);
   }
   __syncthreads();
 
   constexpr int ROWS =
-      V * MOST_ROWS_PER_THREAD > SUMS_PER_THREAD ? SUMS_PER_THREAD / V : MOST_ROWS_PER_THREAD;
-  const int groups = BLOCK / tile.write_lanes, group = thread / tile.write_lanes;
-  const int column = (number * tile.write_lanes + thread % tile.write_lanes) * V;
-  if (column >= target.width || group >= count) return;
-  A sums[ROWS][V] = {};
+      W * MOST_ROWS_PER_THREAD > SUMS_PER_THREAD ? SUMS_PER_THREAD / W : MOST_ROWS_PER_THREAD;
+  group = threadIdx.x;
+  const int column = (number * tiling.write_lanes.value + divide(group, tiling.write_lanes)) * W;
+  const int groups = tiling.write_groups, width = tiling.target_width;
+  if (column >= width || group >= groups) return;
+  y += first_row * width + column;
 #pragma unroll 1
-  for (int k = 0; k < tile.column_taps; ++k) {
-    const long long at = static_cast<long long>(k) * target.width + column;
-    const Pack<A, V> weights = entries<V>(column_weights + at);
-    const Pack<unsigned short, V> cells = entries<V>(column_cells + at);
+  for (int first = group; first < count; first += ROWS * groups) {
+    A sums[ROWS][W] = {};
+#pragma unroll 1
+    for (int k = 0; k < tiling.column_taps; ++k) {
+      const Pack<A, W> weights = entries<W>(row_at(column_weights + column, k, width));
+      const Pack<unsigned short, W> cells = entries<W>(row_at(column_cells + column, k, width));
+#pragma unroll
+      for (int j = 0; j < ROWS; ++j) {
+        const A* line = lines + least(first + j * groups, count - 1) * tiling.pitch;
+#pragma unroll
+        for (int i = 0; i < W; ++i) sums[j][i] += weights.at[i] * line[cells.at[i]];
+      }
+    }
 #pragma unroll
     for (int j = 0; j < ROWS; ++j) {
-      if (group + j * groups >= count) break;
-      const A* line = lines + (group + j * groups) * tile.pitch;
-#pragma unroll
-      for (int i = 0; i < V; ++i) sums[j][i] += weights.at[i] * line[cells.at[i]];
+      if (first + j * groups < count) store_rounded(row_at(y, first + j * groups, width), sums[j]);
     }
-  }
-#pragma unroll
-  for (int j = 0; j < ROWS; ++j) {
-    if (group + j * groups >= count) break;
-    store_rounded(y + (first_row + group + j * groups) * target.width + column, sums[j]);
   }
 }
 

@@ -1,123 +1,162 @@
 // Nearest, linear and cubic resampling to any size, forward.
 //
 // A thread makes V neighbouring outputs in each row of a band, so it stores 16 bytes at a time and
-// fetches its column taps once. Walking down, it keeps the last TAPS input rows in registers,
-// already resampled along the row, so each is gathered once however many outputs it serves.
+// fetches its column taps once. It walks down the input rows that the band needs, and asks for
+// several before it uses one. It keeps the last TAPS of them in registers, already resampled along
+// the row, so each is gathered once however many outputs it serves.
 //
-// The host builds the tables, so no index depends on how the device rounds. Output j of an axis
-// takes the inputs from firsts[j] on, clamped, with weights[k * outputs + j]. A tap of weight 0 is
-// still multiplied: NaN must spread through it.
+// The host builds the tables, so no index depends on how the device rounds. Output j of the depth or
+// the width takes the inputs from firsts[j] on, clamped, with weights[k * outputs + j]. A tap of
+// weight 0 is still multiplied: NaN must spread through it.
+
+constexpr int GATHERS_IN_FLIGHT = 32;
+constexpr int SB = 1;
+
+// The divisors count the threads along a row, the bands in a slice, and the slices in a plane.
+struct Bands {
+  int rows;
+  Divisor packs, count, depth;
+  long long threads;
+};
+
+// A step of the walk reads one input row, which completes the output rows before `end`.
+struct alignas(8) Step { int row, end; };
 
 struct Band {
   long long plane;
   int d, first_row, end_row, column;
 
-  __device__ __forceinline__ Band(Volume target, int rows, int width) {
-    const int packs = target.width / width, bands = (target.height - 1) / rows + 1;
-    const long long thread = thread_in_grid(), band = thread / packs, slice = band / bands;
-    plane = slice / target.depth;
-    d = static_cast<int>(slice - plane * target.depth);
-    first_row = static_cast<int>(band - slice * bands) * rows;
-    end_row = least(first_row + rows, target.height);
-    column = static_cast<int>(thread - band * packs) * width;
+  __device__ __forceinline__ Band(const Bands& bands, int height, int width) {
+    plane = thread_in_grid();
+    column = static_cast<int>(divide(plane, bands.packs)) * width;
+    first_row = static_cast<int>(divide(plane, bands.count)) * bands.rows;
+    d = static_cast<int>(divide(plane, bands.depth));
+    end_row = least(first_row + bands.rows, height);
+  }
+
+  // Calls read(row) for AHEAD steps, then take(what it gave) and make(output row) in their order.
+  // Output row h needs the steps from firsts[h] to firsts[h] + TAPS - 1.
+  template <int TAPS, int AHEAD, class Read, class Take, class Make>
+  __device__ __forceinline__ void walk(const int* firsts, const Step* steps, Read read, Take take,
+                                       Make make) const {
+    const int last = firsts[end_row - 1] + TAPS - 1;
+    int h = first_row;
+#pragma unroll 1
+    for (int next = firsts[first_row]; next <= last; next += AHEAD) {
+      Step taken[AHEAD];
+      decltype(read(0)) rows[AHEAD];
+#pragma unroll
+      for (int k = 0; k < AHEAD; ++k) taken[k] = steps[least(next + k, last)];
+#pragma unroll
+      for (int k = 0; k < AHEAD; ++k) rows[k] = read(taken[k].row);
+#pragma unroll
+      for (int k = 0; k < AHEAD; ++k) {
+        take(rows[k]);
+#pragma unroll 1
+        for (const int end = least(taken[k].end, end_row); h < end; ++h) make(h);
+      }
+    }
   }
 };
+
+// How many steps to read at once, if each takes so many loads.
+template <class T, int LOADS> constexpr int REGISTERS_PER_STEP = LOADS * sizeof(Acc<T>) / 4;
+template <class T, int LOADS, int FIT = GATHERS_IN_FLIGHT / REGISTERS_PER_STEP<T, LOADS>>
+constexpr int STEPS_AHEAD = FIT < 1 ? 1 : FIT > 4 ? 4 : FIT;
+
+template <class T, int COUNT> struct Gathered { T at[COUNT]; };
 
 // No arithmetic, so every bit pattern comes through.
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK)
     resample_nearest(const T* __restrict__ x, T* __restrict__ y, const int* depth_firsts,
-                     const int* __restrict__ row_firsts, const int* column_firsts, Volume source,
-                     Volume target, int band_rows, long long threads) {
-  if (thread_in_grid() >= threads) return;
-  const Band band(target, band_rows, V);
+                     const int* row_firsts, const Step* __restrict__ steps,
+                     const int* column_firsts, Volume source, Volume target, Bands bands) {
+  if (thread_in_grid() >= bands.threads) return;
+  const Band band(bands, target.height, V);
   const Pack<int, V> columns = entries<V>(column_firsts + band.column);
-  const int d = depth_firsts[band.d];
-  Pack<T, V> pack = {};
-  for (int h = band.first_row, held = -1; h < band.end_row; ++h) {
-    if (const int wanted = row_firsts[h]; wanted != held) {
-      const T* row = row_of(x, source, band.plane, d, held = wanted);
+  x = row_of(x, source, band.plane, depth_firsts[band.d], 0);
+  y = row_of(y, target, band.plane, band.d, band.first_row) + band.column;
+  Pack<T, V> pack;
+  const auto read = [&](int h) {
+    const T* row = row_at(x, h, source.width);
+    Gathered<T, V> inputs;
 #pragma unroll
-      for (int i = 0; i < V; ++i) pack.at[i] = row[columns.at[i]];
-    }
-    store(row_of(y, target, band.plane, band.d, h) + band.column, pack);
-  }
+    for (int i = 0; i < V; ++i) inputs.at[i] = row[columns.at[i]];
+    return inputs;
+  };
+  const auto take = [&](const Gathered<T, V>& inputs) {
+#pragma unroll
+    for (int i = 0; i < V; ++i) pack.at[i] = inputs.at[i];
+  };
+  const auto make = [&](int) { store(y, pack), y += target.width; };
+  band.walk<1, STEPS_AHEAD<T, V>>(row_firsts, steps, read, take, make);
 }
 
-template <class T, int V, int TAPS> struct Across {
-  Pack<int, V> firsts;
-  Pack<Acc<T>, V> weights[TAPS];
-  int width;
-
-  __device__ __forceinline__ Acc<T> operator()(const T* row, int i) const {
-    Acc<T> sum = 0;
-#pragma unroll
-    for (int k = 0; k < TAPS; ++k) {
-      sum += weights[k].at[i] * widen(row[clamped(firsts.at[i] + k, width)]);
-    }
-    return sum;
-  }
-};
-
-// The weights of an axis that the tensor lacks are null. Only the linear mode has a depth.
-template <class T, int V, int TAPS>
-__global__ void __launch_bounds__(BLOCK)
+// If DEEP, each row blends those of two slices. `row_weights` has TAPS for each output row, and is
+// null if the tensor has only a width.
+template <class T, int V, int TAPS, int DEEP>
+__global__ void __launch_bounds__(BLOCK, SB)
     resample_stencil(const T* __restrict__ x, T* __restrict__ y, const int* depth_firsts,
-                     const Acc<T>* depth_weights, const int* __restrict__ row_firsts,
-                     const Acc<T>* __restrict__ row_weights, const int* column_firsts,
-                     const Acc<T>* column_weights, Volume source, Volume target, int band_rows,
-                     long long threads) {
+                     const Acc<T>* depth_weights, const int* row_firsts,
+                     const Step* __restrict__ steps, const Acc<T>* __restrict__ row_weights,
+                     const int* column_firsts, const Acc<T>* column_weights, Volume source,
+                     Volume target, Bands bands) {
   using A = Acc<T>;
-  if (thread_in_grid() >= threads) return;
-  const Band band(target, band_rows, V);
-  Across<T, V, TAPS> across = {entries<V>(column_firsts + band.column), {}, source.width};
+  constexpr int SLICES = 1 + DEEP, LOADS = SLICES * TAPS * V;
+  if (thread_in_grid() >= bands.threads) return;
+  const Band band(bands, target.height, V);
+  const Pack<int, V> firsts = entries<V>(column_firsts + band.column);
+  Pack<A, V> across[TAPS];
+  unsigned columns[TAPS][V];
 #pragma unroll
   for (int k = 0; k < TAPS; ++k) {
-    across.weights[k] = entries<V>(column_weights + k * target.width + band.column);
+    across[k] = entries<V>(column_weights + k * target.width + band.column);
+#pragma unroll
+    for (int i = 0; i < V; ++i) columns[k][i] = clamped(firsts.at[i] + k, source.width);
   }
-  const bool is_deep = TAPS == 2 && depth_weights != nullptr;
-  const int front = depth_firsts[band.d], back = least(front + 1, source.depth - 1);
-  const A front_weight = is_deep ? depth_weights[band.d] : 0;
-  const A back_weight = is_deep ? depth_weights[target.depth + band.d] : 0;
+  const T* slices[SLICES];
+  A deep[SLICES];
+#pragma unroll
+  for (int s = 0; s < SLICES; ++s) {
+    const int d = DEEP ? least(depth_firsts[band.d] + s, source.depth - 1) : 0;
+    slices[s] = row_of(x, source, band.plane, d, 0);
+    deep[s] = DEEP ? depth_weights[s * target.depth + band.d] : 1;
+  }
+  y = row_of(y, target, band.plane, band.d, band.first_row) + band.column;
 
   A window[TAPS][V] = {};
-  const auto advance = [&](int h) {
-    const T* row = row_of(x, source, band.plane, front, h);
-    const T* behind = row_of(x, source, band.plane, back, h);
+  const auto read = [&](int h) {
+    Gathered<T, LOADS> inputs;
+#pragma unroll
+    for (int n = 0; n < LOADS; ++n) {
+      const T* row = row_at(slices[n / (TAPS * V)], h, source.width);
+      inputs.at[n] = row[columns[n / V % TAPS][n % V]];
+    }
+    return inputs;
+  };
+  const auto take = [&](const Gathered<T, LOADS>& inputs) {
 #pragma unroll
     for (int i = 0; i < V; ++i) {
 #pragma unroll
       for (int k = 1; k < TAPS; ++k) window[k - 1][i] = window[k][i];
-    }
-    if (is_deep) {
-#pragma unroll
-      for (int i = 0; i < V; ++i) {
-        window[TAPS - 1][i] = front_weight * across(row, i) + back_weight * across(behind, i);
-      }
-    } else {
-#pragma unroll
-      for (int i = 0; i < V; ++i) window[TAPS - 1][i] = across(row, i);
+      window[TAPS - 1][i] = sum_of<SLICES>([&](int s) {
+        const auto tap = [&](int k) { return across[k].at[i] * widen(inputs.at[(s * TAPS + k) * V + i]); };
+        return DEEP ? deep[s] * sum_of<TAPS>(tap) : sum_of<TAPS>(tap);
+      });
     }
   };
-
-  if (row_weights == nullptr) {
-    advance(0);
-    store_rounded(row_of(y, target, band.plane, 0, 0) + band.column, window[TAPS - 1]);
-    return;
-  }
-  for (int h = band.first_row, next = -TAPS; h < band.end_row; ++h) {
-    const int first = row_firsts[h];
-#pragma unroll 1
-    for (next = next < first ? first : next; next < first + TAPS; ++next) {
-      advance(clamped(next, source.height));
-    }
-    A sums[V] = {};
+  const auto make = [&](int h) {
+    const Pack<A, TAPS> down = entries<TAPS>(row_weights + TAPS * h);
+    A sums[V];
 #pragma unroll
-    for (int k = 0; k < TAPS; ++k) {
-      const A weight = row_weights[k * target.height + h];
-#pragma unroll
-      for (int i = 0; i < V; ++i) sums[i] += weight * window[k][i];
-    }
-    store_rounded(row_of(y, target, band.plane, band.d, h) + band.column, sums);
+    for (int i = 0; i < V; ++i) sums[i] = sum_of<TAPS>([&](int k) { return down.at[k] * window[k][i]; });
+    store_rounded(y, sums), y += target.width;
+  };
+  if (!DEEP && row_weights == nullptr) {
+    take(read(0));
+    store_rounded(y, window[TAPS - 1]);
+  } else {
+    band.walk<TAPS, STEPS_AHEAD<T, LOADS>>(row_firsts, steps, read, take, make);
   }
 }

@@ -30,11 +30,16 @@ struct Offsets {
   }
 };
 
-template <class D, class S>
+// Here and in `strided_combine`, a step along the innermost axis is V neighbouring elements.
+template <class D, class S, int V>
 __global__ void __launch_bounds__(BLOCK) strided_copy(D* destination, const S* source, Walk walk) {
   if (thread_in_grid() >= walk.count) return;
   const Offsets at(walk, thread_in_grid());
-  destination[at.first] = narrow<D>(widen(source[at.second]));
+  const Pack<S, V> from = load<V>(source + at.second);
+  Pack<D, V> to;
+#pragma unroll
+  for (int i = 0; i < V; ++i) to.at[i] = narrow<D>(widen(from.at[i]));
+  store(destination + at.first, to);
 }
 
 template <class Word>
@@ -42,13 +47,33 @@ __global__ void __launch_bounds__(BLOCK) strided_fill(Word* destination, Walk wa
   if (thread_in_grid() < walk.count) destination[Offsets(walk, thread_in_grid()).first] = value;
 }
 
-template <class T>
+// A pack of an operand, or one element V times if it is broadcast along the innermost axis.
+template <class T, int V> struct Operand {
+  Loaded<T, V> pack = {};
+  T single = {};
+  bool repeats;
+
+  __device__ __forceinline__ Operand(const T* address, long long stride) : repeats(stride == 0) {
+    if (repeats) single = *address;
+    if (!repeats) pack = fetch<V>(address);
+  }
+
+  __device__ __forceinline__ Acc<T> operator[](int i) const {
+    return repeats ? widen(single) : pack[i];
+  }
+};
+
+template <class T, int V>
 __global__ void __launch_bounds__(BLOCK)
     strided_combine(T* result, const T* left, const T* right, Walk walk, int multiplies) {
   if (thread_in_grid() >= walk.count) return;
   const Offsets at(walk, thread_in_grid());
-  const Acc<T> a = widen(left[at.second]), b = widen(right[at.third]);
-  result[at.first] = narrow<T>(multiplies ? a * b : a + b);
+  const Operand<T, V> a(left + at.second, walk.second_stride[0]);
+  const Operand<T, V> b(right + at.third, walk.third_stride[0]);
+  Acc<T> results[V];
+#pragma unroll
+  for (int i = 0; i < V; ++i) results[i] = multiplies ? a[i] * b[i] : a[i] + b[i];
+  store_rounded(result + at.first, results);
 }
 
 // `chunks` groups share the terms of each output, and each writes its own sum. Where there are

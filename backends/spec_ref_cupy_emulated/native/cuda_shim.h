@@ -41,6 +41,17 @@ EMULATOR_MATH(trunc)
 EMULATOR_MATH(exp2)
 EMULATOR_MATH(log2)
 EMULATOR_MATH(logb)
+template <class A> __forceinline__ A fmin(A a, A b) { return b < a || a != a ? b : a; }
+template <class A> __forceinline__ A fmax(A a, A b) { return b > a || a != a ? b : a; }
+__forceinline__ unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return static_cast<unsigned __int128>(a) * b >> 64;
+}
+__forceinline__ unsigned long __cvta_generic_to_global(const void* address) {
+  return reinterpret_cast<unsigned long>(address);
+}
+__forceinline__ void* __cvta_global_to_generic(unsigned long address) {
+  return reinterpret_cast<void*>(address);
+}
 __forceinline__ float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 __forceinline__ float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
 __forceinline__ double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
