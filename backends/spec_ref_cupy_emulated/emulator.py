@@ -215,18 +215,23 @@ class EmulatedKernel:
                 f"{self.dynamic_shared_limit}; see max_dynamic_shared_size_bytes"
             )
 
+    def pointers(self, packed: int) -> dict[int, int]:
+        """The pointers among packed arguments, by position."""
+        addresses = (ctypes.c_size_t * len(self._parameters)).from_address(packed)
+        return {
+            position: ctypes.c_size_t.from_address(addresses[position]).value
+            for position, parameter in enumerate(self._parameters)
+            if parameter.kind != VALUE
+        }
+
     def _regions(self, packed: int) -> Any:
         """The allocations that the arguments point into. A kernel may touch no others."""
-        addresses = (ctypes.c_size_t * len(self._parameters)).from_address(packed)
         regions: dict[int, _Region] = {}
-        for position, parameter in enumerate(self._parameters):
-            if parameter.kind == VALUE:
-                continue
-            pointer = ctypes.c_size_t.from_address(addresses[position]).value
+        for position, pointer in self.pointers(packed).items():
             allocation = self._memory.find(pointer)
             if allocation is not None:
                 region = regions.setdefault(allocation.begin, _Region(*allocation, False, position))
-                region.writable |= parameter.kind == POINTER
+                region.writable |= self._parameters[position].kind == POINTER
             elif pointer != 0:
                 raise self._fault(f"argument {position}, {pointer:#x}, is not live device memory")
         return (_Region * len(regions))(*regions.values())

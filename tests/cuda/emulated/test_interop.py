@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
-from spec_ref_cupy import uploading
+from spec_ref_cupy import strided, uploading
+from spec_ref_cupy_emulated import KernelFault
 
 nn = flow.nn
 
@@ -37,6 +38,12 @@ def test_all_work_is_on_the_device_of_its_tensors(gpu):
     every_operator("cuda:1")
     assert {launch.device for launch in gpu.recent_launches} == {1}
     assert cupy.cuda.runtime.getDevice() == 0
+
+
+def test_a_launch_on_another_device_than_its_memory_is_caught():
+    array = cupy.from_dlpack(flow.ones(4, device="cuda:1"))
+    with pytest.raises(KernelFault, match="is on device 1, but the launch is on device 0"):
+        strided.fill(array, 2)
 
 
 def test_a_warm_training_step_neither_waits_nor_copies_with_the_host(gpu):
