@@ -19,7 +19,7 @@ import spec_ref
 from conformance.checks import printable
 from spec_ref import Backend, BackendUnavailable
 from spec_ref.backend import ENTRY_POINT_GROUP, OPERATORS
-from spec_ref.core.ranks import LAUNCHER_PREFIXES
+from spec_ref.core.ranks import LAUNCHER_PREFIXES, LOCAL_RANK_VARIABLE, local_rank
 
 COPIED_DTYPES = ("float32", "uint8", "int8", "int64")
 # Odd, and past a page and a thread block, since copies go wrong at their ends.
@@ -136,6 +136,8 @@ def _difference(got: np.ndarray, sent: np.ndarray) -> str:
 def child_environment() -> dict[str, str]:
     """A child process can import whatever this one can, and does not take itself for a rank."""
     kept = {name: v for name, v in os.environ.items() if not name.startswith(LAUNCHER_PREFIXES)}
+    # It still uses this rank's device.
+    kept[LOCAL_RANK_VARIABLE] = str(local_rank())
     paths = os.pathsep.join(map(os.path.abspath, sys.path))
     # The working folder must not come before those: it may have a "conformance" of its own.
     return {**kept, "PYTHONPATH": paths, "PYTHONSAFEPATH": "1"}

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from importlib.metadata import entry_points
 
+from spec_ref.core.ranks import local_rank
 from spec_ref.kernels.host import OracleKernels
 from spec_ref.kernels.protocol import DeviceKernels
 
@@ -21,7 +22,7 @@ _factories: dict[str, KernelsFactory | str] = {
     "cuda": "spec_ref_cupy:kernels",
 }
 _loaded: dict[str, DeviceKernels] = {}
-_devices: dict[str, Device] = {}
+_devices: dict[tuple[str, int], Device] = {}
 
 
 def register_device(type: str, factory: KernelsFactory) -> None:
@@ -61,9 +62,32 @@ def loaded_kernels(type: str) -> DeviceKernels | None:
     return _loaded.get(type)
 
 
+def parse_device(name: object) -> tuple[str, int | None]:
+    """The type, which must be a known one, and the index if `name` has one."""
+    if not isinstance(name, (str, Device)):
+        raise TypeError(f"a device is named by a str, got {name!r}")
+    match = re.fullmatch(r"(\w+)(?::(\d+))?", str(name))
+    if match is None:
+        raise RuntimeError(f"{name!r} is not a device; write one such as 'cpu' or 'cuda:0'")
+    _factory(match[1])
+    return match[1], None if match[2] is None else int(match[2])
+
+
+def _default_index(type: str) -> int:
+    """The local rank, as in OneFlow's device.cpp. Here ranks may outnumber the devices."""
+    if type == "cpu" or (rank := local_rank()) == 0:
+        return 0
+    try:
+        return rank % max(kernels_for(type).device_count(), 1)
+    except RuntimeError:
+        # A device that this machine lacks can be named. Its first use raises.
+        return rank
+
+
 class Device:
     """Where a tensor lives: ``device("cpu")``, ``device("cuda:1")`` or ``device("cuda", 1)``.
 
+    Without an index it is this rank's own device, and so the first in a single process.
     There is one object for each device, so they compare by identity.
     """
 
@@ -72,19 +96,18 @@ class Device:
     _index: int
 
     def __new__(cls, type: str | Device, index: int | None = None) -> Device:
-        if not isinstance(type, (str, Device)):
-            raise TypeError(f"a device is named by a str, got {type!r}")
-        match = re.fullmatch(r"(\w+)(?::(\d+))?", str(type))
-        if match is None:
-            raise RuntimeError(f"{type!r} is not a device; write one such as 'cpu' or 'cuda:0'")
-        if index is not None and match[2] is not None:
+        name, named_index = parse_device(type)
+        if index is not None and named_index is not None:
             raise RuntimeError(f"the device index is given twice: {type!r} and {index}")
         if index is not None and (not isinstance(index, int) or index < 0):
             raise RuntimeError(f"a device index is an int from 0, got {index!r}")
-        _factory(match[1])
+        if index is None:
+            index = _default_index(name) if named_index is None else named_index
+        if (known := _devices.get((name, index))) is not None:
+            return known
         new = super().__new__(cls)
-        new._type, new._index = match[1], int(match[2] or index or 0)
-        return _devices.setdefault(str(new), new)
+        new._type, new._index = name, int(index)
+        return _devices.setdefault((name, index), new)
 
     @property
     def type(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from spec_ref.core import ranks as processes
-from spec_ref.core.devices import Device
+from spec_ref.core.devices import parse_device
 from spec_ref.kernels.shares import share
 
 MAX_SPLIT_AXES = 6
@@ -21,7 +21,7 @@ class Placement:
     """The device type and the ranks that hold a global tensor."""
 
     def __init__(self, type: str, ranks: Any) -> None:
-        if Device(type).type != type:
+        if parse_device(type)[0] != type:
             raise RuntimeError(f"a placement takes a device type without an index, got {type!r}")
         grid = np.atleast_1d(ranks)
         if grid.size == 0:

@@ -19,6 +19,15 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_")
+LOCAL_RANK_VARIABLE = "SPEC_REF_LOCAL_RANK"
+# Of MPICH, Open MPI and Slurm. The last two count over all machines, for want of better.
+LAUNCHER_RANK_VARIABLES = (
+    "MPI_LOCALRANKID",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "SLURM_LOCALID",
+    "PMI_RANK",
+    "PMIX_RANK",
+)
 EXITED = "exit"
 EAGER_SECONDS = 1e-4
 NAP_SECONDS = 1e-4
@@ -153,6 +162,20 @@ def _mpi_has_company() -> bool:
 @cache
 def world() -> World:
     return MpiWorld() if is_launched() else World()
+
+
+@cache
+def local_rank() -> int:
+    """This process's number among the ranks on its machine.
+
+    It comes from the environment where it can, since starting MPI waits for every rank.
+    """
+    for name in (LOCAL_RANK_VARIABLE, *(LAUNCHER_RANK_VARIABLES if is_launched() else ())):
+        if text := os.environ.get(name):
+            if not text.isdecimal():
+                raise RuntimeError(f"{name} must be an integer from 0, got {text!r}")
+            return int(text)
+    return world().rank if is_launched() else 0
 
 
 @atexit.register

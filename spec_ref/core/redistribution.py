@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spec_ref.core import ranks
-from spec_ref.core.devices import Device, kernels_for
+from spec_ref.core.devices import Device
 from spec_ref.core.placement import Layout, Placement, Region, Sbp, broadcast, partial_sum
 from spec_ref.core.values import Values
 from spec_ref.kernels.rounding import ieee
@@ -25,10 +25,9 @@ class Transfer(NamedTuple):
 
 def own_device(type: str, present: Device | None = None) -> Device:
     """Where this rank keeps its pieces. A process alone may choose."""
-    world = ranks.world()
-    if world.size == 1 and present is not None and present.type == type:
+    if ranks.world().size == 1 and present is not None and present.type == type:
         return present
-    return Device(type, world.rank % kernels_for(type).device_count())
+    return Device(type)
 
 
 def _transfers(source: Layout, target: Layout, copies_agree: bool) -> list[Transfer]:

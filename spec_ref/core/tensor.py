@@ -180,15 +180,22 @@ class Tensor:
             "data": self._whole(),
             "dtype": values.dtype,
             "device": values.device,
+            "on_default_device": values.device is Device(values.device.type),
             "layout": self._layout,
             "requires_grad": self.requires_grad,
             "attributes": {name: value for name, value in vars(self).items() if name[0] != "_"},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._values = Values.from_host(state["data"], state["device"], state["dtype"])
-        self._layout, self._requires_grad = state["layout"], state["requires_grad"]
-        if (layout := self._layout) is not None:
+        device, layout = state["device"], state["layout"]
+        # What was on the writer's own device goes to the reader's, who may be another rank.
+        if state.get("on_default_device"):
+            device = Device(device.type)
+        elif layout is not None:
+            device = redistribution.own_device(device.type, device)
+        self._values = Values.from_host(state["data"], device, state["dtype"])
+        self._layout, self._requires_grad = layout, state["requires_grad"]
+        if layout is not None:
             self._values = redistribution.own_piece(self._values, layout)
         vars(self).update(state["attributes"])
 
