@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 import cupy
 import numpy as np
 
+import spec_ref
 from spec_ref import DeviceKernels
+from spec_ref.core import ranks
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.observer import Observation
@@ -31,19 +33,35 @@ T = TypeVar("T")
 # Waiting on any other device would create a context there.
 _devices_in_use: set[int] = set()
 _current_device = cupy.cuda.runtime.getDevice
+_has_other_ranks = ranks.is_launched() or ranks.local_rank() > 0
 
 
 def _use(index: int) -> cupy.cuda.Device:
+    """For a ``with`` block. Leaving one sets the earlier device again, and makes a context there.
+
+    A thread that has no context is on device 0 only by default, and that may be another rank's.
+    So such a thread stays on the first device that it uses.
+    """
     _devices_in_use.add(index)
-    return cupy.cuda.Device(index)
+    device = cupy.cuda.Device(index)
+    if _has_other_ranks and not cupy.cuda.driver.ctxGetCurrent():
+        device.use()
+    return device
 
 
 def _run(function: Callable[..., T], array: Array, *rest: Any) -> T:
     """On the device of `array`. Switching costs a microsecond, even to the current one."""
     if array.data.device_id == _current_device():
         return function(array, *rest)
-    with array.device:
+    with _use(array.data.device_id):
         return function(array, *rest)
+
+
+def _device_of(address: int) -> int:
+    """An empty array has no address, and is taken to be on this rank's device."""
+    if address == 0:
+        return spec_ref.device("cuda").index
+    return cupy.cuda.runtime.pointerGetAttributes(address).device
 
 
 class CudaKernels(DeviceKernels):
@@ -62,7 +80,7 @@ class CudaKernels(DeviceKernels):
 
     def synchronize(self) -> None:
         for index in sorted(_devices_in_use):
-            cupy.cuda.Device(index).synchronize()
+            _use(index).synchronize()
 
     def empty(self, shape: Sequence[int], dtype: np.dtype, index: int) -> Array:
         with _use(index):
@@ -73,7 +91,7 @@ class CudaKernels(DeviceKernels):
             return uploading.upload(values)
 
     def to_host(self, array: Array) -> np.ndarray:
-        with array.device:
+        with _use(array.data.device_id):
             dense = array if array.flags.c_contiguous else strided.dense_copy(array, array.dtype)
             return dense.get()
 
@@ -82,10 +100,12 @@ class CudaKernels(DeviceKernels):
             array = foreign.view()
         elif hasattr(foreign, "__dlpack__"):
             # The producer makes the current stream of the array's own device wait for it.
-            with cupy.cuda.Device(foreign.__dlpack_device__()[1]):
+            with _use(foreign.__dlpack_device__()[1]):
                 array = cupy.from_dlpack(foreign)
         else:
-            array = cupy.asarray(foreign)
+            # On any other device than the array's, CuPy would copy it.
+            with _use(_device_of(foreign.__cuda_array_interface__["data"][0])):
+                array = cupy.asarray(foreign)
         if any(offset % array.itemsize for offset in (array.data.ptr, *array.strides)):
             raise ValueError(f"the elements of this {array.dtype} array are not aligned; copy it")
         _devices_in_use.add(array.device.id)

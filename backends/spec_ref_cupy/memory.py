@@ -13,6 +13,7 @@ from pathlib import Path
 import cupy
 import numpy as np
 
+import spec_ref
 from spec_ref.kernels.protocol import Array
 
 PACK_BYTES = 16
@@ -57,7 +58,8 @@ def multiprocessors(device: int) -> int:
 
 
 def device_name() -> str:
-    return cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"].decode()
+    """Of the GPU that ``"cuda"`` means on this rank."""
+    return cupy.cuda.runtime.getDeviceProperties(spec_ref.device("cuda").index)["name"].decode()
 
 
 def versions() -> dict[str, str]:

@@ -1,10 +1,13 @@
-"""Backends of which rank 1 misbehaves: ``tests.ranks.doubles:NAME``."""
+"""Backends for several ranks: ``tests.ranks.doubles:NAME``. In most, rank 1 misbehaves."""
 
+import atexit
 import os
 import time
+from pathlib import Path
 
 import spec_ref
 from spec_ref.core import ranks
+from spec_ref_cupy_emulated.interception import install
 from tests.running import with_classes
 
 
@@ -32,6 +35,18 @@ def exits_quietly():
 
 def hangs():
     return _on_rank_1(lambda: time.sleep(1000))
+
+
+def notes_contexts():
+    """The emulator. Each process adds its rank, and the GPUs that it used, to a file."""
+    contexts, rank = install().contexts, os.environ["MPI_LOCALRANKID"]
+
+    @atexit.register
+    def note():
+        with Path(os.environ["CONTEXTS_FILE"]).open("a") as file:
+            file.write(f"rank {rank}: {contexts}\n")
+
+    return spec_ref.load_backend("cupy-emulated")
 
 
 def cannot_start():

@@ -30,6 +30,18 @@ def test_the_distributed_clauses_pass(backend, ranks):
         results.check(run.report)
 
 
+@pytest.mark.cupy
+def test_the_distributed_clauses_pass_with_a_gpu_for_each_rank(tmp_path):
+    notes = tmp_path / "contexts"
+    env = {"SPEC_REF_EMULATOR_DEVICES": "2", "CONTEXTS_FILE": str(notes)}
+    run = run_suite(DOUBLES + "notes_contexts", "-m", "distributed", ranks=2, env=env)
+    assert run.status == 0, run.output
+    assert run.report["verdicts"]["distributed"] == "conformant"
+    assert f"{len(corpus.cases_of_kind('distributed'))} passed" in run.last_line
+    # From each rank and from its preflight.
+    assert sorted(notes.read_text().splitlines()) == ["rank 0: {0}"] * 2 + ["rank 1: {1}"] * 2
+
+
 def test_an_error_on_one_rank_fails_that_case_on_all():
     run = run_suite(DOUBLES + "raises", *TWO_CASES, ranks=3)
     assert (run.status, run.counts) == (1, {"failed": 1, "passed": 1}), run.output

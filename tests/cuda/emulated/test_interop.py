@@ -83,6 +83,14 @@ def test_a_foreign_view_comes_in_without_a_copy(gpu, wrapped):
     np.testing.assert_allclose(nn.InstanceNorm2d(2)(tensor).numpy(), due, atol=1e-6)
 
 
+@pytest.mark.parametrize("wrapped", [OnlyDlpack, OnlyInterface])
+def test_a_foreign_array_stays_on_its_device(wrapped):
+    array = cupy.from_dlpack(flow.ones(4, device="cuda:1"))
+    tensor = flow.from_dlpack(wrapped(array))
+    assert str(tensor.device) == "cuda:1"
+    assert tensor.__cuda_array_interface__["data"][0] == array.data.ptr
+
+
 def test_a_reversed_view_comes_in():
     array = uploading.upload(np.arange(6, dtype=np.float16).reshape(2, 3))[::-1, ::-1]
     assert (flow.from_dlpack(array) * 2).tolist() == [[10, 8, 6], [4, 2, 0]]
