@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
+import weakref
+from collections import defaultdict, deque
 from typing import Any
 
 import cupy
@@ -18,6 +19,13 @@ PIECES_IN_FLIGHT = 4
 # Each piece is held, with an event, until the device has read it.
 _in_flight: deque[tuple[Any, Any]] = deque()
 _lock = threading.Lock()
+
+# CuPy's pool would reuse a dropped table at once on the stream that uploaded it, while a kernel on
+# another may still read it. An event for each launch would slow warm calls. So the memory is held
+# here, by device, until there is enough to be worth a wait for all streams.
+MAX_RETIRED_BYTES = 2**20
+_retired: defaultdict[int, list[Any]] = defaultdict(list)
+_retired_lock = threading.Lock()
 
 
 def upload(values: np.ndarray) -> Array:
@@ -46,12 +54,27 @@ def _make_room(size: int) -> None:
 
 
 def upload_tables(tables: dict[str, np.ndarray | None]) -> dict[str, Array | None]:
-    """For data that will be cached, and so may be read from any stream."""
+    """For data that will be cached, and so may be read from any stream, and dropped at any time."""
+    retired = _retired[cupy.cuda.runtime.getDevice()]
+    _release_if_large(retired)
     uploaded = {
-        name: None
-        if table is None
-        else upload(table.view(np.uint8) if table.dtype.names else table)
+        name: None if table is None else _upload_table(table, retired)
         for name, table in tables.items()
     }
     cupy.cuda.get_current_stream().synchronize()
     return uploaded
+
+
+def _upload_table(table: np.ndarray, retired: list[Any]) -> Array:
+    array = upload(table.view(np.uint8) if table.dtype.names else table)
+    weakref.finalize(array, retired.append, array.data.mem)
+    return array
+
+
+def _release_if_large(retired: list[Any]) -> None:
+    with _retired_lock:
+        # A table that another thread drops during the wait may have a later kernel, and stays.
+        count = len(retired)
+        if sum(memory.size for memory in retired[:count]) > MAX_RETIRED_BYTES:
+            cupy.cuda.runtime.deviceSynchronize()
+            del retired[:count]

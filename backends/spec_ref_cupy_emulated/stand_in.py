@@ -1,4 +1,4 @@
-"""A stand-in for the GPUs of a machine. Its methods replace CuPy's CUDA entry points of the same names.
+"""A stand-in for a machine's GPUs. Its methods replace CuPy's CUDA entry points of the same names.
 
 Work is done at once, so streams and events have nothing to wait for. An entry point that is not
 here still goes to the real CUDA runtime, which reports that there is no driver.

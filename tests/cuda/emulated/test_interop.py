@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
-from spec_ref_cupy import strided, uploading
+from spec_ref_cupy import strided, tuning, uploading
 from spec_ref_cupy_emulated import KernelFault
 
 nn = flow.nn
@@ -131,6 +131,32 @@ def test_a_piece_is_held_until_the_device_has_read_it(gpu, monkeypatch):
     flow.tensor(np.zeros(10 * 1024, np.uint8), device="cuda")
     assert len(uploading._in_flight) == uploading.PIECES_IN_FLIGHT
     assert gpu.waits >= 10 - uploading.PIECES_IN_FLIGHT
+
+
+def test_a_dropped_table_is_held_until_the_whole_device_has_been_waited_for(gpu, monkeypatch):
+    x, pool, used_at_waits = flow.ones(1, 1, 4, 8, device="cuda"), cupy.cuda.MemoryPool(), []
+    monkeypatch.setattr(
+        cupy.cuda.runtime, "deviceSynchronize", lambda: used_at_waits.append(pool.used_bytes())
+    )
+    monkeypatch.setattr(uploading, "MAX_RETIRED_BYTES", 2**40)
+    tuning.use(tuning.current)
+    with cupy.cuda.using_allocator(pool.malloc):
+        nn.Upsample((5, 11), mode="bilinear")(x)
+    table_bytes = pool.used_bytes()
+    with cupy.cuda.Stream(non_blocking=True):
+        nn.Upsample((5, 11), mode="bilinear")(x)
+    tuning.use(tuning.current)
+    nn.Upsample((5, 12), mode="bilinear")(x)
+    assert (pool.used_bytes(), used_at_waits) == (table_bytes, [])
+
+    # Neither a warm call nor a wait for another device lets it go.
+    monkeypatch.setattr(uploading, "MAX_RETIRED_BYTES", 0)
+    nn.Upsample((5, 12), mode="bilinear")(x)
+    nn.Upsample((5, 12), mode="bilinear")(x.cuda(1))
+    assert pool.used_bytes() == table_bytes > 0
+    used_at_waits.clear()
+    nn.Upsample((5, 13), mode="bilinear")(x)
+    assert (pool.used_bytes(), used_at_waits) == (0, [table_bytes])
 
 
 def test_out_of_memory_is_an_ordinary_exception_that_changes_nothing(gpu):
