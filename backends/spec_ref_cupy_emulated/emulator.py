@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spec_ref_cupy_emulated import toolchain
+from spec_ref_cupy_emulated import floating_point, toolchain
 from spec_ref_cupy_emulated.device_memory import DeviceMemory
 
 # The limits of every GPU since Turing, but for the last, which is Hopper's.
@@ -141,7 +141,8 @@ class EmulatedKernel:
         self.expression = expression
         self.dynamic_shared_limit = DEFAULT_DYNAMIC_SHARED
         self._memory = memory
-        self._library = toolchain.build(_exporting(source, expression), KERNEL_FLAGS, link)
+        flags, edit = KERNEL_FLAGS + floating_point.compiler_flags(), floating_point.assembly_edit()
+        self._library = toolchain.build(_exporting(source, expression), flags, link, edit)
         self._entry = _Entry.in_dll(ctypes.CDLL(str(self._library)), "emulator_entry")
         self._parameters = self._entry.parameters[: self._entry.parameter_count]
         # PyDLL keeps the GIL, which is the lock on the runtime's global state.

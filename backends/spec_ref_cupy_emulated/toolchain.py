@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from spec_ref import BackendUnavailable
 
@@ -23,6 +24,13 @@ class CompileError(RuntimeError):
     """g++ refused a source."""
 
 
+class AssemblyEdit(NamedTuple):
+    """The arguments of ``re.sub``, for the compiler's output."""
+
+    pattern: str
+    replacement: str
+
+
 @cache
 def compiler() -> str:
     path = shutil.which("g++")
@@ -31,6 +39,16 @@ def compiler() -> str:
             "the emulator needs g++, and there is none on PATH (Debian and Ubuntu: apt install g++)"
         )
     return path
+
+
+@cache
+def native_macros() -> frozenset[str]:
+    """The names that g++ defines for this CPU, among which are its features."""
+    try:
+        definitions = _run(compiler(), "-march=native", "-dM", "-E", "-xc++", "-")
+    except CompileError:
+        return frozenset()
+    return frozenset(line.split()[1] for line in definitions.splitlines())
 
 
 @cache
@@ -59,9 +77,12 @@ def _run(*command: str | Path, source: str = "") -> str:
     return result.stdout
 
 
-def build(source: str, flags: Sequence[str], link: Sequence[str] = ()) -> Path:
+def build(
+    source: str, flags: Sequence[str], link: Sequence[str] = (), edit: AssemblyEdit | None = None
+) -> Path:
     """The library for `source`. Linking is apart, so that `flags` pull in no sanitizer runtime."""
-    key = hashlib.sha256(_fingerprint() + repr((source, flags, link)).encode()).hexdigest()[:24]
+    recipe = repr((source, flags, link, edit))
+    key = hashlib.sha256(_fingerprint() + recipe.encode()).hexdigest()[:24]
     library = cache_directory() / f"{key}.so"
     # Workers often want the same kernel at once; one builds it while the others wait.
     with library.with_suffix(".lock").open("w") as lock:
@@ -69,8 +90,11 @@ def build(source: str, flags: Sequence[str], link: Sequence[str] = ()) -> Path:
         if not library.exists():
             with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
                 compiled, linked = Path(scratch, "unit.o"), Path(scratch, "unit.so")
-                options = (*COMMON_FLAGS, *flags, "-xc++", "-c", "-")
-                _run(compiler(), *options, "-o", compiled, source=source)
+                options = (*COMMON_FLAGS, *flags, "-xc++", "-S", "-", "-o", "-")
+                assembly = _run(compiler(), *options, source=source)
+                if edit is not None:
+                    assembly = re.sub(edit.pattern, edit.replacement, assembly)
+                _run(compiler(), "-xassembler", "-c", "-", "-o", compiled, source=assembly)
                 _run(compiler(), "-shared", compiled, *link, "-o", linked)
                 linked.replace(library)
     return library

@@ -65,3 +65,33 @@ __global__ void to_half_and_back(const float* x, __half* narrow, float* wide, in
   narrow[i] = __float2half(x[i]);
   wide[i] = __half2float(narrow[i]);
 }
+
+enum Operation { COPY, ADD, MULTIPLY, DIVIDE, ROOT, LESS, MAXIMUM, EXPONENT, POWER, MULTIPLY_ADD };
+
+template <Operation OPERATION, class T>
+__device__ __forceinline__ T calculated(T a, T b, T c) {
+  switch (OPERATION) {
+    case COPY: return a;
+    case ADD: return a + b;
+    case MULTIPLY: return a * b;
+    case DIVIDE: return a / b;
+    case ROOT: return sqrt(a);
+    case LESS: return a < b;
+    case MAXIMUM: return a > b ? a : b;
+    case EXPONENT: return logb(a);
+    case POWER: return exp2(a);
+    case MULTIPLY_ADD: return a * b + c;
+  }
+}
+
+// Both types in one kernel, as a GPU treats them differently within one.
+template <Operation OPERATION>
+__global__ void calculate(const float* x, const double* wide_x, float* y, double* wide_y) {
+  *y = calculated<OPERATION>(x[0], x[1], x[2]);
+  *wide_y = calculated<OPERATION>(wide_x[0], wide_x[1], wide_x[2]);
+}
+
+__global__ void convert(const float* x, const double* wide_x, float* y, double* wide_y) {
+  *y = *wide_x;
+  *wide_y = *x;
+}

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from spec_ref_cupy_emulated import floating_point
 from spec_ref_cupy_emulated.device_memory import DeviceMemory
 from spec_ref_cupy_emulated.emulator import EmulatedKernel, KernelFault
 
@@ -13,8 +14,11 @@ SOURCE = Path(__file__).with_name("planted.cu").read_text()
 MEMORY = DeviceMemory()
 X = np.arange(1, 101, dtype=np.float32)
 PADDED = np.pad(X, (0, 28))
+# The least normal float32 and float64.
+TINY, WIDE_TINY = 2.0**-126, 2.0**-1022
 
 both_orders = pytest.mark.parametrize("reverse", [False, True])
+flushes = pytest.mark.skipif(not floating_point.flushes(), reason="only x86-64 flushes")
 
 
 @cache
@@ -130,3 +134,62 @@ def test_half_rounds_as_numpy_does():
         due = x.astype(np.float16)
     np.testing.assert_array_equal(MEMORY.download(narrow, np.float16, x.size), due)
     np.testing.assert_array_equal(MEMORY.download(wide, np.float32, x.size), due)
+
+
+def calculated(expression, floats, doubles, portable_fibers=False):
+    """The float32 and the float64 result of one thread."""
+    y, wide_y = MEMORY.allocate(4), MEMORY.allocate(8)
+    x, wide_x = np.resize(np.float32(floats), 3), np.resize(np.float64(doubles), 3)
+    pointers = np.uint64([MEMORY.upload(x), MEMORY.upload(wide_x), y, wide_y])
+    kernel(expression, portable_fibers).launch((1,), (1,), list(pointers))
+    return MEMORY.download(y, np.float32, 1)[0], MEMORY.download(wide_y, np.float64, 1)[0]
+
+
+# The operands are a function of the type's least normal number.
+@flushes
+@pytest.mark.parametrize(
+    ("operation", "operands", "flushed", "kept"),
+    [
+        ("ADD", lambda n: (n, n / 2), TINY, 1.5 * WIDE_TINY),
+        ("ADD", lambda n: (n, -1.5 * n), -0.0, -WIDE_TINY / 2),
+        ("MULTIPLY", lambda n: (n / 2, 4), 0.0, 2 * WIDE_TINY),
+        ("MULTIPLY", lambda n: (n, 0.5), 0.0, WIDE_TINY / 2),
+        ("MULTIPLY", lambda n: (n, 1), TINY, WIDE_TINY),
+        ("DIVIDE", lambda n: (n, n / 2), np.inf, 2),
+        ("ROOT", lambda n: (n / 4,), 0.0, 2.0**-512),
+        ("LESS", lambda n: (0, n / 2), 0.0, 1),
+        ("MAXIMUM", lambda n: (n / 2, 0), 0.0, WIDE_TINY / 2),
+        ("MULTIPLY_ADD", lambda n: (n, 1, n / 2), TINY, 1.5 * WIDE_TINY),
+        ("COPY", lambda n: (n / 2,), TINY / 2, WIDE_TINY / 2),
+    ],
+)
+def test_only_float32_arithmetic_flushes_subnormals(operation, operands, flushed, kept):
+    y, wide_y = calculated(f"calculate<{operation}>", operands(TINY), operands(WIDE_TINY))
+    assert (y.tobytes(), wide_y) == (np.float32(flushed).tobytes(), kept)
+
+
+@flushes
+@pytest.mark.parametrize("portable_fibers", [False, True])
+def test_a_conversion_flushes_a_float32_subnormal(portable_fibers):
+    assert calculated("convert", [TINY / 2], [TINY / 2], portable_fibers) == (0, 0)
+    assert calculated("convert", [TINY], [TINY], portable_fibers) == (TINY, TINY)
+
+
+def test_a_library_function_sees_a_float64_subnormal():
+    assert calculated("calculate<EXPONENT>", [8], [WIDE_TINY / 4]) == (3, -1024)
+    assert calculated("calculate<POWER>", [3], [-1024]) == (8, WIDE_TINY / 4)
+
+
+@pytest.mark.skipif(not floating_point.fuses(), reason="this CPU has no fused multiply-add")
+def test_a_multiply_add_rounds_once():
+    floats, doubles = ((1 + step, 1 - step, -1) for step in (2.0**-20, 2.0**-40))
+    assert calculated("calculate<MULTIPLY_ADD>", floats, doubles) == (-(2.0**-40), -(2.0**-80))
+
+
+def test_the_host_keeps_its_subnormals_after_a_launch_and_after_a_fault():
+    half_of_tiny = np.uint32(0x00400000).tobytes()
+    run(kernel("twice<NONE>"))
+    assert (np.float32(TINY) / 2).tobytes() == half_of_tiny
+    with pytest.raises(KernelFault):
+        run(kernel("twice<WRITE_PAST_END>"))
+    assert (np.float32(TINY) / 2).tobytes() == half_of_tiny

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "fiber.h"
+#include "flushing.h"
 #include "runtime.h"
 
 namespace emulator {
@@ -205,6 +206,7 @@ extern "C" int emulator_launch(Launch* request) {
     threads[thread].index = unflatten(thread, block);
   }
   start_checking();
+  [[maybe_unused]] const Flushing flushing;
   const unsigned long long blocks = 1ULL * grid.x * grid.y * grid.z - launch->first_block;
   for (unsigned long long place = 0; place < blocks && !faulted; ++place) {
     current_block = unflatten(launch->first_block + in_order(place, blocks), grid);
