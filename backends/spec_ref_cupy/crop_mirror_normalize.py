@@ -17,7 +17,11 @@ kernel = declare(
     "crop_mirror_normalize.cu",
     "crop_mirror_normalize",
     # With one channel the two layouts are the same.
-    [(*variant, *layout) for variant in EACH_FLOAT_AND_WIDTH for layout in ((1, 0), (3, 0), (3, 1))],
+    [
+        (*variant, *layout)
+        for variant in EACH_FLOAT_AND_WIDTH
+        for layout in ((1, 0), (3, 0), (3, 1))
+    ],
 )
 
 

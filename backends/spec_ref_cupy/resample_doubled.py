@@ -19,7 +19,9 @@ LONGEST_AXIS = 2**23
 FULL_PACKS = [(dtype, memory.full_pack(dtype)) for dtype in FLOATS]
 
 nearest = declare(FILE, "double_nearest", FULL_PACKS)
-smooth = declare(FILE, "double_smoothly", [(*p, *form) for p in FULL_PACKS for form in SMOOTH_FORMS])
+smooth = declare(
+    FILE, "double_smoothly", [(*p, *form) for p in FULL_PACKS for form in SMOOTH_FORMS]
+)
 gradient = declare(FILE, "double_backward", [(*p, taps) for p in FULL_PACKS for taps in (1, 2)])
 
 

@@ -40,7 +40,11 @@ WIDE_TAPS_PER_THREAD = 8
 separable = declare(
     FILE,
     "resample_separable",
-    [(dtype, read, written) for dtype, read in EACH_FLOAT_AND_WIDTH for written in sorted({1, read})],
+    [
+        (dtype, read, written)
+        for dtype, read in EACH_FLOAT_AND_WIDTH
+        for written in sorted({1, read})
+    ],
 )
 wide = declare(FILE, "resample_wide", EACH_FLOAT)
 

@@ -33,7 +33,6 @@ TERMS_PER_THREAD = 16
 ENOUGH_GROUPS = 1024
 
 
-
 def _full_pack(*dtypes: np.dtype) -> int:
     return min(map(memory.full_pack, dtypes))
 
@@ -41,10 +40,14 @@ def _full_pack(*dtypes: np.dtype) -> int:
 COPIED = [*((word, word) for word in WORDS.values()), *permutations(FLOATS, 2)]
 
 copies = declare(
-    PLUMBING, "strided_copy", [(*pair, width) for pair in COPIED for width in (_full_pack(*pair), 1)]
+    PLUMBING,
+    "strided_copy",
+    [(*pair, width) for pair in COPIED for width in (_full_pack(*pair), 1)],
 )
 fills = declare(PLUMBING, "strided_fill", [(word,) for word in WORDS.values()])
-combinations = declare(PLUMBING, "strided_combine", [(t, width) for t in FLOATS for width in (_full_pack(t), 1)])
+combinations = declare(
+    PLUMBING, "strided_combine", [(t, width) for t in FLOATS for width in (_full_pack(t), 1)]
+)
 sums = declare(
     PLUMBING,
     "strided_sum",
@@ -162,10 +165,14 @@ def fill(array: Array, value: float) -> None:
 
 
 @planner
-def plan_combine(shape: Numbers, dtype: np.dtype, multiplies: bool, skew: int, *strides: Numbers) -> Launch:
+def plan_combine(
+    shape: Numbers, dtype: np.dtype, multiplies: bool, skew: int, *strides: Numbers
+) -> Launch:
     steps = _by_first_stride(shape, *strides)
     steps, width = _in_packs(steps, _full_pack(dtype), skew, dense=1)
-    return combinations[dtype, width].on(thread_each(steps.total), walk=steps, multiplies=multiplies)
+    return combinations[dtype, width].on(
+        thread_each(steps.total), walk=steps, multiplies=multiplies
+    )
 
 
 def combine(left: Array, right: Array, multiplies: bool) -> Array:
@@ -173,7 +180,9 @@ def combine(left: Array, right: Array, multiplies: bool) -> Array:
     result = cupy.empty(shape, left.dtype)
     if result.size:
         views = result, cupy.broadcast_to(left, shape), cupy.broadcast_to(right, shape)
-        launch = plan_combine(shape, left.dtype, multiplies, _skew(left, right), *map(_strides, views))
+        launch = plan_combine(
+            shape, left.dtype, multiplies, _skew(left, right), *map(_strides, views)
+        )
         launch(result=result, left=left, right=right)
     return result
 

@@ -1,4 +1,8 @@
-"""Checks and times the CuPy backend on a GPU, from a bare checkout, offline, within 8 minutes."""
+"""Checks and times the CuPy backend on a GPU, from a bare checkout, offline.
+
+Each stage ends within ten minutes, with the compiling that it needs. The summary joins the stages
+of all runs into one folder.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +12,15 @@ import sys
 from pathlib import Path
 
 from benchmarks.gpu import summary
-from benchmarks.gpu.stages import NO_DEVICE, ROOT, Schedule, Stage
+from benchmarks.gpu.stages import NO_DEVICE, ROOT, Schedule, Stage, saved_results
 
-SECONDS = 470
-SWEEP_SECONDS = 40
+STAGE_SECONDS = 570
+COMPILE_SECONDS, COMPILE_TORCH_SECONDS = 90, 150
 PEER = "benchmarks.gpu.quickest_torch:backend"
-# Shared out among the stages that run side by side.
+# Nothing among these is timed, so they can share the device.
+SIDE_BY_SIDE = ("behaviour", "beyond-int32", "memcheck", "racecheck", "compile-torch")
+ALONE = ("performance", "sweep")
+NAMES = ("compile", *SIDE_BY_SIDE, *ALONE)
 WORKERS = 6
 
 
@@ -26,54 +33,74 @@ def _suite(backend: str, folder: Path, *arguments: str) -> list[str]:
     return [sys.executable, "-m", "pytest", "conformance", *options, *arguments]
 
 
-def _sanitizer(tool: str, backend: str, seconds: float) -> Stage:
+def _sanitizer(tool: str, backend: str) -> Stage:
     program = shutil.which("compute-sanitizer") or shutil.which(
         "compute-sanitizer", path="/usr/local/cuda/bin"
     )
     if program is None:
         return Stage(tool, [], 0, skipped="compute-sanitizer is not installed")
     command = [program, f"--tool={tool}", "--error-exitcode=1", *_script("small_cases", backend)]
-    return Stage(tool, command, seconds)
+    return Stage(tool, command, STAGE_SECONDS)
+
+
+def _stages(folder: Path, is_rehearsal: bool, cases: str) -> dict[str, Stage]:
+    backend = "cupy-emulated" if is_rehearsal else "cupy"
+    behaviour = ["-m", "not perf", "-k", cases, "-n", "auto", f"--maxprocesses={WORKERS}"]
+    timing = ["-m", "perf", f"--peer={PEER}@{'cpu' if is_rehearsal else 'cuda'}"]
+    stages = [
+        Stage("compile", _script("compile_all", backend), COMPILE_SECONDS),
+        Stage("behaviour", _suite(backend, folder / "behaviour", *behaviour), STAGE_SECONDS),
+        Stage("beyond-int32", _script("beyond_int32", backend), STAGE_SECONDS),
+        _sanitizer("memcheck", backend),
+        _sanitizer("racecheck", backend),
+        Stage("compile-torch", _script("compile_torch", backend), COMPILE_TORCH_SECONDS),
+        Stage("performance", _suite(backend, folder / "performance", *timing), STAGE_SECONDS),
+        Stage(
+            "sweep", _script("sweep", backend, str(folder / "sweep" / "report.json")), STAGE_SECONDS
+        ),
+    ]
+    return {stage.name: stage for stage in stages}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--report-dir", type=Path, default=ROOT / "build" / "gpu")
+    parser.add_argument(
+        "--stage",
+        action="append",
+        choices=NAMES,
+        metavar="NAME",
+        help=f"run only this one of {', '.join(NAMES)}; may be repeated",
+    )
+    parser.add_argument(
+        "--report-dir", type=Path, help="default: build/gpu, or build/gpu-rehearsal"
+    )
     parser.add_argument(
         "--rehearse",
         action="store_true",
-        help="run every stage on the emulator, with small tensors, and report no speed",
+        help="run on the emulator, with small tensors, and report no speed",
     )
     parser.add_argument("-k", default="", metavar="TEXT", help="select behaviour cases, as pytest")
     options = parser.parse_args()
-    folder, backend = options.report_dir.resolve(), "cupy-emulated" if options.rehearse else "cupy"
-    peer = f"--peer={PEER}@{'cpu' if options.rehearse else 'cuda'}"
-    schedule = Schedule(folder, SECONDS, patience=10 if options.rehearse else 1)
-    for stale in ("behaviour/report.json", "performance/report.json", "sweep.json"):
-        (folder / stale).unlink(missing_ok=True)
+    default = ROOT / "build" / ("gpu-rehearsal" if options.rehearse else "gpu")
+    folder, chosen = (options.report_dir or default).resolve(), set(options.stage or NAMES)
+    schedule = Schedule(folder, STAGE_SECONDS * len(chosen), patience=10 if options.rehearse else 1)
+    chosen |= {"compile-torch"} if "performance" in chosen else set()
+    stages = _stages(folder, options.rehearse, options.k)
 
-    behaviour = ["-m", "not perf", "-k", options.k, "-n", "auto", f"--maxprocesses={WORKERS}"]
     try:
-        schedule.run(Stage("compile", _script("compile_all", backend), 50))
+        schedule.run(stages["compile"])
         if schedule.results[0].status == NO_DEVICE:
             return 1
-        # Nothing among these is timed, so they can share the device.
-        schedule.run(
-            Stage("behaviour", _suite(backend, folder / "behaviour", *behaviour), 120),
-            Stage("beyond-int32", _script("beyond_int32", backend), 120),
-            _sanitizer("memcheck", backend, 120),
-            _sanitizer("racecheck", backend, 120),
-            Stage("compile-torch", _script("compile_torch", backend), 120),
-        )
-        timing = _suite(backend, folder / "performance", "-m", "perf", peer)
-        schedule.run(Stage("performance", timing, schedule.left() - SWEEP_SECONDS))
-        sweep = _script("sweep", backend, str(folder / "sweep.json"))
-        schedule.run(Stage("sweep", sweep, schedule.left()))
+        for name in chosen - {"compile"}:
+            schedule.forget(name)
+        for names in (SIDE_BY_SIDE, *zip(ALONE)):
+            schedule.run(*(stages[name] for name in names if name in chosen))
     finally:
-        text, targets_met = summary.render(folder, schedule.results, options.rehearse)
+        text, targets_met = summary.render(folder, saved_results(folder, NAMES), options.rehearse)
         (folder / "summary.md").write_text(text, encoding="utf-8")
         print(f"\n{text}\nThe reports and logs are in {folder}")
-    return int(not targets_met or any(result.has_failed for result in schedule.results))
+    misses_targets = "performance" in chosen and not targets_met
+    return int(misses_targets or any(result.has_failed for result in schedule.results))
 
 
 if __name__ == "__main__":

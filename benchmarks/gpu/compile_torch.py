@@ -11,7 +11,7 @@ from benchmarks.gpu.workloads import Prepared, tensor_cases
 from conformance.checks import Mismatch
 from conformance.timing.bandwidth import usable_cores
 
-MOST_PROCESSES = 6
+MOST_PROCESSES = 10
 
 
 def _run(number: int, rehearsing: bool) -> bool:

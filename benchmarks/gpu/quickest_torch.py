@@ -37,6 +37,8 @@ class Quickest(torch.nn.Module):  # type: ignore[name-defined,misc]
     def _choose(self, operands: tuple[Any, ...]) -> Any:
         # Workloads share their code, and only a few shapes of one function are ever compiled.
         torch.compiler.reset()
+        # The backend shares the device, and cannot take memory from PyTorch's cache.
+        torch.cuda.empty_cache()
         # A rehearsal on the CPU is about tracing, and need not wait for a C++ compiler.
         compiler = "inductor" if operands[0].is_cuda else "aot_eager"
         times = {form: _seconds(form, operands) for form in self._forms}

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 import spec_ref as flow
+from conformance.expected import resample
+from conformance.tolerances import compare
 from spec_ref import nn
 from spec_ref_cupy import tuning
 
@@ -25,16 +27,27 @@ def _both_ways(module: nn.Module, dtype: Any, *shape: int) -> None:
     module.to(dtype).cuda()(_noise(dtype, *shape).requires_grad_()).sum().backward()
 
 
+def _upsample(dtype: Any, shape: tuple[int, ...], **options: Any) -> None:
+    """With a check of the values, since the suite's small cases walk no rows on a large GPU."""
+    x, axes = _noise(dtype, *shape).requires_grad_(), resample.axes_for(shape, **options)
+    y = nn.Upsample(**options)(x)
+    dy = _noise(dtype, *y.shape)
+    y.backward(dy)
+    assert x.grad is not None
+    compare(y.detach().numpy(), resample.forward(x.detach().numpy(), axes))
+    compare(x.grad.numpy(), resample.backward(dy.numpy(), axes))
+
+
 def _resample(dtype: Any, rest: int) -> None:
     for mode in ("nearest", "bilinear", "bicubic", "area"):
         # The two widths suit the same packs, and then do not.
         for source, target in ((16 + rest, 24 + rest), (16 + rest, 25), (17, 24 + rest)):
-            _both_ways(nn.Upsample((37, target), mode=mode), dtype, 2, 3, 21, source)
-        _both_ways(nn.Upsample((5, 8 + rest), mode=mode), dtype, 1, 2, 37, 24 + rest)
-        _both_ways(nn.Upsample(scale_factor=2.0, mode=mode), dtype, 2, 3, 7, 16)
-    _both_ways(nn.Upsample((3, 19, 8 + rest), mode="trilinear"), dtype, 1, 2, 2, 7, 5)
-    _both_ways(nn.Upsample(scale_factor=2.0, mode="trilinear"), dtype, 1, 2, 3, 5, 8)
-    _both_ways(nn.Upsample(1, mode="area"), dtype, 2, 3, 40, 41)
+            _upsample(dtype, (2, 3, 21, source), size=(37, target), mode=mode)
+        _upsample(dtype, (1, 2, 37, 24 + rest), size=(5, 8 + rest), mode=mode)
+        _upsample(dtype, (2, 3, 7, 16), scale_factor=2.0, mode=mode)
+    _upsample(dtype, (1, 2, 2, 7, 5), size=(3, 19, 8 + rest), mode="trilinear")
+    _upsample(dtype, (1, 2, 3, 5, 8), scale_factor=2.0, mode="trilinear")
+    _upsample(dtype, (2, 3, 40, 41), size=1, mode="area")
 
 
 def launch_all() -> None:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+
+from spec_ref.drafts import drafted
 
 ROOT = Path(__file__).parents[2]
 # After SIGTERM, for a stage to write what it has.
@@ -31,10 +35,20 @@ class Result(NamedTuple):
     seconds: float
     last_line: str
     status: int | None = None
+    ended: str = ""
 
     @property
     def has_failed(self) -> bool:
         return self.outcome not in ("passed", "skipped")
+
+
+def saved_results(folder: Path, names: Iterable[str]) -> list[Result]:
+    """The latest of each stage, from whichever run."""
+    paths = {name: folder / f"{name}.json" for name in names}
+    return [
+        Result(**json.loads(path.read_bytes())) if path.exists() else Result(name, "not run", 0, "")
+        for name, path in paths.items()
+    ]
 
 
 class Schedule:
@@ -49,17 +63,27 @@ class Schedule:
     def left(self) -> float:
         return (self._end - time.monotonic()) / self._patience
 
+    def forget(self, name: str) -> None:
+        """Remove what an earlier run of a stage left, so that it cannot pass for this one's."""
+        for stale in (f"{name}.json", f"{name}/report.json"):
+            (self._folder / stale).unlink(missing_ok=True)
+
     def run(self, *stages: Stage) -> None:
         """Side by side."""
-        with ThreadPoolExecutor(len(stages)) as threads:
+        with ThreadPoolExecutor(max(len(stages), 1)) as threads:
             try:
                 for result in threads.map(self._run, stages):
-                    self.results.append(result)
+                    self._keep(result._replace(ended=time.strftime("%Y-%m-%d %H:%M")))
                     print(f"{result.name}: {result.outcome} in {result.seconds:.0f} s", flush=True)
             except KeyboardInterrupt:
                 for process in self._running:
                     _signal_all(process, signal.SIGTERM)
                 raise
+
+    def _keep(self, result: Result) -> None:
+        self.results.append(result)
+        with drafted(self._folder / f"{result.name}.json") as file:
+            file.write(json.dumps(result._asdict()).encode())
 
     def _run(self, stage: Stage) -> Result:
         if stage.skipped:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -33,36 +33,60 @@ def _name(case_id: str) -> str:
     return case_id.partition("-speed.")[2]
 
 
+def _is_past_cache(case_id: str) -> bool:
+    return "past-cache" in case_id
+
+
+def _stands_apart(case_id: str, found: Measurement | None) -> bool:
+    """A call that the host bounds says little of the kernels. Past the cache that is no excuse."""
+    return found is not None and found.is_host_bound and not _is_past_cache(case_id)
+
+
 def _targets(due: list[str], found: dict[str, Measurement]) -> Iterator[tuple[str, str, bool]]:
     """A workload without a figure misses each target that it counts in."""
     shares = {id: m.share.value for id, m in found.items() if m.share}
+    past_cache = list(filter(_is_past_cache, due))
     for least, is_heavy in ((LEAST_SHARE, False), (LEAST_SHARE_OF_HEAVY, True)):
-        ids = [id for id in due if "past-cache" in id and any(w in id for w in HEAVY) == is_heavy]
+        ids = [id for id in past_cache if any(w in id for w in HEAVY) == is_heavy]
         worst = min((shares.get(id, 0) for id in ids), default=0)
         which = " and ".join(HEAVY) if is_heavy else "the others"
         yield f"{least:.0%} of copy past the cache: {which}", f"least {worst:.0%}", worst >= least
-    speedups = [m.peer_speedup.value for m in found.values() if m.peer_speedup] or [1e-9]
-    is_whole, count = len(speedups) == len(due), f", over {len(speedups)} of {len(due)} workloads"
-    least, mean = min(speedups), geometric_mean(speedups)
-    yield "Never slower than PyTorch", f"least {least:.2f}x{count}", is_whole and least >= 1
+
+    def over_peer(
+        ids: list[str], summarise: Callable[[list[float]], float], least: float
+    ) -> tuple[str, bool]:
+        ratios = [s.value for id in ids if id in found and (s := found[id].peer_speedup)]
+        figure = summarise(ratios) if ratios else 0
+        is_met = len(ratios) == len(ids) and figure >= least
+        return f"{figure:.2f}x, over {len(ratios)} of {len(ids)} workloads", is_met
+
+    yield "Never slower than PyTorch past the cache", *over_peer(past_cache, min, 1)
+    counted = [id for id in due if not _stands_apart(id, found.get(id))]
     target = f"{LEAST_MEAN_SPEEDUP:g}x PyTorch in the geometric mean"
-    yield target, f"{mean:.2f}x{count}", is_whole and mean >= LEAST_MEAN_SPEEDUP
+    yield target, *over_peer(counted, geometric_mean, LEAST_MEAN_SPEEDUP)
 
 
-def _speed_table(found: dict[str, Measurement], sweep: list[dict[str, Any]]) -> str:
-    in_a_row = {row["case"]: row for row in sweep if not row["setting"] and "seconds" in row}
-    rows = (
-        [
-            _name(id),
-            f"{m.seconds.value * 1e6:.1f}",
-            f"{m.share.value:.0%}" if m.share else "",
-            f"{m.peer_speedup.value:.2f}" if m.peer_speedup else m.peer_note,
-            f"{in_a_row[id]['seconds'] * 1e6:.1f}" if id in in_a_row else "",
-            f"{in_a_row[id]['share']:.0%}" if id in in_a_row and m.share else "",
-        ]
-        for id, m in found.items()
-    )
-    return _table(["Workload", "us", "Of copy", "x PyTorch", "In a row: us", "Of copy"], rows)
+def _speed_row(case: dict[str, Any], m: Measurement | None) -> list[str]:
+    name = f"`{_name(case['id'])}`" + f" ({case['status']})" * (case["status"] != "passed")
+    if m is None:
+        return [name, *[""] * 6]
+    return [
+        name,
+        f"{m.seconds.value * 1e6:.1f}",
+        f"{m.host_seconds * 1e6:.0f}" if m.host_seconds else "",
+        f"{m.gigabytes_per_second:.0f}" if m.share else "",
+        f"{m.share.value:.0%}" if m.share else "",
+        f"{m.peer_speedup.value:.2f}x" if m.peer_speedup else "",
+        m.peer_note,
+    ]
+
+
+def _speed_tables(cases: list[dict[str, Any]], found: dict[str, Measurement]) -> Iterator[str]:
+    header = ["us", "Host's us", "GB/s", "Of copy", "Over PyTorch", "Note on PyTorch"]
+    for title, apart in (("Workload", False), ("Bound by the host, and in no target", True)):
+        own = [case for case in cases if _stands_apart(case["id"], found.get(case["id"])) == apart]
+        if own:
+            yield _table([title, *header], (_speed_row(c, found.get(c["id"])) for c in own))
 
 
 def _better_settings(sweep: list[dict[str, Any]]) -> Iterator[list[str]]:
@@ -77,11 +101,10 @@ def _better_settings(sweep: list[dict[str, Any]]) -> Iterator[list[str]]:
 
 def render(folder: Path, results: list[Result], is_rehearsal: bool) -> tuple[str, bool]:
     """The page, and whether the targets are met. A rehearsal has none to meet."""
-    behaviour, timed = (
-        _saved(folder / name / "report.json") for name in ("behaviour", "performance")
+    behaviour, timed, sweep = (
+        _saved(folder / name / "report.json") for name in ("behaviour", "performance", "sweep")
     )
-    sweep = _saved(folder / "sweep.json").get("rows", [])
-    device = (behaviour or timed).get("backend", {}).get("device_name", "no device")
+    devices = {report["backend"]["device_name"] for report in (behaviour, timed) if report}
     cases = [
         case
         for case in timed.get("cases", [])
@@ -89,20 +112,23 @@ def render(folder: Path, results: list[Result], is_rehearsal: bool) -> tuple[str
     ]
     found = {c["id"]: Measurement.from_json(c["measurement"]) for c in cases if c["measurement"]}
     targets = list(_targets([case["id"] for case in cases], found))
-    stages = ([r.name, r.outcome, f"{r.seconds:.0f}", r.last_line[:200]] for r in results)
+    stages = ([r.name, r.outcome, f"{r.seconds:.0f}", r.ended, r.last_line[:200]] for r in results)
     verdicts = behaviour.get("verdicts", {}) | {
         "performance": timed.get("verdicts", {}).get("performance", "not run")
     }
     parts = [
-        f"# The CuPy backend on {device}",
-        _table(["Stage", "Result", "Seconds", "Last words"], stages),
+        "# The CuPy backend" + f" on {' and '.join(sorted(devices))}" * bool(devices),
+        _table(["Stage", "Result", "Seconds", "Ended", "Last line"], stages),
         ", ".join(f"{profile}: {verdict}" for profile, verdict in verdicts.items()),
     ]
     if not found:
         parts.append(("This is a rehearsal. " if is_rehearsal else "") + "No speed was measured.")
     else:
         rows = ([name, figure, "met" if is_met else "MISSED"] for name, figure, is_met in targets)
-        parts += [_speed_table(found, sweep), _table(["Target for an H100", "Measured", ""], rows)]
-    if better := list(_better_settings(sweep)):
+        parts += [
+            *_speed_tables(cases, found),
+            _table(["Target for an H100", "Measured", ""], rows),
+        ]
+    if better := list(_better_settings(sweep.get("rows", []))):
         parts.append(_table(["Workload", "Quicker setting in tuning.py", "Gain"], better))
     return "\n\n".join(parts) + "\n", is_rehearsal or all(is_met for *_, is_met in targets)

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import json
 import sys
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import spec_ref
 from benchmarks.gpu.workloads import Prepared, tensor_cases
@@ -29,19 +26,6 @@ SWEEP = {
 }
 
 
-def _copy_rate(backend: spec_ref.Backend) -> float:
-    """Bytes read and written in a second."""
-    values = np.ones(2**10 if backend.emulated else 2**26, np.float32)
-    source, target = (spec_ref.tensor(values, device=backend.device) for _ in range(2))
-    for calls in (1, CALLS):
-        backend.synchronize()
-        began = time.perf_counter()
-        for _ in range(calls):
-            target.copy_(source)
-        backend.synchronize()
-    return 2 * values.nbytes * CALLS / (time.perf_counter() - began)
-
-
 def _settings(case: Case) -> Iterator[dict[str, int]]:
     yield {}
     for name, (values, patterns) in SWEEP.items():
@@ -51,10 +35,10 @@ def _settings(case: Case) -> Iterator[dict[str, int]]:
 
 def main(name: str, path: Path) -> None:
     backend = spec_ref.load_backend(name)
-    rate, rows = _copy_rate(backend), list[dict[str, Any]]()
+    rows = list[dict[str, Any]]()
     calls, trials = (1, 1) if backend.emulated else (CALLS, TRIALS)
     for case in tensor_cases():
-        if not (case.clause.accelerators_only or case.clause.id.endswith("-tiny")):
+        if not (case.clause.accelerators_only and len(list(_settings(case))) > 1):
             continue
         prepared = Prepared(backend, case, small=backend.emulated)
         for setting in _settings(case):
@@ -62,10 +46,8 @@ def main(name: str, path: Path) -> None:
             if not setting or backend.emulated:
                 prepared.check()
             seconds = min(prepared.seconds(calls) for _ in range(trials))
-            figures = {"seconds": seconds, "share": prepared.bytes / seconds / rate}
-            rows.append(
-                {"case": case.id, "setting": setting} | ({} if backend.emulated else figures)
-            )
+            figures = {} if backend.emulated else {"seconds": seconds}
+            rows.append({"case": case.id, "setting": setting} | figures)
         # After each case, since the time may run out.
         with drafted(path) as file:
             file.write(json.dumps({"version": 1, "rows": rows}, indent=1).encode())

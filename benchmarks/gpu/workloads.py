@@ -26,7 +26,6 @@ class Prepared:
             arguments["shape"] = (1, second if "crop_h" in arguments else 2, *rest)
         self.kit, kind = Kit(backend, case, Path(tempfile.gettempdir())), WORKLOADS[case.clause.id]
         self._workload = kind(self.kit, **arguments)
-        self.bytes = kind.compulsory_bytes(itemsize=self._workload.dtype.itemsize, **arguments)
         self._call, self._inputs = self._workload.prepare(self.kit), self._workload.fresh_inputs()
         self._tensors = [self.kit.tensor(values) for values in self._inputs]
 

@@ -107,8 +107,9 @@ class Contest:
                 yardstick.run()
             if min(own.seconds) > max(HOPELESS[2] * max(yardstick.seconds), LONG_PAUSE / 2):
                 parts = self._workload.shape[0] / samples
-                whole = ([parts * each for each in c.seconds] for c in (own, yardstick))
-                raise self._cut_short(*whole, f"a part of the batch takes {min(own.seconds):.3g} s")
+                ours, theirs = ([parts * each for each in c.seconds] for c in (own, yardstick))
+                evidence = f"a part of the batch takes {min(own.seconds):.3g} s"
+                raise self._cut_short(ours, theirs, evidence)
 
     def _enter_peer(self, peer: Backend, inputs: Sequence[Inputs]) -> None:
         kit = self._kit.on(peer, _LenientKit)

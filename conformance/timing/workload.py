@@ -27,7 +27,7 @@ Inputs = tuple[np.ndarray, ...]
 Outputs = Sequence[Any]
 
 
-class Windows(Sequence[Inputs]):
+class Windows(Sequence[tuple[Any, ...]]):
     """The inputs of many calls, cut from one long batch. Each starts a sample after the last.
 
     They all differ, yet a device needs only one upload for them.
@@ -148,6 +148,8 @@ def _past_cache(
     workload: type[Workload], dtype: str, shape: tuple[int, ...], **options: Any
 ) -> dict[str, Any]:
     moved = workload.compulsory_bytes(shape, np.dtype(dtype).itemsize, **options)
-    samples = shape[0] * math.ceil(PAST_CACHE_BYTES / moved)
+    # Each pass has its own kernels to put past the cache, and its own time on the host to hide.
+    passes = 1 + options.get("backward", False)
+    samples = shape[0] * math.ceil(passes * PAST_CACHE_BYTES / moved)
     # The reference would take minutes on it all.
     return {"shape": (samples, *shape[1:]), "reference_samples": -(-shape[0] // 4), **options}

@@ -31,22 +31,26 @@ def test_without_a_gpu_it_says_so_and_reports_no_speed(tmp_path):
     assert "CuPy finds no usable GPU" in output and "No speed was measured" in output
 
 
-def rendered(folder, share, speedup):
-    """A page from invented figures; `share` and `speedup` give one for each case's id."""
-    one, cases, rows = Estimate(1e-4, 1e-4, 1e-4), [], []
+def rendered(folder, share, speedup, host_bound=lambda id: False):
+    """A page from invented figures; each function gives one for a case's id."""
+    one, cases = Estimate(1e-4, 1e-4, 1e-4), []
     for case in tensor_cases():
         figures = (
             None if (v := f(case.id)) is None else Estimate(v, v, v) for f in (share, speedup)
         )
         share_of_copy, over_peer = figures
-        found = Measurement(1, 10, 1, one, one, share_of_copy, "torch", over_peer, "it is wrong")
-        entry = {"id": case.id, "kind": "performance", "class": case.class_name}
+        host = 1e-4 if host_bound(case.id) else 2e-5
+        found = Measurement(10**8, 10, 1, one, one, share_of_copy, "torch", over_peer, "", host)
+        entry = {"id": case.id, "kind": "performance", "class": case.class_name, "status": "passed"}
         cases.append(entry | {"measurement": found.as_json()})
-        rows.append({"case": case.id, "setting": {}, "seconds": 2.0, "share": 0.5})
-    rows.append(rows[-1] | {"setting": {"band_rows": 8}, "seconds": 1.0})
-    (folder / "performance").mkdir()
-    (folder / "performance" / "report.json").write_text(json.dumps({"cases": cases}))
-    (folder / "sweep.json").write_text(json.dumps({"rows": rows}))
+    rows = [
+        {"case": case.id, "setting": setting, "seconds": seconds}
+        for setting, seconds in (({}, 2.0), ({"band_rows": 8}, 1.0))
+    ]
+    timed = {"cases": cases, "backend": {"device_name": "a card"}}
+    for stage, report in (("performance", timed), ("sweep", {"rows": rows})):
+        (folder / stage).mkdir()
+        (folder / stage / "report.json").write_text(json.dumps(report))
     return summary.render(folder, [], is_rehearsal=False)
 
 
@@ -55,7 +59,7 @@ def rendered(folder, share, speedup):
     [
         (lambda id: 0.55 if "bicubic" in id or "trilinear" in id else 0.85, lambda id: 2.1, 0),
         (lambda id: 0.79, lambda id: 2.1, 1),
-        (lambda id: 0.9, lambda id: 0.99 if "8x8" in id else 9, 1),
+        (lambda id: 0.9, lambda id: 0.99 if "past-cache-half-nearest" in id else 9, 1),
         (lambda id: 0.9, lambda id: 1.9, 1),
         (lambda id: 0.9, lambda id: None if "observer" in id else 3, 2),
     ],
@@ -64,3 +68,22 @@ def test_the_targets_are_judged(tmp_path, share, speedup, missed):
     text, are_met = rendered(tmp_path, share, speedup)
     assert (text.count("MISSED"), are_met) == (missed, missed == 0)
     assert '{"band_rows": 8} | 2.00x' in text
+    assert "| 100.0 | 20 | 1000 |" in text
+
+
+@pytest.mark.parametrize(("slow", "are_met"), [("-tiny-", True), ("-14x14", False)])
+def test_the_host_excuses_a_call_unless_it_is_past_the_cache(tmp_path, slow, are_met):
+    text, found = rendered(
+        tmp_path, lambda id: 0.9, lambda id: 0.1 if slow in id else 2.01, lambda id: slow in id
+    )
+    assert found is are_met
+    assert slow in text.partition("Bound by the host")[2]
+
+
+def test_results_are_joined_over_runs_and_a_forgotten_one_is_not_run(tmp_path):
+    for name, status in (("first", 1), ("second", 0), ("third", 0)):
+        command = [sys.executable, "-c", f"raise SystemExit({status})"]
+        Schedule(tmp_path, seconds=100).run(Stage(name, command, 60))
+    Schedule(tmp_path, seconds=100).forget("third")
+    joined = stages.saved_results(tmp_path, ["first", "second", "third"])
+    assert [result.outcome for result in joined] == ["failed", "passed", "not run"]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+import spec_ref
 from spec_ref import DeviceKernels
 from spec_ref.kernels.host import OracleKernels
 from tests.running import with_kernels
@@ -124,6 +125,24 @@ def leaves_one_value():
             return y
 
     return with_kernels(Kernels)
+
+
+def _off_by(error):
+    class Kernels(Honest):
+        def compute(self, *operands):
+            return _quick(*operands) + np.float32(error)
+
+    spec_ref.register_device("peer", Kernels)
+    return replace(spec_ref.load_backend("reference"), name="peer", device="peer")
+
+
+def inexact():
+    """As a peer, beside another of these backends; likewise `wrong`."""
+    return _off_by(2e-5)
+
+
+def wrong():
+    return _off_by(0.1)
 
 
 def accelerator():

@@ -25,6 +25,7 @@ def test_a_measurement_has_every_figure(tmp_path):
     for figure in (found.seconds, found.speedup, found.share, found.peer_speedup):
         assert 0 < figure.low <= figure.value <= figure.high
     assert found.first_call > 0
+    assert f" {found.gigabytes_per_second:.4g} " in run.output
     assert re.search(r"norm-14x14 +[\d.]+ [mu]?s +-\d+% \+\d+%", run.output)
     assert "1 passed" in run.last_line
     (entry,) = json.loads(saved.read_text())["benchmarks"]
@@ -49,6 +50,20 @@ def test_timing_is_not_fooled(cheat, says):
     assert (run.status, run.counts) == (1, {"failed": 1}), run.output
     assert says in run.cases("failed")[CASE]["message"], run.output
     assert run.report["verdicts"]["performance"] == "nonconformant"
+    assert "norm-14x14 (failed)" in run.output
+    if cheat == "hopeless":
+        found = Measurement.from_json(run.cases("failed")[CASE]["measurement"])
+        assert found.cut_short and found.speedup.value < 0.1 and found.share.value < 0.1
+
+
+@pytest.mark.parametrize(
+    ("peer", "says"), [("inexact", "times the allowed error"), ("wrong", "its results are wrong")]
+)
+def test_an_inexact_peer_keeps_its_time_and_a_wrong_one_does_not(peer, says):
+    run = run_suite(CHEATS + "honest", *ONE_CASE, f"--peer=tests.timing.cheats:{peer}")
+    found = Measurement.from_json(run.cases("passed")[CASE]["measurement"])
+    assert (found.peer_speedup is not None) == (peer == "inexact")
+    assert says in found.peer_note and says in run.output
 
 
 @pytest.mark.parametrize(
