@@ -25,15 +25,24 @@ from spec_ref_cupy.launcher import (
 FILE = "instance_norm.cu"
 NORM_BLOCK = sources.constant(FILE, "NORM_BLOCK")
 BYTES_HELD = sources.constant(FILE, "BYTES_HELD")
+SMALL_PLANE_BYTES = sources.constant(FILE, "SMALL_PLANE_BYTES")
 NORMALIZER_FIELDS = 3
 MOMENT = np.dtype(np.float64)
 
-forward_resident = declare(FILE, "norm_forward_resident", EACH_FLOAT_AND_WIDTH)
+
+def _small_lanes(dtype: np.dtype, width: int) -> int:
+    """For a small plane. Fewer need fewer shuffles, but packs are best read 128 bytes at a time."""
+    return 8 if width == 1 else 128 // (width * dtype.itemsize)
+
+
+RESIDENT = [(*v, lanes) for v in EACH_FLOAT_AND_WIDTH for lanes in (0, _small_lanes(*v))]
+
+forward_resident = declare(FILE, "norm_forward_resident", RESIDENT)
 chunk_moments = declare(FILE, "norm_chunk_moments", EACH_FLOAT_AND_WIDTH)
 merge_moments = declare(FILE, "norm_merge_moments", EACH_FLOAT)
 forward_frozen = declare(FILE, "norm_forward_frozen", EACH_FLOAT_AND_WIDTH)
 forward_apply = declare(FILE, "norm_forward_apply", EACH_FLOAT_AND_WIDTH)
-backward_resident = declare(FILE, "norm_backward_resident", EACH_FLOAT_AND_WIDTH)
+backward_resident = declare(FILE, "norm_backward_resident", RESIDENT)
 chunk_sums = declare(FILE, "norm_chunk_sums", EACH_FLOAT_AND_WIDTH)
 merge_sums = declare(FILE, "norm_merge_sums", EACH_FLOAT)
 backward_apply = declare(FILE, "norm_backward_apply", EACH_FLOAT_AND_WIDTH)
@@ -47,6 +56,7 @@ class Planes(NamedTuple):
     channels: int
     chunks: int
     chunk_length: int
+    inverse_length: float
 
 
 class Plan(NamedTuple):
@@ -66,18 +76,24 @@ Saved = tuple[Array, bool]
 """Each plane's normalizer, and whether that came from frozen statistics."""
 
 
+def _fixed_lanes(length: int, dtype: np.dtype, width: int) -> int:
+    """The LANES of a resident kernel. A tiny plane would leave most of them idle."""
+    lanes, size = _small_lanes(dtype, width), length * memory.accumulator(dtype).itemsize
+    return lanes if lanes * width < 2 * length and size <= SMALL_PLANE_BYTES else 0
+
+
 def _division(shape: Shape, dtype: np.dtype, width: int) -> tuple[Planes, Grid, Grid]:
     """The chunks, a grid with a group for each, and one with a block for each channel."""
-    (batch, channels, length), tuned = shape, tuning.current
+    batch, channels, length = shape
     held = BYTES_HELD // memory.accumulator(dtype).itemsize
     # Where a plane must be cut anyway, smaller blocks let more of them overlap their loads.
     chunk_length = length if length <= NORM_BLOCK * held else BLOCK * held
     chunks = ceil_div(length, chunk_length)
-    coalescing = min(WARP, tuned.norm_request_bytes // (width * dtype.itemsize))
-    lanes = max(min(coalescing, ceil_div(chunk_length, width)), ceil_div(chunk_length, held))
+    coalescing = min(_small_lanes(dtype, width), ceil_div(chunk_length, width))
+    lanes = max(coalescing, ceil_div(chunk_length, held))
     merging_lanes = min(chunks, BLOCK if chunks > WARP * batch else WARP)
     return (
-        Planes(batch * channels, length, channels, chunks, chunk_length),
+        Planes(batch * channels, length, channels, chunks, chunk_length, 1 / length),
         group_each(batch * channels * chunks, lanes),
         group_each(batch, merging_lanes)._replace(blocks=channels),
     )
@@ -92,8 +108,9 @@ def plan_forward(
     planes, per_chunk, per_channel = _division(shape, *variant)
     plane_bytes = planes.total * NORMALIZER_FIELDS * memory.accumulator(dtype).itemsize
     is_cut = planes.chunks > 1 and not frozen
-    kernel = forward_frozen if frozen else chunk_moments if is_cut else forward_resident
-    first = kernel[variant].on(per_chunk, planes=planes, eps=eps)
+    resident = forward_resident[(*variant, _fixed_lanes(shape[2], *variant))]
+    kernel = forward_frozen[variant] if frozen else chunk_moments[variant] if is_cut else resident
+    first = kernel.on(per_chunk, planes=planes, eps=eps)
     if not is_cut and (frozen or momentum is None):
         return Plan(first, None, None, plane_bytes, 0)
     merge = merge_moments[dtype,].on(per_channel, planes=planes, eps=eps, momentum=momentum or 0.0)
@@ -147,9 +164,10 @@ def plan_backward(
     is_resident = planes.chunks == 1 and not frozen
     needs_plane_sums = planes.chunks > 1 and not frozen
     merges = parameter_gradients or needs_plane_sums
-    kernel = backward_resident if is_resident else chunk_sums
+    resident = backward_resident[(*variant, _fixed_lanes(shape[2], *variant))]
+    kernel = resident if is_resident else chunk_sums[variant]
     return Plan(
-        kernel[variant].on(per_chunk, planes=planes) if is_resident or merges else None,
+        kernel.on(per_chunk, planes=planes) if is_resident or merges else None,
         merge_sums[dtype,].on(per_channel, planes=planes) if merges else None,
         None if is_resident else backward_apply[variant].on(per_chunk, planes=planes),
         memory.pair_bytes(planes.total * needs_plane_sums, dtype),

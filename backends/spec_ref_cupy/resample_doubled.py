@@ -51,13 +51,13 @@ def plan(planes: int, axes: Axes, dtype: np.dtype, skew: int, backward: bool) ->
         return None
 
     packs, bands = width // columns, ceil_div(height, rows)
-    threads = planes * (2 * depth if is_deep else 1) * bands * packs
+    threads = planes * (depth + 1 if is_deep else 1) * bands * packs
     grid, slices = thread_each(threads), Slices(height, width, packs, bands, threads)
     if backward:
         return gradient[dtype, pack, TAPS[mode]].on(grid, slices=slices)
     if mode == "nearest":
         return nearest[dtype, pack].on(grid, slices=slices)
-    return smooth[dtype, pack, TAPS[mode], is_deep].on(grid, slices=slices, depth=depth)
+    return smooth[dtype, pack, TAPS[mode], is_deep].on(grid, slices=slices, gaps=depth + 1)
 
 
 def _is_doubled(axis: Axis) -> bool:

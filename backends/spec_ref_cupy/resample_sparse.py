@@ -26,9 +26,10 @@ from spec_ref_cupy.resample_stencil import Axes, Tables, in_three_dimensions
 FILE = "resample_sparse.cu"
 AXIS_NAMES = ("depth", "row", "column")
 LINE_BYTES = sources.constant(FILE, "LINE_BYTES")
+MOST_LINE_PACKS = sources.constant(FILE, "MOST_LINE_PACKS")
 SUMS_PER_THREAD = sources.constant(FILE, "SUMS_PER_THREAD")
 MOST_ROWS_PER_THREAD = sources.constant(FILE, "MOST_ROWS_PER_THREAD")
-# With at most this many taps an axis, a line for a warp's outputs always fits in shared memory.
+# With at most this many taps an axis, a tile that is one pack wide always fits in shared memory.
 MAX_SEPARABLE_TAPS = 32
 # Of depth and height together. A running sum of many more would drift.
 MAX_ROW_TAPS = 128
@@ -158,16 +159,18 @@ def _plan_separable(
         write_lanes = ceil_div(outputs // written, across)
         columns, longest = _by_tap(width, write_lanes * written, read, accumulator)
         pitch = _padded(longest) + 1
-        if pitch * FEWEST_TILE_ROWS <= cells or write_lanes <= WARP:
+        if pitch * FEWEST_TILE_ROWS <= cells or write_lanes == 1:
             break
         most_lanes //= 2
 
     plane_rows, write_groups = depth.shape[0] * height.shape[0], BLOCK // write_lanes
     # Whole turns of the threads that gather along the rows, if there is room for one.
-    turn = write_groups * min(SUMS_PER_THREAD // written, MOST_ROWS_PER_THREAD)
-    room = max(cells // pitch, 1)
-    tile_rows = min(room // turn * turn or room, tuning.current.tile_rows, planes * plane_rows)
-    read_lanes = min(ceil_div(longest * accumulator.itemsize, LINE_BYTES), BLOCK)
+    each = min(SUMS_PER_THREAD // written, MOST_ROWS_PER_THREAD)
+    room = min(cells // pitch, tuning.current.tile_rows, planes * plane_rows + each - 1)
+    turn = write_groups * each
+    tile_rows = room // turn * turn or max(room // each, 1) * each
+    at_once = min(LINE_BYTES // dtype.itemsize, MOST_LINE_PACKS * read)
+    read_lanes = min(ceil_div(longest, at_once), BLOCK)
     tiling = Tiling(
         rows=planes * plane_rows,
         source_area=depth.shape[1] * height.shape[1] * inputs,

@@ -12,15 +12,13 @@ Planner = TypeVar("Planner", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Tuning:
-    norm_request_bytes: int = 128
-    """The least that the lanes of a small plane read at once. Fewer lanes need fewer shuffles."""
     band_rows: int = 16
     """The output rows that a resampling thread walks down. More of them share their inputs."""
     fewest_band_rows: int = 1
     """Bands shrink to this while there are too few to fill the device."""
     tile_rows: int = 128
     """The most that a block of the resampling gradient makes."""
-    tile_bytes: int = 40 * 1024
+    tile_bytes: int = 48 * 1024
     """The shared memory that such a block may take for them."""
     crop_threads: int = 256
     observer_blocks: int = 4

@@ -60,6 +60,17 @@ class Traffic(NamedTuple):
     in_128_bits: int
 
 
+class Site(NamedTuple):
+    """One load or store of global memory, in a counted launch."""
+
+    lines: tuple[str, ...]
+    """Where it is written, as ``file:line``, innermost call first."""
+    argument: int
+    is_store: bool
+    lane_bytes: int
+    """What the busiest lane of each warp moved, added over the warps."""
+
+
 class Manner(NamedTuple):
     """How a launch is run."""
 
@@ -94,6 +105,15 @@ class _Region(ctypes.Structure):
     )
 
 
+class _Site(ctypes.Structure):
+    _fields_ = (
+        ("offset", ctypes.c_ulonglong),
+        ("lane_bytes", ctypes.c_ulonglong),
+        ("region", ctypes.c_int),
+        ("writes", ctypes.c_int),
+    )
+
+
 class _Launch(ctypes.Structure):
     _fields_ = (
         ("entry", ctypes.POINTER(_Entry)),
@@ -106,6 +126,8 @@ class _Launch(ctypes.Structure):
         ("reverse", ctypes.c_int),
         ("counted", ctypes.c_int),
         ("first_block", ctypes.c_ulonglong),
+        ("sites", ctypes.POINTER(_Site)),
+        ("site_count", ctypes.c_int),
         ("fault_offset", ctypes.c_ulonglong),
         ("fault", ctypes.c_char * 512),
     )
@@ -140,6 +162,8 @@ class EmulatedKernel:
         link = (str(runtime), "-Wl,--no-undefined", "-Wl,-Bsymbolic")
         self.expression = expression
         self.dynamic_shared_limit = DEFAULT_DYNAMIC_SHARED
+        self.sites: list[Site] = []
+        """Of the latest launch."""
         self._memory = memory
         flags, edit = KERNEL_FLAGS + floating_point.compiler_flags(), floating_point.assembly_edit()
         self._library = toolchain.build(_exporting(source, expression), flags, link, edit)
@@ -202,6 +226,15 @@ class EmulatedKernel:
             lines = toolchain.source_lines(self._library, request.fault_offset)
             place = f", at {' from '.join(lines)}" if lines else ""
             raise self._fault(request.fault.decode() + place)
+        self.sites = [
+            Site(
+                toolchain.source_lines(self._library, site.offset),
+                regions[site.region].argument,
+                bool(site.writes),
+                site.lane_bytes,
+            )
+            for site in request.sites[: request.site_count]
+        ]
         return {r.argument: Traffic(*r.traffic) for r in regions}
 
     def _check_shape(self, grid: Sequence[int], block: Sequence[int], shared_bytes: int) -> None:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from spec_ref import BackendUnavailable
 from spec_ref_cupy_emulated import emulator
 from spec_ref_cupy_emulated.device_memory import DeviceMemory
-from spec_ref_cupy_emulated.emulator import EmulatedKernel, KernelFault, Manner, Traffic
+from spec_ref_cupy_emulated.emulator import EmulatedKernel, KernelFault, Manner, Site, Traffic
 
 NAME = "CPU emulator (no GPU)"
 CUDA_VERSION = 13000
@@ -48,6 +48,7 @@ class LaunchRecord(NamedTuple):
     shared_bytes: int
     device: int
     stream: int
+    sites: list[Site]
 
 
 class CopyRecord(NamedTuple):
@@ -257,5 +258,6 @@ class StandIn:
                 shared_bytes,
                 self._thread.device,
                 stream,
+                kernel.sites,
             )
         )

@@ -100,11 +100,12 @@ def build(
     return library
 
 
-def source_lines(library: Path, offset: int) -> list[str]:
+@cache
+def source_lines(library: Path, offset: int) -> tuple[str, ...]:
     """Where an instruction came from, innermost call first. Empty without addr2line."""
     try:
         # The offset is a return address, so the call itself is just before it.
         text = _run("addr2line", "-i", "-s", "-e", library, hex(offset - 1))
     except (OSError, CompileError):
-        return []
-    return re.findall(r"^(?!cuda_shim\.h)[^\s?]+:\d+", text, flags=re.MULTILINE)
+        return ()
+    return tuple(re.findall(r"^(?!cuda_shim\.h)[^\s?]+:\d+", text, flags=re.MULTILINE))

@@ -18,7 +18,6 @@ from spec_ref_cupy import tuning
 CALLS, TRIALS = 20, 3
 # For each parameter: the values to try, and the cases to try them on.
 SWEEP = {
-    "norm_request_bytes": ((32, 64, 256, 512), ["*-14x14-float*", "*-14x14-backward-*"]),
     "band_rows": ((4, 8, 32, 64), ["*-171-to-300-*", "*-trilinear-*"]),
     "tile_rows": ((8, 16, 32), ["*-bilinear-backward-*"]),
     "crop_threads": ((64, 128), ["*-imagenet-*"]),

@@ -26,6 +26,7 @@ SHAPES = {
     "prime-column": given(shape=(2, 1, 257, 1)),
     "aligned": given(shape=(2, 3, 8, 8)),
     "14x14": given(shape=(3, 17, 14, 14)),
+    "past-256-by-fours": given(shape=(2, 3, 18, 18)),
     "1024": given(shape=(2, 2, 32, 32)),
     "past-4096": given(shape=(2, 2, 67, 63)),
     "128x128": given(shape=(1, 2, 128, 128)),

@@ -48,27 +48,22 @@ __global__ void __launch_bounds__(BLOCK)
   __syncthreads();
 
   const int first = flag ? window.width - column - pixels : column;
-  const int origin = flag ? (pixels - 1) * C : 0, stride = flag ? -C : C;
-  const auto normalized = [&](int pixel, int channel) {
-    const float value = staged[origin + pixel * stride + channel];
-    return (value - pick(scaling.mean, channel)) * pick(scaling.inverse_std, channel);
-  };
+  const unsigned char* origin = staged + (flag ? (pixels - 1) * C : 0);
+  const int direction = flag ? -1 : 1;
   float values[V];
 #pragma unroll
   for (int k = 0; k < C; ++k) {
-    if constexpr (CHANNELS_LAST) {
-      const unsigned element = (k * blockDim.x + threadIdx.x) * V;
-      if (int(element) >= pixels * C) return;
+    const int own = (CHANNELS_LAST ? k * blockDim.x + threadIdx.x : threadIdx.x) * V;
+    if (own >= pixels * (CHANNELS_LAST ? C : 1)) return;
 #pragma unroll
-      for (int i = 0; i < V; ++i) values[i] = normalized((element + i) / C, (element + i) % C);
-      store_rounded(output + (row * window.width + first) * C + element, values);
-    } else {
-      const int pixel = threadIdx.x * V;
-      if (pixel >= pixels) return;
-#pragma unroll
-      for (int i = 0; i < V; ++i) values[i] = normalized(pixel + i, k);
-      const long long output_row = (n * C + k) * window.height.value + h;
-      store_rounded(output + output_row * window.width + first + pixel, values);
+    for (int i = 0; i < V; ++i) {
+      // Spelt so that values C apart share their channel's constants.
+      const int channel = CHANNELS_LAST ? (unsigned(own) + i % C) % C : k;
+      const int pixel_start = CHANNELS_LAST ? own - channel + i : (own + i) * C;
+      const float value = origin[direction * pixel_start + channel];
+      values[i] = (value - pick(scaling.mean, channel)) * pick(scaling.inverse_std, channel);
     }
+    const long long line = CHANNELS_LAST ? row : (n * C + k) * window.height.value + h;
+    store_rounded(output + (line * window.width + first) * (CHANNELS_LAST ? C : 1) + own, values);
   }
 }

@@ -8,10 +8,18 @@
 constexpr int NORM_BLOCK = 512;
 constexpr int BYTES_HELD = 128;  // per thread and tensor
 
-// With two blocks on a multiprocessor, one loads while the other reduces.
-constexpr int FB = 2;
-constexpr int BB = 1;
-template <class T, int V> constexpr int FORWARD_BLOCKS = V > 1 && sizeof(T) < 8 ? FB : 1;
+// On a small plane, addresses and reductions would outweigh the arithmetic. A kernel whose LANES is
+// not 0 has groups of just so many threads, which makes constants of most of that.
+constexpr int SMALL_PLANE_BYTES = 1024;
+template <class T, int V, int LANES>
+constexpr int SLOTS_OF = (LANES ? SMALL_PLANE_BYTES / LANES : BYTES_HELD) / sizeof(Acc<T>) / V;
+
+// With several blocks on a multiprocessor, one loads while another reduces.
+constexpr int FB = 3;
+constexpr int BB = 2;
+template <class T, int V>
+constexpr int FORWARD_BLOCKS = V == 1 || sizeof(T) == 8 ? 1 : V == 8 ? FB : 2;
+template <class T, int V> constexpr int BACKWARD_BLOCKS = V == 8 ? BB : 1;
 
 struct Planes {
   long long count;
@@ -19,6 +27,7 @@ struct Planes {
   Divisor channels;
   Divisor chunks;  // per plane
   int chunk_length;
+  double inverse_length;
 };
 
 struct Moments { double mean, variance; };
@@ -36,14 +45,18 @@ __device__ __forceinline__ bool suits_float(double variance) {
   return variance > 1e-30 && variance < 1e30;
 }
 
+template <class A> __device__ __noinline__ Normalizer<A> extreme_normalizer(double mean, double variance) {
+  const double scale = variance > 1 ? 0x1p-8 : fabs(mean) < 1e10 ? 0x1p48 : 1;
+  return {A(scale), A(mean * scale), A(rsqrt(variance * scale * scale))};
+}
+
 template <class A>
 __device__ __forceinline__ Normalizer<A> make_normalizer(Moments moments, double eps,
                                                          bool in_float = false) {
   const double variance = moments.variance + eps;
   if (sizeof(A) == sizeof(double)) return {1, A(moments.mean), A(1.0 / sqrt(variance))};
   if (in_float || suits_float(variance)) return {1, A(moments.mean), A(rsqrtf(float(variance)))};
-  const double scale = variance > 1 ? 0x1p-8 : fabs(moments.mean) < 1e10 ? 0x1p48 : 1;
-  return {A(scale), A(moments.mean * scale), A(rsqrt(variance * scale * scale))};
+  return extreme_normalizer<A>(moments.mean, variance);
 }
 
 __device__ __forceinline__ int length_of_chunk(const Planes& planes, int chunk) {
@@ -55,44 +68,54 @@ __device__ __forceinline__ int length_of_chunk(const Planes& planes, int chunk) 
 // still joins the reductions, since it may share a warp with one that does.
 struct Chunk {
   long long number, plane, channel, offset;
-  int length;
+  int length, lanes;
   bool is_first;
 
-  __device__ __forceinline__ explicit Chunk(const Planes& planes) {
+  // A resident kernel gives its LANES, and its planes have one chunk each.
+  __device__ __forceinline__ explicit Chunk(const Planes& planes, bool is_resident = false,
+                                            int fixed_lanes = 0)
+      : lanes(fixed_lanes ? fixed_lanes : blockDim.x) {
     plane = number = group_in_grid();
-    const int chunk = static_cast<int>(divide(plane, planes.chunks));
+    const int chunk = is_resident ? 0 : static_cast<int>(divide(plane, planes.chunks));
     long long sample = plane;
     channel = divide(sample, planes.channels);
     is_first = chunk == 0;
     offset = plane * planes.length + static_cast<long long>(chunk) * planes.chunk_length;
-    length = plane < planes.count ? length_of_chunk(planes, chunk) : 0;
+    length = is_resident ? planes.chunk_length : length_of_chunk(planes, chunk);
+    if (plane >= planes.count) length = 0;
   }
 
   __device__ __forceinline__ bool leads() const { return threadIdx.x == 0 && length > 0; }
+
+  template <class Value> __device__ __forceinline__ Value sum(Value value) const {
+    return reduce(value, lanes, Value{}, Add{});
+  }
 };
 
-// One thread's elements of a chunk. Slot s of thread t is pack s * blockDim.x + t, so a warp's
+// One thread's elements of a chunk. Slot s of thread t is pack s * lanes + t, so a warp's
 // accesses are contiguous. Every loop unrolls, which keeps the packs in registers.
-template <class T, int V> struct Held {
-  static constexpr int SLOTS = BYTES_HELD / sizeof(Acc<T>) / V;
+template <class T, int V, int LANES = 0> struct Held {
+  static constexpr int SLOTS = SLOTS_OF<T, V, LANES>;
   Loaded<T, V> at[SLOTS] = {};
-  int left;  // elements of the chunk, from this thread's first on
+  int slots;
 
   __device__ __forceinline__ Held(const T* tensor, const Chunk& chunk)
-      : left(chunk.length - int(threadIdx.x) * V) {
+      : slots((chunk.length / V + chunk.lanes - 1 - threadIdx.x) / chunk.lanes) {
     tensor += chunk.offset + threadIdx.x * V;
 #pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot) {
-      if (start(slot) < left) at[slot] = fetch<V>(row_at(tensor, slot, blockDim.x * V));
+    for (int slot = 0; slot < SLOTS; ++slot, tensor = next_slot(tensor)) {
+      if (slot < slots) at[slot] = fetch<V>(tensor);
     }
   }
 
-  static __device__ __forceinline__ int start(int slot) { return slot * int(blockDim.x) * V; }
+  template <class U> static __device__ __forceinline__ U* next_slot(U* pack) {
+    return LANES ? pack + LANES * V : row_at(pack, 1, blockDim.x * V);
+  }
 
   template <class Visit> __device__ __forceinline__ void each(Visit visit) const {
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-      if (start(slot) >= left) break;
+      if (slot >= slots) break;
 #pragma unroll
       for (int i = 0; i < V; ++i) visit(slot, i);
     }
@@ -103,11 +126,12 @@ template <class T, int V> struct Held {
     tensor += chunk.offset + threadIdx.x * V;
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-      if (start(slot) >= left) break;
+      if (slot >= slots) break;
       Acc<T> results[V];
 #pragma unroll
       for (int i = 0; i < V; ++i) results[i] = compute(slot, i);
-      store_rounded(row_at(tensor, slot, blockDim.x * V), results);
+      store_rounded(tensor, results);
+      tensor = next_slot(tensor);
     }
   }
 };
@@ -115,11 +139,11 @@ template <class T, int V> struct Held {
 // The mean, then the variance about it, in precision W. The second pass also measures the first
 // one's rounding error, so a large mean costs no accuracy and a constant plane has variance 0.
 template <class W, class Each>
-__device__ __forceinline__ Moments moments_in(int length, Each each) {
-  const W share = W(1) / length;
+__device__ __forceinline__ Moments moments_in(const Chunk& chunk, Each each) {
+  const W share = W(1) / chunk.length;
   W sum = 0;
   each([&](W value) { sum += value; });
-  const W rough_mean = group_sum(sum) * share;
+  const W rough_mean = chunk.sum(sum) * share;
 
   Pair<W> sums = {};
   each([&](W value) {
@@ -127,35 +151,34 @@ __device__ __forceinline__ Moments moments_in(int length, Each each) {
     sums.first += deviation;
     sums.second += deviation * deviation;
   });
-  sums = group_sum(sums);
+  sums = chunk.sum(sums);
   const W error = sums.first * share;
   const W variance = sums.second * share - error * error;
   return {double(rough_mean) + error, variance < 0 ? W(0) : variance};
 }
 
-template <class T, int V>
-__device__ __forceinline__ Moments measure(const Held<T, V>& held, const Chunk& chunk) {
-  return moments_in<Acc<T>>(chunk.length, [&](auto visit) {
+template <class T, int V, int LANES>
+__device__ __forceinline__ Moments measure(const Held<T, V, LANES>& held, const Chunk& chunk) {
+  return moments_in<Acc<T>>(chunk, [&](auto visit) {
     held.each([&](int slot, int i) { visit(held.at[slot][i]); });
   });
 }
 
-// Squares of float32 can leave its range. Such a chunk is measured again in double, and from
-// memory, since holding it in double would take twice the registers from every other chunk too.
-// The vote keeps a warp's groups together. All the warps of a larger group have the same moments.
+// Squares can leave float's range. Such a chunk is measured again in double, and from memory, since
+// holding it in double would take twice the registers from every other chunk too.
 template <class T>
-__device__ __forceinline__ bool measured_again(const T* x, const Chunk& chunk, double eps,
-                                               Moments& moments) {
-  if (sizeof(T) != sizeof(float)) return false;
-  const bool out_of_range = chunk.length > 0 && !suits_float(moments.variance + eps);
-  if (!__any_sync(WHOLE_WARP, out_of_range)) return false;
-  const Moments exact = moments_in<double>(chunk.length, [&](auto visit) {
+__device__ __forceinline__ bool is_extreme(const Chunk& chunk, Moments moments, double eps) {
+  return sizeof(T) < sizeof(double) && chunk.length > 0 && !suits_float(moments.variance + eps);
+}
+
+// A warp's groups must all call this, if one does. The warps of a larger group agree anyway.
+template <class T> __device__ __forceinline__ Moments measure_in_double(const T* x, const Chunk& chunk) {
+  return moments_in<double>(chunk, [&](auto visit) {
 #pragma unroll 1
-    for (int at = threadIdx.x; at < chunk.length; at += blockDim.x)
+    for (int at = threadIdx.x; at < chunk.length; at += chunk.lanes) {
       visit(widen(x[chunk.offset + at]));
+    }
   });
-  if (out_of_range) moments = exact;
-  return out_of_range;
 }
 
 template <class T>
@@ -173,35 +196,30 @@ template <class T> struct Affine {
   __device__ __forceinline__ Acc<T> operator()(Acc<T> u) const { return u * weight + bias; }
 };
 
-template <class T, int V>
-__device__ __forceinline__ void write_output(T* y, const Held<T, V>& x, const Chunk& chunk,
+template <class T, int V, int LANES>
+__device__ __forceinline__ void write_output(T* y, const Held<T, V, LANES>& x, const Chunk& chunk,
                                              Normalizer<Acc<T>> normalize, Affine<T> affine) {
   x.write(y, chunk, [&](int slot, int i) { return affine(normalize(x.at[slot][i])); });
 }
 
-// `moments` is null unless running statistics need them.
-template <class T, int V>
-__global__ void __launch_bounds__(NORM_BLOCK, FORWARD_BLOCKS<T, V>)
-    norm_forward_resident(const T* x, const T* weight, const T* bias, T* y,
-                          Normalizer<Acc<T>>* normalizers, Moments* moments, Planes planes,
-                          double eps) {
-  const Chunk chunk(planes);
-  const Held<T, V> held(x, chunk);
-  const Affine<T> affine(weight, bias, chunk);
-  Moments measured = measure(held, chunk);
-  const auto publish = [&](Normalizer<Acc<T>> normalize) {
-    if (chunk.leads()) normalizers[chunk.plane] = normalize;
-    if (chunk.leads() && moments != nullptr) moments[chunk.plane] = measured;
-    return normalize;
-  };
-  const bool in_float = sizeof(T) == sizeof(float);
-  write_output(y, held, chunk, publish(make_normalizer<Acc<T>>(measured, eps, in_float)), affine);
+template <class A>
+__device__ __forceinline__ void publish(Normalizer<A>* normalizers, Moments* moments,
+                                        const Chunk& chunk, Normalizer<A> normalize, Moments found) {
+  if (chunk.leads()) normalizers[chunk.plane] = normalize;
+  if (chunk.leads() && moments != nullptr) moments[chunk.plane] = found;
+}
 
-  // The rare case comes last and overwrites, so that it needs no registers beside those of `held`.
-  if (!measured_again(x, chunk, eps, measured)) return;
-  const auto normalize = publish(make_normalizer<Acc<T>>(measured, eps));
+// The rare case comes last and overwrites, so that it takes no registers from the usual one.
+template <class T, int V>
+__device__ __noinline__ void normalize_again(const T* x, T* y, Normalizer<Acc<T>>* normalizers,
+                                             Moments* moments, Chunk chunk, Affine<T> affine,
+                                             double eps, bool is_due) {
+  const Moments exact = measure_in_double(x, chunk);
+  if (!is_due) return;
+  const auto normalize = make_normalizer<Acc<T>>(exact, eps);
+  publish(normalizers, moments, chunk, normalize, exact);
 #pragma unroll 1
-  for (int own = threadIdx.x * V; own < chunk.length; own += blockDim.x * V) {
+  for (int own = threadIdx.x * V; own < chunk.length; own += chunk.lanes * V) {
     for (int i = 0; i < V; ++i) {
       const long long at = chunk.offset + own + i;
       y[at] = narrow<T>(affine(normalize(widen(x[at]))));
@@ -209,12 +227,31 @@ __global__ void __launch_bounds__(NORM_BLOCK, FORWARD_BLOCKS<T, V>)
   }
 }
 
+// `moments` is null unless running statistics need them.
+template <class T, int V, int LANES>
+__global__ void __launch_bounds__(NORM_BLOCK, FORWARD_BLOCKS<T, V>)
+    norm_forward_resident(const T* x, const T* weight, const T* bias, T* y,
+                          Normalizer<Acc<T>>* normalizers, Moments* moments, Planes planes,
+                          double eps) {
+  const Chunk chunk(planes, true, LANES);
+  const Held<T, V, LANES> held(x, chunk);
+  const Affine<T> affine(weight, bias, chunk);
+  const Moments measured = measure(held, chunk);
+  const auto normalize = make_normalizer<Acc<T>>(measured, eps, true);
+  publish(normalizers, moments, chunk, normalize, measured);
+  write_output(y, held, chunk, normalize, affine);
+  if (const bool is_due = is_extreme<T>(chunk, measured, eps); __any_sync(WHOLE_WARP, is_due)) {
+    normalize_again<T, V>(x, y, normalizers, moments, chunk, affine, eps, is_due);
+  }
+}
+
 template <class T, int V>
-__global__ void __launch_bounds__(NORM_BLOCK)
+__global__ void __launch_bounds__(NORM_BLOCK, 1)
     norm_chunk_moments(const T* x, Moments* moments, Planes planes, double eps) {
   const Chunk chunk(planes);
   Moments measured = measure(Held<T, V>(x, chunk), chunk);
-  measured_again(x, chunk, eps, measured);
+  // A chunk of a longer plane has whole warps.
+  if (is_extreme<T>(chunk, measured, eps)) measured = measure_in_double(x, chunk);
   if (chunk.leads()) moments[chunk.number] = measured;
 }
 
@@ -271,7 +308,7 @@ __global__ void __launch_bounds__(BLOCK)
 
 // Eval mode: each plane takes its channel's running statistics.
 template <class T, int V>
-__global__ void __launch_bounds__(NORM_BLOCK, FORWARD_BLOCKS<T, V>)
+__global__ void __launch_bounds__(NORM_BLOCK, 1 + FORWARD_BLOCKS<T, V> / 2)
     norm_forward_frozen(const T* x, const T* weight, const T* bias, T* y, const T* running_mean,
                         const T* running_variance, Normalizer<Acc<T>>* normalizers, Planes planes,
                         double eps) {
@@ -302,9 +339,9 @@ template <class A> __device__ __forceinline__ A carried_back(A gradient, A weigh
 }
 
 // What the backward kernels hold. u is the normalised x.
-template <class T, int V> struct Backward {
+template <class T, int V, int LANES = 0> struct Backward {
   using A = Acc<T>;
-  Held<T, V> dy, x;
+  Held<T, V, LANES> dy, x;
   Normalizer<A> normalize;
 
   __device__ __forceinline__ Backward(const T* gradient, const T* input,
@@ -316,18 +353,19 @@ template <class T, int V> struct Backward {
   __device__ __forceinline__ A u(int slot, int i) const { return normalize(x.at[slot][i]); }
 
   // The sums of dy and of dy * u over the chunk.
-  __device__ __forceinline__ Pair<A> sums() const {
+  __device__ __forceinline__ Pair<A> sums(const Chunk& chunk) const {
     Pair<A> own = {};
     dy.each([&](int slot, int i) {
       own.first += dy.at[slot][i];
       own.second += dy.at[slot][i] * u(slot, i);
     });
-    return group_sum(own);
+    return chunk.sum(own);
   }
 
   __device__ __forceinline__ void write(T* dx, const Chunk& chunk, A weight, Pair<A> plane_sums,
-                                        long long length) const {
-    const A mean_dy = plane_sums.first / length, mean_dy_u = plane_sums.second / length;
+                                        const Planes& planes) const {
+    const A share = planes.inverse_length;
+    const A mean_dy = plane_sums.first * share, mean_dy_u = plane_sums.second * share;
     dy.write(dx, chunk, [&](int slot, int i) {
       return carried_back(dy.at[slot][i] - mean_dy - u(slot, i) * mean_dy_u, weight, normalize);
     });
@@ -335,17 +373,17 @@ template <class T, int V> struct Backward {
 };
 
 // `sums` is null unless the parameters need gradients.
-template <class T, int V>
-__global__ void __launch_bounds__(NORM_BLOCK, BB)
+template <class T, int V, int LANES>
+__global__ void __launch_bounds__(NORM_BLOCK, BACKWARD_BLOCKS<T, V>)
     norm_backward_resident(const T* dy, const T* x, const T* weight,
                            const Normalizer<Acc<T>>* normalizers, T* dx, Pair<Acc<T>>* sums,
                            Planes planes) {
-  const Chunk chunk(planes);
-  const Backward<T, V> held(dy, x, normalizers, chunk);
+  const Chunk chunk(planes, true, LANES);
+  const Backward<T, V, LANES> held(dy, x, normalizers, chunk);
   const Acc<T> gain = of_channel(weight, chunk, 1);
-  const Pair<Acc<T>> plane_sums = held.sums();
+  const Pair<Acc<T>> plane_sums = held.sums(chunk);
   if (sums != nullptr && chunk.leads()) sums[chunk.plane] = plane_sums;
-  held.write(dx, chunk, gain, plane_sums, planes.length);
+  held.write(dx, chunk, gain, plane_sums, planes);
 }
 
 template <class T, int V>
@@ -353,7 +391,7 @@ __global__ void __launch_bounds__(NORM_BLOCK)
     norm_chunk_sums(const T* dy, const T* x, const Normalizer<Acc<T>>* normalizers,
                     Pair<Acc<T>>* sums, Planes planes) {
   const Chunk chunk(planes);
-  const Pair<Acc<T>> chunk_sums = Backward<T, V>(dy, x, normalizers, chunk).sums();
+  const Pair<Acc<T>> chunk_sums = Backward<T, V>(dy, x, normalizers, chunk).sums(chunk);
   if (chunk.leads()) sums[chunk.number] = chunk_sums;
 }
 
@@ -401,6 +439,6 @@ __global__ void __launch_bounds__(NORM_BLOCK)
     held.write(dx, chunk, each);
   } else {
     const Backward<T, V> held(dy, x, normalizers, chunk);
-    held.write(dx, chunk, of_channel(weight, chunk, 1), plane_sums[chunk.plane], planes.length);
+    held.write(dx, chunk, of_channel(weight, chunk, 1), plane_sums[chunk.plane], planes);
   }
 }

@@ -64,7 +64,7 @@ template <int V> struct RunningRange<__half, V> {
 // before the first aligned address and after the last whole pack are read singly. `step` is null
 // for MinMaxObserver.
 template <class T>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 4)
     observer_ranges(const T* x, const long long* step, Pair<Acc<T>>* ranges, Slices slices,
                     long long last_step) {
   constexpr int V = 16 / sizeof(T);

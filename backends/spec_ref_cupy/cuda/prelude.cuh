@@ -35,7 +35,8 @@ template <class T, class A> __device__ __forceinline__ T narrow(A value) {
 template <class A> __device__ __forceinline__ A least(A a, A b) { return a < b ? a : b; }
 
 __device__ __forceinline__ int clamped(int index, int length) {
-  return index < 0 ? 0 : least(index, length - 1);
+  const int below_end = least(index, length - 1);
+  return below_end > 0 ? below_end : 0;
 }
 
 template <int COUNT, class Term> __device__ __forceinline__ auto sum_of(Term term) {

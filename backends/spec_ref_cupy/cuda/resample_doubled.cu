@@ -33,7 +33,7 @@ template <class T, int V, int PACKS, int REACH> struct Run {
   Loaded<T, V> own[PACKS];
   T outer[2 * REACH + 1];
 
-  __device__ __forceinline__ void read(const T* row, int column, const int* beside) {
+  __device__ __forceinline__ void read(const T* row, unsigned column, const unsigned* beside) {
 #pragma unroll
     for (int k = 0; k < PACKS; ++k) own[k] = fetch<V>(row + column + k * V);
 #pragma unroll
@@ -50,7 +50,7 @@ template <class T, int V, int PACKS, int REACH> struct Run {
 // Which input stands at `index`, which may be past an end. The first linear output is clamped onto
 // input 0, and has input 1 as a tap of weight 0.
 template <int TAPS> __device__ __forceinline__ int tap_at(int index, int length) {
-  return clamped(TAPS == 2 && index < 0 ? 1 : index, length);
+  return TAPS == 2 ? least(index < 0 ? -index : index, length - 1) : clamped(index, length);
 }
 
 // The output that is a quarter of a step from at(0) towards at(side), where `side` is -1 or 1.
@@ -86,21 +86,21 @@ __global__ void __launch_bounds__(BLOCK) double_nearest(const T* x, T* y, Slices
   }
 }
 
-// Linear (TAPS 2) or cubic (4). If DEEP, the slices are those of the output, and each blends two of
-// the `depth` in a plane of the input.
+// Linear (TAPS 2) or cubic (4). If DEEP, a thread takes one of the `gaps` around the slices of a
+// plane: it reads the two slices beside that gap, and makes the two that lie in it.
 template <class T, int V, int TAPS, int DEEP>
-__global__ void __launch_bounds__(BLOCK)
-    double_smoothly(const T* x, T* y, Slices slices, Divisor depth) {
+__global__ void __launch_bounds__(BLOCK, 1)
+    double_smoothly(const T* x, T* y, Slices slices, Divisor gaps) {
   using A = Acc<T>;
   constexpr int REACH = TAPS / 2, OWN = V / 2, ROWS = DOUBLED_ROWS + 2 * REACH;
   if (thread_in_grid() >= slices.threads) return;
   const Place place(slices, DOUBLED_ROWS, OWN);
   const long long width = slices.width, area = slices.height * width;
-  long long sources[2] = {place.slice >> DEEP, 0}, plane = sources[0];
-  const int d = DEEP ? static_cast<int>(divide(plane, depth)) : 0, outward = place.slice % 2 ? 1 : -1;
-  sources[1] = sources[0] - d + tap_at<TAPS>(d + outward, static_cast<int>(depth.value));
+  long long plane = place.slice;
+  const int gap = DEEP ? static_cast<int>(divide(plane, gaps)) : 0;
+  const int depth = DEEP ? static_cast<int>(gaps.value) - 1 : 1;
 
-  int beside[2 * REACH];
+  unsigned beside[2 * REACH];
 #pragma unroll
   for (int k = 0; k < 2 * REACH; ++k) {
     beside[k] = tap_at<TAPS>(place.column + k - REACH + (k < REACH ? 0 : OWN), slices.width);
@@ -110,33 +110,40 @@ __global__ void __launch_bounds__(BLOCK)
   for (int r = 0; r < ROWS; ++r) {
     const int row = tap_at<TAPS>(place.row + r - REACH, slices.height);
 #pragma unroll
-    for (int k = 0; k <= DEEP; ++k) runs[k][r].read(row_at(x + sources[k] * area, row, width), place.column, beside);
+    for (int s = 0; s <= DEEP; ++s) {
+      const T* slice = x + (plane * depth + (DEEP ? tap_at<TAPS>(gap - 1 + s, depth) : 0)) * area;
+      runs[s][r].read(row_at(slice, row, slices.width), place.column, beside);
+    }
   }
-  const auto input = [&](int r, int i) {
-    if constexpr (DEEP) {
-      const auto at = [&](int k) { return runs[k][r + REACH][i]; };
-      return leaning<TAPS, A>(at, 1, d + outward < 0);
-    } else {
-      return runs[0][r + REACH][i];
-    }
-  };
 
-  y += 4 * (place.slice * area + place.row * width) + 2 * place.column;
 #pragma unroll
-  for (int r = 0; r < 2 * DOUBLED_ROWS; ++r) {
-    // Down the columns first, since there are fewer of them than of outputs.
-    A line[OWN + 2 * REACH], outputs[V];
+  for (int s = 0; s <= DEEP; ++s) {
+    const auto input = [&](int r, int i) {
+      const auto at = [&](int k) { return runs[s + k][r + REACH][i]; };
+      return DEEP ? leaning<TAPS, A>(at, s ? -1 : 1, gap == 0) : at(0);
+    };
+    const int d = DEEP ? 2 * gap - 1 + s : 0;
+    const bool exists = d >= 0 && d < 2 * depth;
+    const long long slice = (plane * depth << DEEP) + d;
+    T* output = y + 4 * (slice * area + place.row * width) + 2 * place.column;
 #pragma unroll
-    for (int i = 0; i < OWN + 2 * REACH; ++i) {
-      const auto at = [&](int k) { return input(r / 2 + k, i - REACH); };
-      line[i] = leaning<TAPS, A>(at, r % 2 ? 1 : -1, r == 0 && place.row == 0);
+    for (int r = 0; r < 2 * DOUBLED_ROWS; ++r) {
+      // Down the columns first, since there are fewer of them than of outputs.
+      A line[OWN + 2 * REACH], outputs[V];
+#pragma unroll
+      for (int i = 0; i < OWN + 2 * REACH; ++i) {
+        const auto at = [&](int k) { return input(r / 2 + k, i - REACH); };
+        line[i] = leaning<TAPS, A>(at, r % 2 ? 1 : -1, r == 0 && place.row == 0);
+      }
+#pragma unroll
+      for (int i = 0; i < V; ++i) {
+        const auto at = [&](int k) { return line[i / 2 + k + REACH]; };
+        outputs[i] = leaning<TAPS, A>(at, i % 2 ? 1 : -1, i == 0 && place.column == 0);
+      }
+      if (exists && place.row + r / 2 < slices.height) {
+        store_rounded(row_at(output, r, 2 * slices.width), outputs);
+      }
     }
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      const auto at = [&](int k) { return line[i / 2 + k + REACH]; };
-      outputs[i] = leaning<TAPS, A>(at, i % 2 ? 1 : -1, i == 0 && place.column == 0);
-    }
-    if (place.row + r / 2 < slices.height) store_rounded(row_at(y, r, 2 * width), outputs);
   }
 }
 
@@ -153,14 +160,15 @@ template <int TAPS, class A, class At> __device__ __forceinline__ A gathered(At 
 
 // Nearest (TAPS 1) or bilinear (2), backward: x is the output's gradient, and y the input's.
 template <class T, int V, int TAPS>
-__global__ void __launch_bounds__(BLOCK) double_backward(const T* x, T* y, Slices slices) {
+__global__ void __launch_bounds__(BLOCK, 1) double_backward(const T* x, T* y, Slices slices) {
   using A = Acc<T>;
   constexpr int REACH = TAPS / 2, ROWS = 2 * (GRADIENT_ROWS + REACH);
   if (thread_in_grid() >= slices.threads) return;
   const Place place(slices, GRADIENT_ROWS, V);
   const long long width = slices.width, area = slices.height * width;
   const int column = 2 * place.column;
-  const int beside[] = {clamped(column - 1, 2 * slices.width), clamped(column + 2 * V, 2 * slices.width)};
+  const unsigned beside[] = {unsigned(clamped(column - 1, 2 * slices.width)),
+                             unsigned(clamped(column + 2 * V, 2 * slices.width))};
   Run<T, V, 2, REACH> runs[ROWS];
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
@@ -168,23 +176,19 @@ __global__ void __launch_bounds__(BLOCK) double_backward(const T* x, T* y, Slice
     runs[r].read(row_at(x + 4 * place.slice * area, row, 2 * width), column, beside);
   }
 
-  A lines[ROWS][V];
-#pragma unroll
-  for (int r = 0; r < ROWS; ++r) {
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      const auto at = [&](int k) { return runs[r][2 * i + k]; };
-      lines[r][i] = gathered<TAPS, A>(at, i == 1 && place.column == 0);
-    }
-  }
   y += place.slice * area + place.row * width + place.column;
 #pragma unroll
   for (int r = 0; r < GRADIENT_ROWS; ++r) {
-    A sums[V];
+    A line[2 * (V + REACH)], sums[V];
+#pragma unroll
+    for (int i = 0; i < 2 * (V + REACH); ++i) {
+      const auto at = [&](int k) { return runs[2 * r + k + REACH][i - REACH]; };
+      line[i] = gathered<TAPS, A>(at, r == 1 && place.row == 0);
+    }
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      const auto at = [&](int k) { return lines[2 * r + k + REACH][i]; };
-      sums[i] = gathered<TAPS, A>(at, r == 1 && place.row == 0);
+      const auto at = [&](int k) { return line[2 * i + k + REACH]; };
+      sums[i] = gathered<TAPS, A>(at, i == 1 && place.column == 0);
     }
     if (place.row + r < slices.height) store_rounded(y + r * width, sums);
   }

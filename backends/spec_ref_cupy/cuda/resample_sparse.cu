@@ -3,10 +3,11 @@
 // Both kernels gather. The gradient uses the transposed matrices, so it needs no atomics and is the
 // same from run to run. Output j of an axis has taps[starts[j]] up to taps[starts[j + 1]].
 
-constexpr int LINE_BYTES = 32;  // of sums, that a thread makes at once down the rows
+// What a thread reads of each row at once, in sum_down.
+constexpr int LINE_BYTES = 32;
+constexpr int MOST_LINE_PACKS = 8;
 constexpr int SUMS_PER_THREAD = 24;
 constexpr int MOST_ROWS_PER_THREAD = 8;
-constexpr int PB = 3;
 
 template <class A> struct alignas(2 * sizeof(A)) Tap { A weight; int index; };
 
@@ -29,7 +30,7 @@ template <class T, int V>
 __device__ __forceinline__ void sum_down(Acc<T>* line, const T* x, int length, int lane, int lanes,
                                          const Tap<Acc<T>>* taps, int tap_count, int width) {
   using A = Acc<T>;
-  constexpr int PACKS = LINE_BYTES / sizeof(A) / V;
+  constexpr int FIT = LINE_BYTES / sizeof(T) / V, PACKS = FIT < MOST_LINE_PACKS ? FIT : MOST_LINE_PACKS;
 #pragma unroll 1
   for (int first = lane * V; first < length; first += PACKS * lanes * V) {
     A sums[PACKS][V] = {};
@@ -53,9 +54,12 @@ __device__ __forceinline__ void sum_down(Acc<T>* line, const T* x, int length, i
       }
     }
 #pragma unroll
-    for (int n = 0; n < PACKS * V; ++n) {
-      const int cell = first + n / V * lanes * V;
-      if (cell < length) line[padded(cell) + n % V] = sums[n / V][n % V];
+    for (int p = 0; p < PACKS; ++p) {
+      A* cells = line + padded(first + p * lanes * V);
+#pragma unroll
+      for (int i = 0; i < V; ++i) {
+        if (first + p * lanes * V < length) cells[i] = sums[p][i];
+      }
     }
   }
 }
@@ -65,7 +69,7 @@ __device__ __forceinline__ void sum_down(Acc<T>* line, const T* x, int length, i
 // Each thread then gathers W columns of a few rows, which share their taps. Those taps are laid out
 // by [tap][column], and an unused one points to a line's last cell, which holds 0.
 template <class T, int V, int W>
-__global__ void __launch_bounds__(BLOCK, PB)
+__global__ void __launch_bounds__(BLOCK, 3)
     resample_separable(const T* x, T* y, const int* row_starts, const Tap<Acc<T>>* row_taps,
                        const Acc<T>* column_weights, const unsigned short* column_cells,
                        const Pair<int>* spans, Tiling tiling) {
@@ -77,16 +81,18 @@ __global__ void __launch_bounds__(BLOCK, PB)
   const int count = static_cast<int>(least<long long>(tiling.tile_rows, tiling.rows - first_row));
   const Pair<int> span = spans[number];
 
-  const int lane = static_cast<int>(divide(group, tiling.read_lanes));
+  // A tile at the end repeats the last row, so that every line can be read.
+  const int lane = static_cast<int>(divide(group, tiling.read_lanes)), all = tiling.tile_rows;
 #pragma unroll 1
-  for (int r = group < tiling.read_groups ? group : count; r < count; r += tiling.read_groups) {
-    long long plane = first_row + r;
-    const int h = static_cast<int>(divide(plane, tiling.plane_rows));
+  for (int r = group < tiling.read_groups ? group : all; r < all; r += tiling.read_groups) {
+    long long plane = first_row + least(r, count - 1);
+    const int* starts = row_starts + static_cast<unsigned>(divide(plane, tiling.plane_rows));
+    const int first_tap = starts[0], end_tap = starts[1];
     A* line = lines + r * tiling.pitch;
     if (lane == 0) line[tiling.pitch - 1] = 0;
     sum_down<T, V>(line, x + plane * tiling.source_area + span.first, span.second, lane,
-                   static_cast<int>(tiling.read_lanes.value), row_taps + row_starts[h],
-                   row_starts[h + 1] - row_starts[h], tiling.source_width);
+                   static_cast<int>(tiling.read_lanes.value), row_taps + first_tap,
+                   end_tap - first_tap, tiling.source_width);
   }
   __syncthreads();
 
@@ -94,26 +100,26 @@ __global__ void __launch_bounds__(BLOCK, PB)
       W * MOST_ROWS_PER_THREAD > SUMS_PER_THREAD ? SUMS_PER_THREAD / W : MOST_ROWS_PER_THREAD;
   group = threadIdx.x;
   const int column = (number * tiling.write_lanes.value + divide(group, tiling.write_lanes)) * W;
-  const int groups = tiling.write_groups, width = tiling.target_width;
-  if (column >= width || group >= groups) return;
-  y += first_row * width + column;
+  const int width = tiling.target_width;
+  if (column >= width || group >= tiling.write_groups) return;
 #pragma unroll 1
-  for (int first = group; first < count; first += ROWS * groups) {
+  for (int first = group * ROWS; first < count; first += tiling.write_groups * ROWS) {
     A sums[ROWS][W] = {};
 #pragma unroll 1
     for (int k = 0; k < tiling.column_taps; ++k) {
       const Pack<A, W> weights = entries<W>(row_at(column_weights + column, k, width));
       const Pack<unsigned short, W> cells = entries<W>(row_at(column_cells + column, k, width));
 #pragma unroll
-      for (int j = 0; j < ROWS; ++j) {
-        const A* line = lines + least(first + j * groups, count - 1) * tiling.pitch;
+      for (int i = 0; i < W; ++i) {
+        const A* cell = lines + first * tiling.pitch + cells.at[i];
 #pragma unroll
-        for (int i = 0; i < W; ++i) sums[j][i] += weights.at[i] * line[cells.at[i]];
+        for (int j = 0; j < ROWS; ++j, cell += tiling.pitch) sums[j][i] += weights.at[i] * *cell;
       }
     }
+    T* output = y + (first_row + first) * width + column;
 #pragma unroll
-    for (int j = 0; j < ROWS; ++j) {
-      if (first + j * groups < count) store_rounded(row_at(y, first + j * groups, width), sums[j]);
+    for (int j = 0; j < ROWS; ++j, output += width) {
+      if (j < count - first) store_rounded(output, sums[j]);
     }
   }
 }

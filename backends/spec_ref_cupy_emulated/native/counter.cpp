@@ -28,6 +28,8 @@ struct Touch {
 
 std::vector<Touch> of_warp;
 std::map<const void*, std::array<unsigned, LANES>> turns;
+std::map<const void*, Site> single_accesses;
+std::map<const void*, unsigned long long> requests;
 std::vector<std::tuple<int, bool, std::uintptr_t>> of_block;
 
 }  // namespace
@@ -35,6 +37,7 @@ std::vector<std::tuple<int, bool, std::uintptr_t>> of_block;
 void count_access(int region, std::uintptr_t address, std::size_t size, bool writes,
                   const void* instruction) {
   const unsigned turn = turns[instruction][now.thread % LANES]++;
+  if (turn == 0) single_accesses[instruction] = {0, size, region, writes};
   if (size % 16 == 0 && address % 16 == 0) launch->regions[region].in_128_bits += size;
   for (const std::uintptr_t end = address + size; address < end;) {
     const std::uintptr_t sector = address / SECTOR_BYTES, offset = address % SECTOR_BYTES;
@@ -54,6 +57,9 @@ void count_end_of_warp() {
     launch->regions[first->region].used += __builtin_popcount(mask);
     launch->regions[first->region].touched += SECTOR_BYTES;
   }
+  for (const auto& [instruction, of_lanes] : turns) {
+    requests[instruction] += *std::max_element(of_lanes.begin(), of_lanes.end());
+  }
   of_warp.clear();
   turns.clear();
 }
@@ -64,6 +70,19 @@ void count_end_of_block() {
   for (const auto& sector : of_block)
     launch->regions[std::get<0>(sector)].by_blocks += SECTOR_BYTES;
   of_block.clear();
+}
+
+void count_end_of_launch() {
+  static std::vector<Site> sites;
+  sites.clear();
+  for (const auto& [instruction, count] : requests) {
+    Site& site = sites.emplace_back(single_accesses[instruction]);
+    site.offset = reinterpret_cast<std::uintptr_t>(instruction) - kernel_library_base();
+    site.lane_bytes *= count;
+  }
+  launch->sites = sites.data();
+  launch->site_count = sites.size();
+  requests.clear();
 }
 
 }  // namespace emulator

@@ -30,6 +30,9 @@ struct Region {
   unsigned long long used, touched, by_blocks, in_128_bits;
 };
 
+// One load or store in a kernel's library, and the bytes that the busiest lane of each warp moved.
+struct Site { unsigned long long offset, lane_bytes; int region, writes; };
+
 struct Launch {
   const Entry* entry;
   void** arguments;
@@ -40,6 +43,9 @@ struct Launch {
   int reverse;
   int counted;
   unsigned long long first_block;
+  // Set if the launch is counted, and valid until the next.
+  const Site* sites;
+  int site_count;
   // Set on a fault: what happened, and the offset of the instruction in the kernel's library.
   unsigned long long fault_offset;
   char fault[512];

@@ -33,6 +33,7 @@ void count_access(int region, std::uintptr_t address, std::size_t size, bool wri
                   const void* instruction);
 void count_end_of_warp();
 void count_end_of_block();
+void count_end_of_launch();
 
 }  // namespace emulator
 #pragma GCC visibility pop

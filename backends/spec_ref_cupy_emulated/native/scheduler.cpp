@@ -213,6 +213,7 @@ extern "C" int emulator_launch(Launch* request) {
     run_block();
     count_end_of_block();
   }
+  count_end_of_launch();
   stop_checking();
   return !faulted;
 }

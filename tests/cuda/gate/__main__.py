@@ -1,11 +1,13 @@
 """Fails if a count misses its target, or its page is out of date. ``--docs`` writes the page."""
 
 import importlib
+import math
 import multiprocessing
 import sys
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +15,27 @@ import spec_ref as flow
 from conformance.timing.bandwidth import usable_cores
 from spec_ref_cupy_emulated.emulator import Manner
 from spec_ref_cupy_emulated.interception import install
-from tests.cuda.gate import compiled, counted
-from tests.cuda.gate.calls import all_calls
+from tests.cuda.gate import compiled, counted, machine_code
+from tests.cuda.gate.calls import Call, all_calls
 from tests.pages import table
 from tests.running import ROOT
 
 PAGE = ROOT / "docs" / "cuda-counts.md"
 DTYPES = ("float16", "float32")
+COLUMNS = (
+    "Call",
+    "Bytes allowed",
+    "Bytes",
+    "Coalescing",
+    "Instructions allowed",
+    "Instructions",
+    "Loads in flight",
+    "Launches",
+    "Blocks",
+)
 H100_MULTIPROCESSORS = 132
 STREAMED = {"x", "y", "dx", "dy", "images", "output"}
-GATHERING = ("resample_nearest", "resample_stencil", "resample_doubled")
+GATHERING = ("resample_nearest", "resample_stencil", "double_nearest", "double_smoothly")
 NOT_STORING = ("norm_chunk_moments", "norm_chunk_sums", "observer_ranges")
 
 stand_in = install()
@@ -50,6 +63,7 @@ def compiler_faults(kernel):
     yield from compiled.resource_faults(kernel, may_use_stack=variant.arguments[0] == np.float64)
     if variant.file != launcher.PLUMBING and has_full_packs(variant):
         loads, stores = variant.kernel not in GATHERING, variant.kernel not in NOT_STORING
+        stores &= variant.kernel != "resample_separable" or variant.arguments[2] > 1
         yield from compiled.width_faults(kernel, loads, stores)
 
 
@@ -67,8 +81,18 @@ def warm_launches(call, shape, dtype, multiprocessors, manner):
     return list(stand_in.recent_launches), stand_in.waits + len(stand_in.recent_copies), compulsory
 
 
+class Result(NamedTuple):
+    call: Call
+    dtype: str
+    counts: counted.Counts
+    launches: list
+    compulsory: int
+    blocks: int
+    faults: list[str]
+
+
 def count(task):
-    call, dtype = list(all_calls())[task[0]], task[1]
+    call, dtype = task
     planned, _, _ = warm_launches(
         call, call.shape, dtype, H100_MULTIPROCESSORS, Manner(last_blocks=0)
     )
@@ -79,12 +103,15 @@ def count(task):
         variant = VARIANTS[launch.expression]
         for position, traffic in launch.traffic.items():
             name = variant.parameters[position].name
-            is_gathered = name == "x" and variant.kernel in GATHERING
+            is_gathered = name == "x" and variant.kernel in (*GATHERING, "double_backward")
             streams = name in STREAMED and traffic.touched and not is_gathered
             (streamed if streams else others).append(traffic)
     counts = counted.summed(streamed, others, compulsory, by_blocks=call.most_moved == 1.25)
 
-    faults = list(counted.traffic_faults(counts, call.most_moved, dtype not in call.unaligned))
+    is_aligned = dtype not in call.unaligned
+    faults = list(
+        counted.traffic_faults(counts, call.most_moved, is_aligned, call.least_coalescing)
+    )
     if len(launches) > call.most_launches:
         faults.append(f"takes {len(launches)} launches, over {call.most_launches}")
     if interruptions:
@@ -94,24 +121,35 @@ def count(task):
     first, full = launches[0], planned[0]
     if (first.expression, *first[3:5]) != (full.expression, *full[3:5]):
         faults.append(f"is counted on other blocks than it has on a GPU: {first[3:5]}, {full[3:5]}")
-    return call.name, dtype, counts, len(launches), full.blocks, faults
+    return Result(call, dtype, counts, launches, compulsory, full.blocks, faults)
 
 
-def page(kernels, results):
+def read_code(result, code):
+    """Of the main kernel: instructions for each byte, and its loads before the first use, of all."""
+    launch = result.launches[0]
+    warps = launch.blocks * -(-math.prod(launch.block) // machine_code.WARP)
+    counts = code[launch.expression], launch.sites, warps
+    names = [parameter.name for parameter in VARIANTS[launch.expression].parameters]
+    streamed = [position for position, name in enumerate(names) if name in STREAMED]
+    per_byte = machine_code.instructions_run(*counts) / result.compulsory
+    return per_byte, *machine_code.loads_in_flight(*counts, streamed)
+
+
+def page(kernels, results, readings):
     by_call, registers = defaultdict(list), defaultdict(lambda: defaultdict(int))
-    for name, _, counts, launches, blocks, _ in results:
-        figures = f"{counts.moved:.2f}", f"{counts.coalescing:.0%}", launches, blocks
-        by_call[name].append(figures)
+    for result, (per_byte, issued, _) in zip(results, readings, strict=True):
+        call, counts = result.call, result.counts
+        traffic = call.most_moved, f"{counts.moved:.2f}", f"{counts.coalescing:.0%}"
+        instructions = call.most_instructions or "", f"{per_byte:.1f}", issued
+        by_call[call.name].append((*traffic, *instructions, len(result.launches), result.blocks))
     for kernel in kernels:
         variant = VARIANTS[kernel.expression]
         if variant.arguments[0] != np.float64 and variant.file != launcher.PLUMBING:
             most = registers[variant.kernel]
             most[kernel.architecture] = max(most[kernel.architecture], kernel.registers)
-    targets = {call.name: call.most_moved for call in all_calls()}
     rows = (
         [
             name,
-            targets[name],
             *(" / ".join(map(str, dict.fromkeys(f))) for f in zip(*pair, strict=True)),
         ]
         for name, pair in by_call.items()
@@ -121,7 +159,7 @@ def page(kernels, results):
         "# Counts of the CUDA kernels",
         "**These are counts, not timings.** [CUDA](cuda.md#the-gate) says how each is made. Where "
         "float16 and float32 differ, they stand in that order.",
-        table(["Call", "Bytes allowed", "Bytes", "Coalescing", "Launches", "Blocks"], rows),
+        table(COLUMNS, rows),
         f"All {len(VARIANTS)} variants compile for each architecture. These are the most registers "
         "that a float16 or float32 variant takes, with no spills and no stack:",
         table(
@@ -136,15 +174,20 @@ def main():
     files = sorted({variant.file for variant in VARIANTS.values()})
     with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("fork")) as pool:
         built = pool.map(compile_file, product(files, compiled.ARCHITECTURES))
-        results = list(pool.map(count, product(range(len(list(all_calls()))), DTYPES)))
+        results = list(pool.map(count, product(all_calls(), DTYPES)))
         kernels = [kernel for of_file in built for kernel in of_file]
     faults = [
         f"{k.expression} on sm_{k.architecture} {f}" for k in kernels for f in compiler_faults(k)
     ]
-    faults += [
-        f"{name} in {dtype} {fault}" for name, dtype, *_, found in results for fault in found
-    ]
-    text = page(kernels, results)
+    code = {kernel.expression: kernel.code for kernel in kernels if kernel.code}
+    readings = [read_code(result, code) for result in results]
+    for result, (per_byte, *loads) in zip(results, readings, strict=True):
+        found = (
+            *result.faults,
+            *counted.code_faults(per_byte, result.call.most_instructions, *loads),
+        )
+        faults += [f"{result.call.name} in {result.dtype} {fault}" for fault in found]
+    text = page(kernels, results, readings)
     if "--docs" in sys.argv:
         PAGE.write_text(text, encoding="utf-8")
     elif not faults and PAGE.read_text(encoding="utf-8") != text:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import spec_ref as flow
+from tests.cuda.gate.counted import LEAST_COALESCING
 
 
 class Call(NamedTuple):
@@ -19,6 +20,9 @@ class Call(NamedTuple):
     most_launches: int
     unaligned: tuple[str, ...] = ()
     """The dtypes in which its rows do not start on 16 bytes."""
+    most_instructions: int | None = 8
+    """For each compulsory byte. At a copy's speed an H100 has time for 11, and an H200 for 8."""
+    least_coalescing: float = LEAST_COALESCING
 
 
 def ones(shape, dtype):
@@ -108,9 +112,14 @@ def _resampling_calls():
             "Bilinear 2x, corners",
             doubled,
             {"mode": "bilinear", "align_corners": True, **twice},
-            [()],
+            [(), ()],
         ),
-        ("Bilinear 171 to 300", resized, {"mode": "bilinear", "size": 300}, [("float16",)]),
+        (
+            "Bilinear 171 to 300",
+            resized,
+            {"mode": "bilinear", "size": 300},
+            [("float16",), ("float16", "float32")],
+        ),
         ("Bicubic 171 to 300", resized, {"mode": "bicubic", "size": 300}, [("float16",)]),
         ("Nearest 171 to 300", resized, {"mode": "nearest", "size": 300}, [("float16",)]),
         ("Trilinear 2x", volumes, {"mode": "trilinear", **twice}, [()]),
@@ -118,7 +127,14 @@ def _resampling_calls():
     ]:
         for backward, dtypes in enumerate(unaligned):
             make = partial(resample, backward=bool(backward), **options)
-            yield Call(name + ", backward" * backward, shape, few, make, 1.25, 1, dtypes)
+            call = Call(name + ", backward" * backward, shape, few, make, 1.25, 1, dtypes)
+            # The gradient of bicubic doubling has no kernel of its own.
+            if not name.endswith("2x") or call.name == "Bicubic 2x, backward":
+                call = call._replace(most_instructions=11 if "Bilinear" in name else None)
+            # A warp stores 64 bytes of an odd float16 row, and those mostly lie in three sectors.
+            if call.name == "Bilinear 171 to 300, backward":
+                call = call._replace(least_coalescing=0.65)
+            yield call
 
 
 def all_calls():
@@ -132,4 +148,4 @@ def all_calls():
     yield Call("MinMaxObserver, slices", *activations, partial(min_max, per_layer=False), 1.1, 3)
     for cls, per_slice in ((flow.nn.Quantization, False), (flow.nn.FakeQuantization, True)):
         make = partial(quantizer, cls=cls, per_slice=per_slice)
-        yield Call(cls.__name__ + ", slices" * per_slice, *activations, make, 1.1, 3)
+        yield Call(cls.__name__ + ", slices" * per_slice, *activations, make, 1.1, 3, (), None)

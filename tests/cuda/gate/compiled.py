@@ -4,7 +4,10 @@ import io
 import re
 from typing import NamedTuple
 
+from tests.cuda.gate import machine_code
+
 ARCHITECTURES = (75, 80, 90, 100, 120)
+H100 = 90
 REGISTERS_PER_MULTIPROCESSOR = 65536
 # A warp's registers come in units of eight for each thread.
 REGISTER_UNIT = 8
@@ -26,6 +29,8 @@ class Compiled(NamedTuple):
     most_threads: int
     accesses: list[Access]
     atomics: list[str]
+    code: list[machine_code.Instruction] | None
+    """Only for an H100."""
 
 
 def compile_all(source, expressions, architecture, options=()):
@@ -38,12 +43,13 @@ def compile_all(source, expressions, architecture, options=()):
         source, "kernels.cu", name_expressions=expressions, method="cubin"
     )
     log = io.StringIO()
-    _, mangled = program.compile((*flags, f"-arch=sm_{architecture}"), log)
+    cubin, mangled = program.compile((*flags, f"-arch=sm_{architecture}"), log)
     ptx = cupy.cuda.nvrtc.getPTX(program.ptr).decode()
     entries = {text.partition("(")[0]: text for text in ptx.split(".entry ")[1:]}
     reports = re.split(r"Compiling entry function '(\w+)'", log.getvalue())
     reports = dict(zip(reports[1::2], reports[2::2], strict=True))
     places = _pack_functions(source, ptx)
+    code = machine_code.disassemble(cubin) if architecture == H100 else {}
 
     found = []
     for expression in expressions:
@@ -59,19 +65,20 @@ def compile_all(source, expressions, architecture, options=()):
                 most_threads=int(bound[1]) if bound else 1024,
                 accesses=list(_accesses(entry, places)),
                 atomics=re.findall(r"\b(?:atom|red)\.[\w.]+", entry),
+                code=code.get(mangled[expression]),
             )
         )
     return found
 
 
 def _pack_functions(source, ptx):
-    """The prelude's load and store, by the file number and line that the PTX gives them."""
+    """The prelude's load, fetch and store, by the file number and line that the PTX gives them."""
     file = re.search(r'\.file\s+(\d+) "[^"]*prelude\.cuh"', ptx)
     # Less the #line directive, a function's one statement is on the line after its name.
     return {
-        (file[1], str(number)): name[1]
+        (file[1], str(number)): name[1].replace("fetch", "load")
         for number, line in enumerate(source.splitlines(), start=1)
-        if file and (name := re.search(r"__forceinline__ .* (load|store)\(", line))
+        if file and (name := re.search(r"__forceinline__ .* (load|fetch|store)\(", line))
     }
 
 
