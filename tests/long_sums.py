@@ -70,6 +70,7 @@ CASES = [
     (pooling, 1, 320),
     (pooling, 64, 64),
     (pooling, 700, 700),
+    (pooling, 20, 20, 1),
     (pooling, 30, 30, 30),
     (pooling, 20_000),
     (spreading, "nearest", 3000, 2),

@@ -32,7 +32,7 @@ MOST_ROWS_PER_THREAD = sources.constant(FILE, "MOST_ROWS_PER_THREAD")
 # With at most this many taps an axis, a tile that is one pack wide always fits in shared memory.
 MAX_SEPARABLE_TAPS = 32
 # Of depth and height together. A running sum of many more would drift.
-MAX_ROW_TAPS = 128
+MAX_ROW_TAPS = 400
 MAX_TABLE_LENGTH = 2**31 - 1
 # A tile is narrowed until it has room for these, since neighbouring rows share their inputs.
 FEWEST_TILE_ROWS = 16

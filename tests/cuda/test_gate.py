@@ -8,11 +8,18 @@ import pytest
 from spec_ref_cupy import sources
 from spec_ref_cupy_emulated.device_memory import DeviceMemory
 from spec_ref_cupy_emulated.emulator import EmulatedKernel
-from tests.cuda.gate import compiled, counted
+from tests.cuda.gate import compiled, counted, machine_code
 
 SOURCE = sources.program(sources.PRELUDE).rpartition("#line")[0]
 SOURCE += '#line 1 "wasteful.cu"\n' + Path(__file__).with_name("wasteful.cu").read_text()
 COUNT = 4096
+
+
+def emulated(name):
+    memory = DeviceMemory()
+    pointers = np.uint64([memory.upload(np.ones(COUNT, "f4")), memory.allocate(4 * COUNT)])
+    kernel = EmulatedKernel(SOURCE, name, memory)
+    return kernel.launch((4,), (256,), [*pointers, np.int32(COUNT)], counted=True), kernel.sites
 
 
 @pytest.mark.parametrize(
@@ -25,10 +32,7 @@ COUNT = 4096
     ],
 )
 def test_the_emulator_counts_the_waste(name, faults):
-    memory = DeviceMemory()
-    pointers = np.uint64([memory.upload(np.ones(COUNT, "f4")), memory.allocate(4 * COUNT)])
-    kernel = EmulatedKernel(SOURCE, name, memory)
-    traffic = kernel.launch((4,), (256,), [*pointers, np.int32(COUNT)], counted=True)
+    traffic, _ = emulated(name)
     counts = counted.summed(list(traffic.values()), [], compulsory=8 * COUNT)
     assert list(counted.traffic_faults(counts, most_moved=1.1, is_aligned=True)) == faults
 
@@ -49,3 +53,17 @@ def test_the_compiler_reports_the_waste():
     assert len(list(compiled.width_faults(kernels["scalar"], loads=True, stores=True))) == 2
     greedy = kernels["spilling"]._replace(registers=65, stack_bytes=0, spilled_bytes=0)
     assert list(compiled.resource_faults(greedy)) == ["cannot run 1024 threads of 65 registers"]
+
+
+@pytest.mark.cupy
+def test_the_machine_code_shows_the_waste():
+    names, per_byte, faults = ["four<true>", "four<false>", "laborious"], {}, {}
+    for name, kernel in zip(names, compiled.compile_all(SOURCE, names, 90), strict=True):
+        counts = kernel.code, emulated(name)[1], 4 * 256 // 32
+        per_byte[name] = machine_code.instructions_run(*counts) / (8 * COUNT)
+        loads = machine_code.loads_in_flight(*counts, arguments=[0])
+        faults[name] = " ".join(counted.code_faults(per_byte[name], 8, *loads))
+    assert faults["four<true>"] == ""
+    assert faults["four<false>"] == "waits for a load when it has issued 1 of 4"
+    assert "instructions for each compulsory byte, over 8" in faults["laborious"]
+    assert 100 / 8 < per_byte["laborious"] < 120 / 8

@@ -24,6 +24,30 @@ __global__ void __launch_bounds__(BLOCK) scalar(const float* x, float* y, int co
   for (int at = thread_in_grid(); at < count; at += count / 4) y[at] = x[at];
 }
 
+// Each thread has four packs. It asks for them all at once, or for each after it has used the last.
+template <bool AT_ONCE> __global__ void __launch_bounds__(BLOCK, 1) four(const float* x, float* y, int count) {
+  if (thread_in_grid() * 16 >= count) return;
+  Pack<float, 4> packs[4];
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const int waiting = AT_ONCE || k == 0 ? 0 : 4 * (packs[k - 1].at[0] < 0);
+    packs[k] = load<4>(x + k * count / 4 + thread_in_grid() * 4 + waiting);
+  }
+#pragma unroll
+  for (int k = 0; k < 4; ++k) store(y + k * count / 4 + thread_in_grid() * 4, packs[k]);
+}
+
+// A hundred multiply-adds for each element, in a loop that goes round four times.
+__global__ void __launch_bounds__(BLOCK) laborious(const float* x, float* y, int count) {
+#pragma unroll 1
+  for (int at = thread_in_grid(); at < count; at += count / 4) {
+    float value = x[at];
+#pragma unroll
+    for (int step = 0; step < 100; ++step) value = value * 0.5f + step;
+    y[at] = value;
+  }
+}
+
 // A block this large leaves each thread 64 registers.
 __global__ void __launch_bounds__(1024) spilling(const float* x, float* y, int count) {
   float held[100], sum = 0;

@@ -7,6 +7,7 @@ import re
 import torch
 
 import spec_ref as flow
+from benchmarks.gpu import sweep
 from tests.running import python
 
 SANITIZER = """#!/bin/sh
@@ -17,25 +18,37 @@ tool=$1; shift 2
 """
 
 
+def stages_in(folder):
+    summary = (folder / "summary.md").read_text()
+    return dict(re.findall(r"^\| ([a-z0-9-]+) \| ([a-z ]+) \|", summary, re.MULTILINE))
+
+
 def test_the_rehearsal_runs_every_stage_and_goes_on_past_a_failed_one(tmp_path):
     sanitizer = tmp_path / "compute-sanitizer"
     sanitizer.write_text(SANITIZER)
     sanitizer.chmod(0o755)
+    path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     status, output, errors = python(
         *("-m", "benchmarks.gpu", "--rehearse", f"--report-dir={tmp_path}", "-k", "on-device"),
-        env={"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"},
+        env=path,
         seconds=3000,
     )
-    summary = (tmp_path / "summary.md").read_text()
-    stages = dict(re.findall(r"^\| ([a-z0-9-]+) \| ([a-z ]+) \|", summary, re.MULTILINE))
     passed = ("compile", "behaviour", "beyond-int32", "memcheck", "compile-torch", "performance")
     due = dict.fromkeys((*passed, "sweep"), "passed") | {"racecheck": "failed"}
-    assert (status, stages) == (1, due), output + errors
-    assert "No speed was measured" in summary
+    assert (status, stages_in(tmp_path)) == (1, due), output + errors
+    assert "No speed was measured" in output
     assert "torch.compile failed" not in (tmp_path / "compile-torch.log").read_text()
-    rows = json.loads((tmp_path / "sweep.json").read_text())["rows"]
-    assert len({name for row in rows for name in row["setting"]}) == 5
+    rows = json.loads((tmp_path / "sweep" / "report.json").read_text())["rows"]
+    assert len({name for row in rows for name in row["setting"]}) == len(sweep.SWEEP)
     assert not any("seconds" in row for row in rows)
+
+    # One stage again: its result replaces the earlier one, and the others stay.
+    sanitizer.write_text("#!/bin/sh\n")
+    status, output, errors = python(
+        *("-m", "benchmarks.gpu", "--rehearse", f"--report-dir={tmp_path}", "--stage=racecheck"),
+        env=path,
+    )
+    assert (status, stages_in(tmp_path)) == (0, due | {"racecheck": "passed"}), output + errors
 
 
 def test_pytorch_and_a_tensor_share_memory_both_ways():

@@ -50,7 +50,7 @@ template <class T, int V, int PACKS, int REACH> struct Run {
 // Which input stands at `index`, which may be past an end. The first linear output is clamped onto
 // input 0, and has input 1 as a tap of weight 0.
 template <int TAPS> __device__ __forceinline__ int tap_at(int index, int length) {
-  return TAPS == 2 ? least(index < 0 ? -index : index, length - 1) : clamped(index, length);
+  return TAPS == 2 ? least(index < 0 ? 1 : index, length - 1) : clamped(index, length);
 }
 
 // The output that is a quarter of a step from at(0) towards at(side), where `side` is -1 or 1.
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(BLOCK) double_nearest(const T* x, T* y, Slices
 // Linear (TAPS 2) or cubic (4). If DEEP, a thread takes one of the `gaps` around the slices of a
 // plane: it reads the two slices beside that gap, and makes the two that lie in it.
 template <class T, int V, int TAPS, int DEEP>
-__global__ void __launch_bounds__(BLOCK, 1)
+__global__ void __launch_bounds__(BLOCK, 3)
     double_smoothly(const T* x, T* y, Slices slices, Divisor gaps) {
   using A = Acc<T>;
   constexpr int REACH = TAPS / 2, OWN = V / 2, ROWS = DOUBLED_ROWS + 2 * REACH;
@@ -108,7 +108,8 @@ __global__ void __launch_bounds__(BLOCK, 1)
   Run<T, OWN, 1, REACH> runs[1 + DEEP][ROWS];
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    const int row = tap_at<TAPS>(place.row + r - REACH, slices.height);
+    const int wanted = place.row + r - REACH;
+    const int row = r < REACH ? tap_at<TAPS>(wanted, slices.height) : least(wanted, slices.height - 1);
 #pragma unroll
     for (int s = 0; s <= DEEP; ++s) {
       const T* slice = x + (plane * depth + (DEEP ? tap_at<TAPS>(gap - 1 + s, depth) : 0)) * area;

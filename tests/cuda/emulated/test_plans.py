@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from benchmarks.gpu import beyond_int32
 from spec_ref.kernels.crop_mirror_normalize import Crop
@@ -13,6 +15,7 @@ from spec_ref.kernels.resample import Axis
 from spec_ref_cupy import (
     crop_mirror_normalize,
     instance_norm,
+    launcher,
     observer,
     quantization,
     resample,
@@ -58,14 +61,26 @@ def test_resampling_plans_past_2_to_the_33(mode, lengths, backward):
     launch, _ = resample.plan(planes, axes, F16, 0, backward, 132)
     (_, lanes, groups, _), values = launch.grid, launch.values
     side = lengths[0] if backward else lengths[1]
-    if "tile" in values:
-        across, rows, *_ = values["tile"]
-        assert is_launchable(launch) and launch.grid.blocks == -(-planes * side // rows) * across
+    if tiling := values.get("tiling"):
+        blocks = -(-planes * side // tiling.tile_rows) * tiling.across
+        assert is_launchable(launch) and launch.grid.blocks == blocks
     elif "outputs" in values:
         assert covers(launch, planes * side**2, groups)
     else:
-        bands = -(-side // values.get("band_rows", 2))
-        assert covers(launch, planes * bands * side // launch.variant.arguments[1], lanes)
+        # A thread of the doubling kernels makes two rows of the gradient, or four of the output.
+        rows = values["bands"].rows if "bands" in values else 2 if backward else 4
+        assert covers(
+            launch, planes * -(-side // rows) * side // launch.variant.arguments[1], lanes
+        )
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(divisor=st.integers(1, 2**63 - 1), number=st.integers(0, 2**63 - 1))
+def test_a_divisor_gives_the_exact_quotient(divisor, number):
+    _, multiplier, shift = launcher._with_divisors(divisor, launcher.DIVISOR)
+    assert multiplier < 2**64
+    for n in (number, max(number // divisor * divisor - 1, 0), number // divisor * divisor):
+        assert 2 * n * multiplier >> 64 >> shift == n // divisor
 
 
 def test_the_streaming_operators_plan_past_2_to_the_33():

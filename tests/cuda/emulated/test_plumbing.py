@@ -52,6 +52,25 @@ def test_fill_keeps_to_its_view(dtype):
     np.testing.assert_array_equal(tensor.numpy(), values, strict=True)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("start", "by_packs"), [(0, True), (8, True), (1, False)])
+def test_aligned_rows_are_cast_and_added_by_packs(gpu, dtype, start, by_packs):
+    values, other = whole_numbers((3, 48), dtype), "float32" if dtype != "float32" else "float16"
+    a, rows = (
+        values[:, start : start + 32],
+        flow.tensor(values, device="cuda")[:, start : start + 32],
+    )
+    for compute, due in [
+        (lambda: rows.to(getattr(flow, other)), a.astype(other)),
+        (lambda: rows + rows, a + a),
+        (lambda: rows * rows[:, :1], a * a[:, :1]),
+        (lambda: rows.contiguous(), a),
+    ]:
+        result = compute()
+        assert gpu.recent_launches[-1].expression.endswith(", 1>") is not by_packs
+        np.testing.assert_array_equal(result.numpy(), due, strict=True)
+
+
 def test_a_view_with_many_axes_still_works():
     values = whole_numbers((2,) * 10, "float32")
     view = flow.tensor(values, device="cuda").permute(list(range(10))[::-1])
