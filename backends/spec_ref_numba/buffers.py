@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 SMALLEST_POOLED = 256 * 2**10
-STREAMED_BYTES = 16 * 2**20
 ALIGNMENT = 64
 # Idle memory stays within IDLE_BYTES, but for the newest two blocks: an output and its gradient.
 IDLE_BYTES = 512 * 2**20
@@ -83,11 +82,6 @@ def empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     if size < SMALLEST_POOLED or dtype.hasobject:
         return np.empty(shape, dtype)
     return np.asarray(_Lease(_POOL.take(size), shape, dtype))
-
-
-def streams(output: np.ndarray, row: int) -> bool:
-    """Whether an array from `empty` is too large to stay in the cache, and its rows are aligned."""
-    return output.nbytes >= STREAMED_BYTES and row * output.itemsize % 16 == 0
 
 
 def release_memory() -> None:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from spec_ref.kernels.crop_mirror_normalize import Crop, inverse_std
-from spec_ref_numba import buffers, simd
+from spec_ref_numba import buffers, simd, streaming
 from spec_ref_numba.compiling import kernel, part
-from spec_ref_numba.launch import claim, run
+from spec_ref_numba.launch import claim
 from spec_ref_numba.simd import LANES, backwards, load, moved, pointer, write
 
 COLOURS = 3
@@ -133,11 +133,6 @@ def forward(images: np.ndarray, mirror: np.ndarray | None, crop: Crop) -> np.nda
     table = np.tile(pairs, LANES) if crop.channels_last else pairs.repeat(LANES, axis=1)
     operands = images, _NO_MIRROR if mirror is None else mirror, table
     window = crop.top, crop.left, crop.height, crop.width, crop.channels_last
-    run(
-        _forward,
-        len(images) * crop.height,
-        y.size + y.nbytes,
-        (y,),
-        (*operands, *window, buffers.streams(y, crop.width)),
-    )
+    rows, moved_bytes = len(images) * crop.height, y.size + y.nbytes
+    streaming.run(_forward, rows, moved_bytes, (y,), (*operands, *window), y, crop.width)
     return y

@@ -63,6 +63,19 @@ def claim(work: np.ndarray) -> tuple[int, int]:
     return begin, min(begin + work[CHUNK], work[ITEMS])
 
 
+@part
+def count_up(counters: np.ndarray, at: int) -> None:
+    """What this thread has written is then visible to one that waits for the count."""
+    _fetch_and_add(counters.ctypes.data + at * counters.itemsize, 1)
+
+
+@part
+def wait_for(counters: np.ndarray, at: int, least: int) -> None:
+    """Only for the work of earlier items, which a running thread has therefore claimed."""
+    while _fetch_and_add(counters.ctypes.data + at * counters.itemsize, 0) < least:
+        _yield()
+
+
 @kernel
 def _spin_until(address: int, least: int, leaving: int) -> bool:
     """Whether a counter soon reaches `least`. First add 1 to the one at `leaving`, if not 0."""
@@ -136,10 +149,12 @@ def run(
     moved_bytes: int,
     arrays: tuple[np.ndarray, ...],
     settings: tuple[Any, ...] = (),
+    chunk: int = 0,
 ) -> None:
     """Call ``function(work, *arrays, *settings)`` on each thread; it takes its items with `claim`.
 
     A helper that wakes late takes fewer items, and one that has not woken is not waited for.
+    Items are claimed in order, `chunk` at a time if that is given.
     `arrays` are of one dtype. Numba has none of float16, so those go as their bits.
     """
     if arrays[0].dtype.char == "e":
@@ -150,7 +165,7 @@ def run(
         work[ITEMS] = items
         function(work, *arguments)
         return
-    chunk = max(items // (THREADS * CHUNKS_PER_THREAD), 1)
+    chunk = chunk or max(items // (THREADS * CHUNKS_PER_THREAD), 1)
     job = _Job(function, np.array((0, items, chunk, 0, _helpers.bell_address), np.int64), arguments)
     _helpers.invite(job, min(THREADS, items, moved_bytes // BYTES_PER_THREAD) - 1)
     try:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from spec_ref.kernels.quantization import Scheme, step_sizes
-from spec_ref_numba import buffers, simd
+from spec_ref_numba import buffers, simd, streaming
 from spec_ref_numba.compiling import kernel, part
-from spec_ref_numba.launch import claim, run
+from spec_ref_numba.launch import claim
 from spec_ref_numba.simd import LANES, larger, moved, pointer, smaller, splat
 
 PIECE = 2**14
@@ -62,7 +62,7 @@ def forward(
     (slices, length), y = x.shape, buffers.empty(x.shape, x.dtype)
     steps, (low, high) = step_sizes(scale, scheme), scheme.levels
     offsets = np.zeros_like(steps) if zero_point is None else zero_point.astype(steps.dtype)
-    streams = buffers.streams(y, length if slices > 1 else PIECE)
-    settings = steps, offsets, (float(low), float(high)), restore, streams
-    run(_quantize, slices * -(-length // PIECE), 2 * x.nbytes, (x, y), settings)
+    settings = steps, offsets, (float(low), float(high)), restore
+    items, row = slices * -(-length // PIECE), length if slices > 1 else PIECE
+    streaming.run(_quantize, items, 2 * x.nbytes, (x, y), settings, y, row)
     return y

@@ -1,253 +1,70 @@
-"""Resampling in every mode, forward and backward, from the tables of `resample_plans`.
+"""Resampling in every mode, forward and backward: which kernel does a geometry, and its plan.
 
-Mixing rows is plain vector work. Mixing within a row takes a permutation for each tap, so it is
-done on whichever side has fewer rows.
+The batch has no say in the choice, so a plane's result does not depend on the planes beside it.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 import numpy as np
 
 from spec_ref.kernels.resample import Axis
-from spec_ref_numba import buffers, resample_long, simd
-from spec_ref_numba.compiling import kernel, part
-from spec_ref_numba.launch import claim, run
-from spec_ref_numba.resample_plans import ROWS_AT_ONCE, plan_for
-from spec_ref_numba.simd import (
-    LANES,
-    load,
-    moved,
-    multiply_add,
-    picked,
-    pointer,
-    splat,
-    store,
-    write,
+from spec_ref_numba import (
+    buffers,
+    resample_compensated,
+    resample_line,
+    resample_rows,
+    resample_small,
+    resample_sparse,
 )
+from spec_ref_numba.resample_taps import Plan, taps_of
 
-ROWS_AHEAD = 2 * ROWS_AT_ONCE
-
-
-@part
-def _put(row: Any, at: int, vector: Any, width: int) -> None:
-    if at + LANES <= width:
-        store(row, at, vector)
-    else:
-        simd.store_first(row, at, vector, width - at)
+CACHE_BYTES = 64 * 2**20
 
 
-@part
-def _within_rows(
-    target: Any,
-    width: int,
-    count: int,
-    source: Any,
-    pitch: int,
-    tables: Any,
-    start: Any,
-    ahead: Any,
-) -> None:
-    """`count` rows of `width`, from four padded rows that lie `pitch` apart.
-
-    This touches no main memory, so each step also fetches a little of the input from `ahead` on.
-    """
-    ends, bases, lanes, factors, pace = tables
-    for group in range((width + LANES - 1) // LANES):
-        a = b = c = d = start
-        for step in range(ends[group], ends[group + 1]):
-            window, at = moved(source, bases[step]), step * LANES
-            factor = load(factors, at)
-            simd.prefetch(ahead, step * pace)
-            a = multiply_add(picked(load(window, 0), lanes, at), factor, a)
-            b = multiply_add(picked(load(window, pitch), lanes, at), factor, b)
-            c = multiply_add(picked(load(window, 2 * pitch), lanes, at), factor, c)
-            d = multiply_add(picked(load(window, 3 * pitch), lanes, at), factor, d)
-        _put(target, group * LANES, a, width)
-        if count > 1:
-            _put(moved(target, width), group * LANES, b, width)
-        if count > 2:
-            _put(moved(target, 2 * width), group * LANES, c, width)
-        if count > 3:
-            _put(moved(target, 3 * width), group * LANES, d, width)
+def _simplified(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    """The same work on fewer axes. Other modes have taps of weight 0, which must stay."""
+    if axes[0].mode == "area" and all(axis.target == 1 for axis in axes):
+        return (Axis("area", math.prod(axis.source for axis in axes), 1),)
+    if axes[0].mode in ("nearest", "area"):
+        return tuple(axis for axis in axes if axis.source * axis.target > 1) or axes
+    return axes
 
 
-@part
-def _mix_rows(
-    target: Any,
-    width: int,
-    source: Any,
-    pitch: int,
-    rows: Any,
-    weights: Any,
-    taps: Any,
-    start: Any,
-    streams: bool,
-) -> None:
-    """One row, as the weighted sum of those `rows` of `source` that `taps` select."""
-    like, at = simd.element(start), 0
-    while at + 4 * LANES <= width:
-        a = b = c = d = start
-        for tap in taps:
-            row, weight = moved(source, rows[tap] * pitch + at), splat(weights[tap], like)
-            a = multiply_add(load(row, 0), weight, a)
-            b = multiply_add(load(row, LANES), weight, b)
-            c = multiply_add(load(row, 2 * LANES), weight, c)
-            d = multiply_add(load(row, 3 * LANES), weight, d)
-        write(target, at, a, streams)
-        write(target, at + LANES, b, streams)
-        write(target, at + 2 * LANES, c, streams)
-        write(target, at + 3 * LANES, d, streams)
-        at += 4 * LANES
-    while at < width:
-        # The last vector overlaps the one before it, which is quicker than a partial store.
-        a, place = start, max(min(at, width - LANES), 0)
-        for tap in taps:
-            row = moved(source, rows[tap] * pitch + place)
-            values = load(row, 0) if width >= LANES else simd.load_first(row, 0, width)
-            a = multiply_add(values, splat(weights[tap], like), a)
-        if width >= LANES:
-            write(target, place, a, streams)
-        else:
-            simd.store_first(target, 0, a, width)
-        at += LANES
+def _make(axes: tuple[Axis, ...], transposed: bool, is_double: bool) -> Plan:
+    if plan := resample_line.plan(axes, transposed, is_double):
+        return plan
+    taps = [taps_of(axis, transposed) for axis in axes]
+    # A sum starts from -0.0 only where it is a copy, so that an unused input's gradient is 0.0.
+    start = -0.0 if axes[0].mode == "nearest" and not transposed else 0.0
+    return (
+        resample_small.plan(taps, start, is_double)
+        or resample_sparse.plan(taps, start, is_double)
+        or resample_rows.plan(taps, start, is_double)
+        or resample_compensated.plan(taps)
+    )
 
 
-@part
-def _copy_row(target: Any, source: Any, width: int) -> None:
-    """`target` is padded."""
-    whole = width - width % LANES
-    for at in range(0, whole, LANES):
-        store(target, at, load(source, at))
-    if whole < width:
-        store(target, whole, simd.load_first(source, whole, width - whole))
+_plans: dict[object, tuple[tuple[int, ...], Plan]] = {}
 
 
-@part
-def _padded(width: int) -> int:
-    return (width + LANES - 1) // LANES * LANES
-
-
-@part
-def _tables(ends: Any, bases: Any, lanes: Any, factors: Any, fetched: int) -> Any:
-    """For `_within_rows`, which is to fetch about this many values in a call."""
-    pace = min(fetched // len(bases) + 1, 2 * LANES)
-    return pointer(ends), pointer(bases), pointer(lanes), pointer(factors), pace
-
-
-@kernel
-def _narrow(
-    work: Any,
-    xs: Any,
-    ys: Any,
-    ends: Any,
-    bases: Any,
-    lanes: Any,
-    factors: Any,
-    starts: Any,
-    weights: Any,
-    zero: float,
-    sources: Any,
-    source_rows: int,
-) -> None:
-    """Rows are mixed first, four at a time."""
-    old, new, rows, first_tap = xs.shape[1], ys.shape[1], len(starts) - 1, pointer(starts)
-    start, pitch = splat(zero, simd.working_zero(pointer(weights))), _padded(old)
-    tiles = (rows + ROWS_AT_ONCE - 1) // ROWS_AT_ONCE
-    within = _tables(ends, bases, lanes, factors, old * source_rows // tiles)
-    scratch = np.zeros(ROWS_AT_ONCE * pitch + LANES, weights.dtype)
-    mixed = pointer(scratch)
-    begin, end = claim(work)
-    while begin < end:
-        for item in range(begin, end):
-            block, first = item // tiles, item % tiles * ROWS_AT_ONCE
-            x, row = moved(pointer(xs), block * source_rows * old), block * rows + first
-            count = min(ROWS_AT_ONCE, rows - first, len(ys) - row)
-            for k in range(count):
-                taps = range(first_tap[first + k], first_tap[first + k + 1])
-                _mix_rows(
-                    moved(mixed, k * pitch),
-                    old,
-                    x,
-                    old,
-                    pointer(sources),
-                    pointer(weights),
-                    taps,
-                    start,
-                    False,
-                )
-            if count > 0:
-                ahead = moved(x, (sources[max(first_tap[first + count] - 1, 0)] + 1) * old)
-                _within_rows(
-                    moved(pointer(ys), row * new), new, count, mixed, pitch, within, start, ahead
-                )
-        begin, end = claim(work)
-    simd.keep_alive(scratch)
-
-
-@kernel
-def _widen(
-    work: Any,
-    xs: Any,
-    ys: Any,
-    ends: Any,
-    bases: Any,
-    lanes: Any,
-    factors: Any,
-    starts: Any,
-    weights: Any,
-    zero: float,
-    slots: Any,
-    source_rows: int,
-    firsts: Any,
-    needed: Any,
-    most_needed: int,
-    streams: bool,
-) -> None:
-    """The source rows of a tile are resampled first, into scratch space that stays in the cache."""
-    old, new, rows, first_tap = xs.shape[1], ys.shape[1], len(starts) - 1, pointer(starts)
-    start, tiles = splat(zero, simd.working_zero(pointer(weights))), len(firsts) - 1
-    old_pitch, pitch = _padded(old), _padded(new)
-    within = _tables(ends, bases, lanes, factors, ROWS_AT_ONCE * old)
-    scratch = np.zeros(most_needed * pitch + ROWS_AT_ONCE * old_pitch + LANES, weights.dtype)
-    resampled, copied = pointer(scratch), moved(pointer(scratch), most_needed * pitch)
-    begin, end = claim(work)
-    while begin < end:
-        for item in range(begin, end):
-            block, tile = item // tiles, item % tiles
-            first_needed, last_needed = firsts[tile, 1], firsts[tile + 1, 1]
-            for entry in range(first_needed, last_needed, ROWS_AT_ONCE):
-                count = min(ROWS_AT_ONCE, last_needed - entry)
-                for k in range(count):
-                    # The last block may have fewer planes than the table covers.
-                    row = min(block * source_rows + needed[entry + k], len(xs) - 1)
-                    _copy_row(moved(copied, k * old_pitch), moved(pointer(xs), row * old), old)
-                target = moved(resampled, (entry - first_needed) * pitch)
-                ahead = moved(pointer(xs), (row + ROWS_AHEAD) * old)
-                _within_rows(target, pitch, count, copied, old_pitch, within, start, ahead)
-            for row in range(firsts[tile, 0], min(firsts[tile + 1, 0], len(ys) - block * rows)):
-                y, taps = (
-                    moved(pointer(ys), (block * rows + row) * new),
-                    range(first_tap[row], first_tap[row + 1]),
-                )
-                _mix_rows(
-                    y, new, resampled, pitch, pointer(slots), pointer(weights), taps, start, streams
-                )
-        begin, end = claim(work)
-    simd.keep_alive(scratch)
+def _remember(key: object, entry: tuple[tuple[int, ...], Plan]) -> None:
+    """The newest two always stay, or a large plan and its gradient's would evict each other."""
+    _plans[key], size = entry, 0
+    for age, (old, (_, plan)) in enumerate(reversed(_plans.copy().items())):
+        size += plan.size
+        if age >= 2 and size > CACHE_BYTES:
+            _plans.pop(old, None)
 
 
 def resample(x: np.ndarray, axes: tuple[Axis, ...], transposed: bool) -> np.ndarray:
-    lengths, widens, planes, tiles, tables, long_taps = plan_for(axes, transposed, x.itemsize == 8)
-    if long_taps:
-        return resample_long.resample(x, long_taps)
-    shape = x.shape
-    y = buffers.empty(shape[:2] + lengths, x.dtype)
-    items = -(-shape[0] * shape[1] // planes) * tiles
-    rows = x.reshape(-1, shape[-1]), y.reshape(-1, lengths[-1])
-    if widens:
-        run(_widen, items, x.nbytes + y.nbytes, rows, (*tables, buffers.streams(y, lengths[-1])))
-    else:
-        run(_narrow, items, x.nbytes + y.nbytes, rows, tables)
+    key = axes, transposed, x.itemsize == 8
+    entry = _plans.get(key)
+    if entry is None:
+        lengths = tuple(axis.source if transposed else axis.target for axis in axes)
+        _remember(key, entry := (lengths, _make(_simplified(axes), *key[1:])))
+    lengths, (launch, tables) = entry
+    y = buffers.empty(x.shape[:2] + lengths, x.dtype)
+    launch(x, y, *tables)
     return y

@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -128,13 +129,13 @@ def address(builder: ir.IRBuilder, pointer: Any, at: Any, count: int = LANES) ->
     return builder.bitcast(builder.gep(pointer, [at]), vector.as_pointer())
 
 
-def _from_memory(builder: ir.IRBuilder, raw: Any) -> Any:
+def from_memory(builder: ir.IRBuilder, raw: Any) -> Any:
     if raw.type.element == INT8:
         return builder.uitofp(raw, _of(FLOAT))
     return half.widened(builder, raw) if raw.type.element == ir.IntType(16) else raw
 
 
-def _for_memory(builder: ir.IRBuilder, vector: Any, pointer: Any) -> Any:
+def for_memory(builder: ir.IRBuilder, vector: Any, pointer: Any) -> Any:
     stored = _of(pointer.type.pointee)
     if stored.element != ir.IntType(16):
         return _resized(builder, vector, stored)
@@ -170,7 +171,7 @@ def moved(builder: ir.IRBuilder, pointer: Any, by: Any) -> Any:
 
 @instruction(_loaded)
 def load(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
-    return _from_memory(builder, builder.load(address(builder, pointer, at), align=1))
+    return from_memory(builder, builder.load(address(builder, pointer, at), align=1))
 
 
 @instruction(_loaded)
@@ -179,7 +180,17 @@ def load_first(builder: ir.IRBuilder, pointer: Any, at: Any, count: Any) -> Any:
     place = address(builder, pointer, at)
     vector, mask = place.type.pointee, _first_lanes(builder, count)
     name = f"llvm.masked.load.{_suffix(vector)}.p0"
-    return _from_memory(builder, _call(builder, name, vector, place, INT32(1), mask, vector(None)))
+    return from_memory(builder, _call(builder, name, vector, place, INT32(1), mask, vector(None)))
+
+
+@instruction(_loaded)
+def gathered(builder: ir.IRBuilder, pointer: Any, places: Any, at: Any) -> Any:
+    """The elements that eight integers name. On many CPUs single loads beat a gather."""
+    raw = _of(pointer.type.pointee)(ir.Undefined)
+    for k in range(LANES):
+        place = builder.load(builder.gep(places, [builder.add(at, at.type(k))]))
+        raw = builder.insert_element(raw, builder.load(builder.gep(pointer, [place])), INT32(k))
+    return from_memory(builder, raw)
 
 
 @instruction(lambda pointer, at: types.float64)
@@ -192,12 +203,12 @@ def number_at(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
 
 @instruction(_nothing)
 def store(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any) -> None:
-    builder.store(_for_memory(builder, vector, pointer), address(builder, pointer, at), align=1)
+    builder.store(for_memory(builder, vector, pointer), address(builder, pointer, at), align=1)
 
 
 @instruction(_nothing)
 def _stream(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any) -> None:
-    raw, place = _for_memory(builder, vector, pointer), address(builder, pointer, at)
+    raw, place = for_memory(builder, vector, pointer), address(builder, pointer, at)
     hint = builder.module.add_metadata([INT32(1)])
     builder.store(raw, place, align=16).set_metadata("nontemporal", hint)
     # Or LLVM would merge this store with the plain one in the other branch of `write`.
@@ -206,7 +217,7 @@ def _stream(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any) -> None:
 
 @part
 def write(pointer: Any, at: int, vector: Any, streams: bool) -> None:
-    """If `streams`, past the cache, which saves reading the line first; see `buffers.streams`.
+    """If `streams`, past the cache, which saves reading the line first; see `streaming`.
 
     The atomic addition in the kernel's next claim makes such stores visible to other threads.
     """
@@ -218,9 +229,18 @@ def write(pointer: Any, at: int, vector: Any, streams: bool) -> None:
 
 @instruction(_nothing)
 def store_first(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any, count: Any) -> None:
-    raw, place = _for_memory(builder, vector, pointer), address(builder, pointer, at)
+    raw, place = for_memory(builder, vector, pointer), address(builder, pointer, at)
     name = f"llvm.masked.store.{_suffix(raw.type)}.p0"
     _call(builder, name, ir.VoidType(), raw, place, INT32(1), _first_lanes(builder, count))
+
+
+@part
+def put(row: Any, at: int, vector: Any, width: int, streams: bool) -> None:
+    """`write`, but not past the end of a row."""
+    if at + LANES <= width:
+        write(row, at, vector, streams)
+    else:
+        store_first(row, at, vector, width - at)
 
 
 @instruction(_nothing)
@@ -237,6 +257,12 @@ def prefetch(builder: ir.IRBuilder, pointer: Any, at: Any) -> None:
 def working_zero(builder: ir.IRBuilder, pointer: Any) -> Any:
     """0 in the type that the pointer's elements are computed in."""
     return FLOAT(0)
+
+
+@part
+def working_space(pointer: Any, count: int) -> Any:
+    """An array of zeros of that type."""
+    return np.full(count, working_zero(pointer))
 
 
 @instruction(lambda value, like: like)
@@ -295,6 +321,11 @@ def smaller(builder: ir.IRBuilder, a: Any, b: Any) -> Any:
 def nearest_whole(builder: ir.IRBuilder, vector: Any) -> Any:
     """Ties go to even."""
     return _call(builder, f"llvm.rint.{_suffix(vector.type)}", vector.type, vector)
+
+
+@instruction(_first)
+def square_root(builder: ir.IRBuilder, vector: Any) -> Any:
+    return _call(builder, f"llvm.sqrt.{_suffix(vector.type)}", vector.type, vector)
 
 
 @instruction(_first)
@@ -361,7 +392,7 @@ def bytes_at(places: Sequence[int]) -> Any:
     def emit(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
         span = -(-(max(places) + 1) // LANES) * LANES
         raw = builder.load(address(builder, pointer, at, span), align=1)
-        return _from_memory(builder, shuffled(builder, raw, places))
+        return from_memory(builder, shuffled(builder, raw, places))
 
     return instruction(_loaded)(emit)
 

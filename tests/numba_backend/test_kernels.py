@@ -2,31 +2,19 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import spec_ref as flow
 from conformance.expected import crop_mirror_normalize, resample
 from conformance.expected.instance_norm import Normalization
 from conformance.tolerances import compare
-from spec_ref_numba import buffers
 from tests import results
 from tests.long_sums import each_long_sum
+from tests.numba_backend.values import RANDOM, dtypes, normal, seeded, there
 from tests.running import run_python, run_suite
 
 pytestmark = pytest.mark.numba
-
-seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
-dtypes = st.sampled_from(["float16", "float32", "float64"])
-RANDOM = np.random.RandomState(0)
-
-
-def there(values, **options):
-    return flow.tensor(values, device="numba", **options)
-
-
-def normal(shape, dtype):
-    return (RANDOM.standard_normal(shape) + 1).astype(dtype)
 
 
 def test_the_behaviour_conforms():
@@ -123,6 +111,18 @@ for dtype in (flow.float16, flow.float32):
             for layout, flip in (("NCHW", 0), ("NCHW", 1), ("NHWC", 0), ("NHWC", 1)):
                 crop = flow.nn.CropMirrorNormalize(space, layout, output_dtype=dtype)
                 crop(images, flow.tensor([flip], dtype=flow.int8, device="numba"))
+    for shape, sizes in [
+        *(((planes, 1, 2, 3), [(1, 1), (3, 3)]) for planes in (7, 8, 9, 32, 33)),
+        ((1, 2, 40, 333), [(3, 9), (1, 1), (50, 200)]),
+        ((1, 2, 700, 3), [(333, 1)]),
+        ((1, 2, 1, 33_001), [(1, 5), (1, 9_001), (1, 70_001)]),
+    ]:
+        x = flow.ones(*shape, dtype=dtype, device="numba").clone().detach().requires_grad_()
+        modes = "nearest", "bilinear", "area"
+        layers = [flow.nn.Upsample(size, mode=mode) for size in sizes for mode in modes]
+        for layer in (flow.nn.InstanceNorm2d(shape[1]), *layers):
+            y = layer(x)
+            y.backward(y.detach().clone())
 print("untouched")
 """)
     assert printed == "untouched\n"
@@ -154,26 +154,6 @@ with np.errstate(all="ignore"):
         env=cpu,
     )
     assert printed.split() == ["True"] * 3
-
-
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_outputs_written_past_the_cache_are_the_same(dtype, monkeypatch):
-    """Rows here are a multiple of 16 bytes, but not always of a whole vector."""
-    width = 16 // np.dtype(dtype).itemsize * 13
-    x, images = normal((4, 8, 200, width), dtype), RANDOM.randint(0, 256, (9, 300, width, 3), "u1")
-
-    def results():
-        tensor = there(x, requires_grad=True)
-        y = flow.nn.InstanceNorm2d(8)(tensor)
-        y.backward(there(x[::-1].copy()))
-        yield from (y, tensor.grad, flow.nn.Upsample((300, width), mode="bicubic")(tensor))
-        for layout in ("NCHW", "NHWC"):
-            yield flow.nn.CropMirrorNormalize("RGB", layout, output_dtype=y.dtype)(there(images))
-
-    plain = [result.numpy() for result in results()]
-    monkeypatch.setattr(buffers, "STREAMED_BYTES", buffers.SMALLEST_POOLED)
-    for streamed, due in zip(results(), plain, strict=True):
-        assert np.array_equal(streamed.numpy(), due)
 
 
 @each_long_sum

@@ -90,12 +90,13 @@ def test_a_second_process_compiles_nothing():
     count = (
         PRELUDE
         + """
-from spec_ref_numba import instance_norm, resample
-print(sum(len(k.stats.cache_misses) for k in (instance_norm._forward, resample._widen)))
+from spec_ref_numba import instance_norm_long, resample_rows
+kernels = instance_norm_long._forward, resample_rows._widen
+print([(len(k.stats.cache_hits), len(k.stats.cache_misses)) for k in kernels])
 """
     )
     run_python(count)
-    assert run_python(count) == "0\n"
+    assert run_python(count) == "[(1, 0), (1, 0)]\n"
 
 
 @pytest.mark.parametrize(("source_at", "target_at"), [(0, 0), (1, 7), (64, 3)])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from spec_ref_numba import buffers
 from spec_ref_numba.compensation import added, settled
 from spec_ref_numba.compiling import kernel
 from spec_ref_numba.launch import claim, run
-from spec_ref_numba.resample_plans import Taps
+from spec_ref_numba.resample_taps import Plan, Taps
 
 
 @kernel
@@ -34,11 +33,16 @@ def _along_axis(work: Any, xs: Any, ys: Any, starts: Any, sources: Any, weights:
         begin, end = claim(work)
 
 
-def resample(x: np.ndarray, taps_by_axis: Sequence[Taps]) -> np.ndarray:
-    for axis, taps in enumerate(taps_by_axis, start=2):
-        blocks, outputs = math.prod(x.shape[:axis]), len(taps.starts) - 1
-        y = buffers.empty((*x.shape[:axis], outputs, *x.shape[axis + 1 :]), x.dtype)
-        operands = x.reshape(blocks, taps.source_count, -1), y.reshape(blocks, outputs, -1)
-        run(_along_axis, blocks * outputs, x.nbytes + y.nbytes, operands, taps[:3])
-        x = y
-    return x
+def _launch(x: np.ndarray, y: np.ndarray, *taps_by_axis: Taps) -> None:
+    blocks = x.shape[0] * x.shape[1]
+    for axis, taps in enumerate(taps_by_axis, start=1):
+        x = x.reshape(blocks, taps.source_count, -1)
+        shape = blocks, taps.count, x.shape[2]
+        result = y.reshape(shape) if axis == len(taps_by_axis) else buffers.empty(shape, x.dtype)
+        blocks *= taps.count
+        run(_along_axis, blocks, x.nbytes + result.nbytes, (x, result), taps.arrays)
+        x = result
+
+
+def plan(taps: Sequence[Taps]) -> Plan:
+    return Plan(_launch, tuple(taps))
