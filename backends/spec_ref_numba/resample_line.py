@@ -1,7 +1,7 @@
 """Resampling of one long axis, in segments that threads share.
 
 Tables would be several times the size of a row, so each segment's taps are worked out when it is
-reached, by the same float64 steps as in `spec_ref.kernels.resample`.
+reached, in float64. They are the same as those of `spec_ref.kernels.resample`.
 """
 
 from __future__ import annotations
@@ -35,15 +35,18 @@ Geometry = tuple[int, float, float, float]
 def _taps(rule: int, j: float, geometry: Geometry) -> tuple[float, float, float, float]:
     """The first and last inputs of output `j`, and their weights. In `AREA` all have the first."""
     _, source, target, step = geometry
+    # Half a unit keeps the quotients from whole numbers, so a product with this is exact enough.
+    inverse = 1 / target
     if rule == NEAREST_BY_SIZE:
-        first = np.floor(j * source / target)
+        first = np.floor((j * source + 0.5) * inverse)
         return first, first, 1.0, 1.0
     if rule == NEAREST_BY_STEP:
         first = min(np.float64(np.floor(np.float32(j * step))), source - 1)
         return first, first, 1.0, 1.0
     if rule == AREA:
-        first, end = np.floor(j * source / target), np.ceil((j + 1) * source / target)
-        return first, end - 1, 1 / (end - first), 0.0
+        first = np.floor((j * source + 0.5) * inverse)
+        last = np.floor(((j + 1) * source - 0.5) * inverse)
+        return first, last, 1 / (last - first + 1), 0.0
     if rule == LINEAR:
         position = max((j + 0.5) * step - 0.5, 0.0)
     else:
@@ -85,28 +88,32 @@ def _mean(x: Any, count: int) -> float:
     zero, weight = splat(0.0, 0.0), splat(1 / count, 0.0)
     if count <= LANES:
         return simd.total(multiply_add(simd.load_first(x, 0, count), weight, zero))
+    quarter, fourfold = splat(0.25, simd.working_zero(x)), splat(4 / count, 0.0)
     total = lost = 0.0
     for start in range(0, count, RUN):
-        at, end, a, b = start, min(start + RUN, count), zero, zero
-        while at + 2 * LANES <= end:
-            simd.prefetch(x, at + RUN)
-            a = multiply_add(load(x, at), weight, a)
-            b = multiply_add(load(x, at + LANES), weight, b)
-            at += 2 * LANES
+        at, end, a = start, min(start + RUN, count), zero
+        while at + 4 * LANES <= end:
+            # Widening is slow, so four vectors are added first, in quarters that cannot overflow.
+            one = multiply_add(load(x, at), quarter, load(x, at + LANES) * quarter)
+            two = multiply_add(load(x, at + 2 * LANES), quarter, load(x, at + 3 * LANES) * quarter)
+            a = multiply_add(one + two, fourfold, a)
+            at += 4 * LANES
         while at < end:
             a = multiply_add(simd.load_first(x, at, min(end - at, LANES)), weight, a)
             at += LANES
-        total, lost = added(total, lost, simd.total(a + b))
+        total, lost = added(total, lost, simd.total(a))
     return settled(total, lost)
 
 
 @kernel
-def _forward(work: Any, xs: Any, ys: Any, geometry: Geometry, span: int, streams: bool) -> None:
+def _forward(
+    work: Any, xs: Any, ys: Any, geometry: Geometry, span: int, like: Any, streams: bool
+) -> None:
     """An item is `span` outputs of one row. Rows vary first, since they share the taps."""
     (rows, old), new, rule, filled = xs.shape, ys.shape[1], geometry[0], -1
-    held, weights = np.empty(2 * BLOCK, np.int32), simd.working_space(pointer(xs), 2 * BLOCK)
+    held, weights = np.empty(2 * BLOCK, np.int32), np.full(2 * BLOCK, like)
     places, factors = pointer(held), pointer(weights)
-    zero = splat(0.0, simd.working_zero(factors))
+    zero = splat(0.0, like)
     begin, end = claim(work)
     while begin < end:
         segment, row = divmod(begin, rows)
@@ -138,14 +145,27 @@ def _forward(work: Any, xs: Any, ys: Any, geometry: Geometry, span: int, streams
 @part
 def _outputs_before(place: int, tap: int, geometry: Geometry) -> int:
     """How many have their first (0) or last (1) tap before the input `place`."""
-    low, high = 0, int(geometry[2])
+    rule, _, target, step = geometry
+    # A bisection, whose first two probes are likely to enclose the answer closely.
+    low, high, guess = 0, int(target), int((place - 3) / step) - 1
     while low < high:
-        middle = (low + high) // 2
-        if _taps(geometry[0], np.float64(middle), geometry)[tap] < place:
+        middle = guess if low <= guess < high else (low + high) // 2
+        if _taps(rule, np.float64(middle), geometry)[tap] < place:
             low = middle + 1
         else:
             high = middle
+        guess = int((place + 3) / step) + 1
     return low
+
+
+@part
+def _scatter_one(by_input: Any, g: Any, k: int, rule: int, places: Any, weights: Any) -> None:
+    value = simd.rounded(simd.number_at(g, k), simd.working_zero(weights))
+    if rule >= LINEAR:
+        by_input[places[k]] += value * weights[k]
+        by_input[places[BLOCK + k]] += value * weights[BLOCK + k]
+    else:
+        by_input[places[k]] += value
 
 
 @part
@@ -153,10 +173,10 @@ def _scatter(
     totals: Any, start: int, count: int, g: Any, outputs: int, rule: int, places: Any, weights: Any
 ) -> None:
     """Into the totals of `count` inputs from `start`, which have a spare place on each side."""
-    by_input = moved(totals, -start)
+    by_input, like = moved(totals, -start), simd.working_zero(totals)
     if rule == AREA:
         for k in range(outputs):
-            term = splat(simd.number_at(g, k) * weights[k], 0.0)
+            term = splat(simd.number_at(g, k) * weights[k], like)
             first, end = max(places[k], start), min(places[BLOCK + k] + 1, start + count)
             while first + LANES <= end:
                 simd.store(by_input, first, load(by_input, first) + term)
@@ -164,23 +184,31 @@ def _scatter(
             while first < end:
                 by_input[first] += simd.element(term)
                 first += 1
-    elif rule >= LINEAR:
-        for k in range(outputs):
-            value = simd.number_at(g, k)
-            by_input[places[k]] += value * weights[k]
-            by_input[places[BLOCK + k]] += value * weights[BLOCK + k]
-    else:
-        for k in range(outputs):
-            by_input[places[k]] += simd.number_at(g, k)
+        return
+    whole = outputs - outputs % LANES
+    for at in range(0, whole, LANES):
+        # Additions to one place would wait for each other, so eight are made as one.
+        if places[at] != places[at + LANES - 1]:
+            for k in range(LANES):
+                _scatter_one(by_input, g, at + k, rule, places, weights)
+        elif rule >= LINEAR:
+            by_input[places[at]] += simd.total(load(g, at) * load(weights, at))
+            by_input[places[BLOCK + at]] += simd.total(load(g, at) * load(weights, BLOCK + at))
+        else:
+            by_input[places[at]] += simd.total(splat(0.0, like) + load(g, at))
+    for k in range(whole, outputs):
+        _scatter_one(by_input, g, k, rule, places, weights)
 
 
 @kernel
-def _backward(work: Any, dys: Any, dxs: Any, geometry: Geometry, span: int, streams: bool) -> None:
+def _backward(
+    work: Any, dys: Any, dxs: Any, geometry: Geometry, span: int, like: Any, streams: bool
+) -> None:
     """An item is `span` inputs of one row, so each sum is made by one thread, in order."""
     (rows, old), new, rule = dxs.shape, dys.shape[1], geometry[0]
-    held, weights = np.empty(2 * BLOCK, np.int32), np.empty(2 * BLOCK)
-    scratch = np.zeros(span + 3 * LANES)
-    totals, zero = moved(pointer(scratch), LANES), splat(0.0, 0.0)
+    held, weights = np.empty(2 * BLOCK, np.int32), np.full(2 * BLOCK, like)
+    scratch = np.full(span + 3 * LANES, like)
+    totals, zero = moved(pointer(scratch), LANES), splat(0.0, like)
     found, filled, low, high = -1, -1, 0, 0
     begin, end = claim(work)
     while begin < end:
@@ -210,14 +238,20 @@ def _backward(work: Any, dys: Any, dxs: Any, geometry: Geometry, span: int, stre
 
 
 def _launch(
-    x: np.ndarray, y: np.ndarray, function: Kernel, geometry: Geometry, span: int, read: int
+    x: np.ndarray,
+    y: np.ndarray,
+    function: Kernel,
+    geometry: Geometry,
+    span: int,
+    like: np.floating,
+    read: int,
 ) -> None:
-    """`read` values of each row of `x` come into the cache."""
+    """`like` is 0 in the type of the sums. `read` values of each row come into the cache."""
     rows = x.shape[0] * x.shape[1]
     operands, length = (x.reshape(rows, -1), y.reshape(rows, -1)), y.size // rows
     items, moved_bytes = rows * -(-length // span), rows * read * x.itemsize + y.nbytes
     row = length if rows > 1 else span
-    streaming.run(function, items, moved_bytes, operands, (geometry, span), y, row)
+    streaming.run(function, items, moved_bytes, operands, (geometry, span, like), y, row)
 
 
 def _rule(axis: Axis) -> int:
@@ -232,11 +266,14 @@ def plan(axes: tuple[Axis, ...], transposed: bool, is_double: bool) -> Plan | No
     shortest = SHORTEST_POOLED if mode == "area" and target == 1 else SHORTEST
     if len(axes) > 1 or mode == "cubic" or max(source, target) < shortest:
         return None
-    # Beyond these a place is no int32, or a quotient in float64 may round up to a whole number.
-    if source >= 2**31 or source * target >= 2**53:
+    # Beyond these a place is no int32, or a quotient in float64 may cross a whole number.
+    if source >= 2**31 or source * target >= 2**50:
         return None
-    if transposed and is_double and target > source * MOST_PLAIN_TAPS // 4:
+    # A gradient sums at most about four taps for each unit of the factor.
+    has_long_sums = transposed and 4 * target > source * MOST_PLAIN_TAPS
+    if has_long_sums and is_double:
         return None
+    like = np.float64(0) if has_long_sums or is_double else np.float32(0)
     if transposed:
         # A little under a block of outputs, so that rows can share their taps.
         span, read = min((BLOCK - 64) * source // target, MOST_INPUTS), target
@@ -246,4 +283,4 @@ def plan(axes: tuple[Axis, ...], transposed: bool, is_double: bool) -> Plan | No
     geometry = _rule(axis), float(source), float(target), axis.step
     # Whole lines of the cache keep streamed stores aligned. Fewer values are never streamed.
     span = span // 32 * 32 or min(max(span, 1), LANES - 1)
-    return Plan(_launch, (_backward if transposed else _forward, geometry, span, read))
+    return Plan(_launch, (_backward if transposed else _forward, geometry, span, like, read))
