@@ -32,7 +32,9 @@ def race(name: str, peer: str, cases: str, environment: dict[str, str]) -> dict[
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--records", action="store_true")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--records", action="store_true")
+    choice.add_argument("--awkward", action="store_true", help="time the awkward shapes alone")
     parser.add_argument("--docs", action="store_true")
     options = parser.parse_args()
     # The copy floor uses every core that it may, so the contestants must be held to the same.
@@ -42,7 +44,13 @@ def main() -> int:
         race("oneflow", "oneflow", "speed.records", {})
         return 0
 
-    from benchmarks import figures, scaling
+    from benchmarks import awkward, figures, scaling
+
+    if options.awkward:
+        races = {name: awkward.measure(name) for name in awkward.SHAPES}
+        target = figures.awkward_target(races)
+        print(figures.target_table([target]), figures.awkward_table(races), sep="\n")
+        return int(not target.met)
 
     try:
         records = read_baseline(RESULTS / "oneflow")
@@ -50,8 +58,9 @@ def main() -> int:
         parser.error(f"{error}; run with --records first")
     plain = race("torch", BEST_TORCH, "not speed.records", {})
     kept = race("torch-kept-heap", BEST_TORCH, "not speed.records", KEEPING_HEAP)
+    races = {name: awkward.measure(name) for name in awkward.SHAPES}
     growth = {id: scaling.measure(id) for id, found in plain.items() if found.share}
-    results = figures.Results(plain, kept, records, growth)
+    results = figures.Results(plain, kept, records, growth, races)
     text = figures.tables(results)
     print(text)
     (RESULTS / "figures.md").write_text(text, encoding="utf-8")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +16,22 @@ torch = importlib.import_module("torch")
 def group_norm(num_features: int, affine: bool) -> Any:
     """With a group for each channel this is instance norm, and quicker than InstanceNorm2d."""
     return torch.nn.GroupNorm(num_features, num_features, affine=affine)
+
+
+class NormByMeans:
+    """On planes of a few values, these steps can be quicker than either of PyTorch's modules."""
+
+    def __init__(self, num_features: int, affine: bool) -> None:
+        self.weight, self.bias = torch.ones(num_features), torch.zeros(num_features)
+
+    def __call__(self, x: Any) -> Any:
+        planes = x.flatten(2)
+        centred = planes - planes.mean(2, keepdim=True)
+        variance = torch.linalg.vector_norm(centred, dim=2, keepdim=True) ** 2 / planes.shape[2]
+        scale, shift = self.weight[:, None] * torch.rsqrt(variance + 1e-5), self.bias[:, None]
+        if x.requires_grad:
+            return torch.addcmul(shift, centred, scale).view_as(x)
+        return centred.mul_(scale).add_(shift).view_as(x)
 
 
 def crop(crop_h: int, crop_w: int, mean: list[float], std: list[float]) -> Any:
@@ -44,10 +61,11 @@ def observer(quantization_scheme: str, momentum: float) -> Any:
     return observe
 
 
-def backend() -> spec_ref.Backend:
+def backend(norm: Callable[..., Any] = group_norm) -> spec_ref.Backend:
     plain = spec_ref.load_backend("torch")
     nn = SimpleNamespace(
-        InstanceNorm2d=group_norm,
+        InstanceNorm1d=norm,
+        InstanceNorm2d=norm,
         CropMirrorNormalize=crop,
         MovingAverageMinMaxObserver=observer,
         functional=plain.flow.nn.functional,
