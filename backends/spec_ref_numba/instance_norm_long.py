@@ -24,6 +24,8 @@ SHORTEST = 2 * PIECE
 # With this many planes for each thread, whole planes even out the threads well enough.
 PLANES_PER_THREAD = 8
 AHEAD = 512
+# A thread that has whole planes this short fetches the next while it writes one.
+LONGEST_FETCHED = 2**17
 
 
 @part
@@ -75,6 +77,7 @@ def _forward(
     _, channels, length = xs.shape
     pieces, moments = found.shape[1], pointer(saved)
     joined, mean, variance = -1, 0.0, 0.0
+    overlaps = steps_per_item > 1 and length <= LONGEST_FETCHED
     begin, end = claim(work)
     while begin < end:
         for step in range(begin * steps_per_item, end * steps_per_item):
@@ -83,7 +86,8 @@ def _forward(
             x, y = moved(pointer(xs), start), moved(pointer(ys), start)
             if not writes:
                 if not frozen:
-                    pair = parts.moments(x, size, eps, moved(x, AHEAD))
+                    ahead = y if overlaps and not streams else moved(x, AHEAD)
+                    pair = parts.moments(x, size, eps, ahead)
                     found[p, piece, 0], found[p, piece, 1] = pair
                     count_up(summed, p)
                 continue
@@ -96,7 +100,7 @@ def _forward(
                     moments[2 * p], moments[2 * p + 1] = mean, variance
             gain = parts.parameter(weight, p % channels, 1.0)
             shift = parts.parameter(bias, p % channels, 0.0)
-            ahead = moved(x if streams else y, AHEAD)
+            ahead = moved(x, length) if overlaps else moved(x if streams else y, AHEAD)
             parts.normalize(y, x, size, mean, variance + eps, gain, shift, ahead, streams)
         begin, end = claim(work)
 
@@ -120,15 +124,18 @@ def _backward(
     _, channels, length = xs.shape
     pieces, moments, sums = found.shape[1], pointer(saved), pointer(terms)
     joined, along, plain = -1, 0.0, 0.0
+    overlaps = steps_per_item > 1 and length <= LONGEST_FETCHED
     begin, end = claim(work)
     while begin < end:
         for step in range(begin * steps_per_item, end * steps_per_item):
             p, piece, writes = step // (2 * pieces), step % pieces, step // pieces % 2
             start, size = p * length + piece * PIECE, _size(piece, length)
             g, x = moved(pointer(dys), start), moved(pointer(xs), start)
+            dx = moved(pointer(dxs), start)
             mean, variance = moments[2 * p], moments[2 * p + 1] + eps
             if not writes:
-                pair = parts.gradient_terms(g, x, size, mean, variance, moved(x, AHEAD))
+                ahead = dx if overlaps and not streams else moved(x, AHEAD)
+                pair = parts.gradient_terms(g, x, size, mean, variance, ahead)
                 found[p, piece, 0], found[p, piece, 1] = pair
                 count_up(summed, p)
                 continue
@@ -137,11 +144,9 @@ def _backward(
                 joined, along, plain = p, _total(found[p, :, 0]), _total(found[p, :, 1])
                 if piece == 0:
                     sums[2 * p], sums[2 * p + 1] = along, plain
-            dx, gain = moved(pointer(dxs), start), parts.parameter(weight, p % channels, 1.0)
-            means = along / length, plain / length
-            parts.input_gradient(
-                dx, g, x, size, mean, variance, gain, means, frozen, AHEAD, streams
-            )
+            gain = parts.parameter(weight, p % channels, 1.0)
+            means, lead = (along / length, plain / length), length if overlaps else AHEAD
+            parts.input_gradient(dx, g, x, size, mean, variance, gain, means, frozen, lead, streams)
         begin, end = claim(work)
 
 

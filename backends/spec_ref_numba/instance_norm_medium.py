@@ -86,7 +86,7 @@ def _backward(
                 moments[2 * p],
                 moments[2 * p + 1] + eps,
                 parts.parameter(weight, channel, 1.0),
-                (sums[2 * p] / length, sums[2 * p + 1] / length),
+                (sums[2 * p] * (1 / length), sums[2 * p + 1] * (1 / length)),
                 frozen,
                 block * length,
                 streams,

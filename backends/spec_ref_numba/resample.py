@@ -1,7 +1,4 @@
-"""Resampling in every mode, forward and backward: which kernel does a geometry, and its plan.
-
-The batch has no say in the choice, so a plane's result does not depend on the planes beside it.
-"""
+"""Resampling in every mode, forward and backward: which kernel does a geometry, and its plan."""
 
 from __future__ import annotations
 
@@ -32,8 +29,8 @@ def _simplified(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
     return axes
 
 
-def _make(axes: tuple[Axis, ...], transposed: bool, is_double: bool) -> Plan:
-    if plan := resample_line.plan(axes, transposed, is_double):
+def _make(axes: tuple[Axis, ...], transposed: bool, is_double: bool, is_few: bool) -> Plan:
+    if plan := resample_line.plan(axes, transposed, is_double, is_few):
         return plan
     taps = [taps_of(axis, transposed) for axis in axes]
     # A sum starts from -0.0 only where it is a copy, so that an unused input's gradient is 0.0.
@@ -59,12 +56,13 @@ def _remember(key: object, entry: tuple[tuple[int, ...], Plan]) -> None:
 
 
 def resample(x: np.ndarray, axes: tuple[Axis, ...], transposed: bool) -> np.ndarray:
-    key = axes, transposed, x.itemsize == 8
+    shape = x.shape
+    key = axes, transposed, x.itemsize == 8, shape[0] * shape[1] < resample_line.FEW_ROWS
     entry = _plans.get(key)
     if entry is None:
         lengths = tuple(axis.source if transposed else axis.target for axis in axes)
         _remember(key, entry := (lengths, _make(_simplified(axes), *key[1:])))
     lengths, (launch, tables) = entry
-    y = buffers.empty(x.shape[:2] + lengths, x.dtype)
+    y = buffers.empty(shape[:2] + lengths, x.dtype)
     launch(x, y, *tables)
     return y

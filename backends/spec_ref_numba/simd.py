@@ -21,6 +21,8 @@ from spec_ref_numba import half
 from spec_ref_numba.compiling import part
 
 LANES = 8
+# The float32 values in a line of the cache.
+LINE_VALUES = 16
 INT8, INT32 = ir.IntType(8), ir.IntType(32)
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 
@@ -199,6 +201,12 @@ def number_at(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
     if raw.type != ir.IntType(16):
         return raw
     return builder.extract_element(half.widened(builder, _repeated(builder, raw)), INT32(0))
+
+
+@instruction(_nothing)
+def store_number(builder: ir.IRBuilder, pointer: Any, at: Any, value: Any) -> None:
+    raw = for_memory(builder, _repeated(builder, value), pointer)
+    builder.store(builder.extract_element(raw, INT32(0)), builder.gep(pointer, [at]))
 
 
 @instruction(_nothing)

@@ -88,6 +88,18 @@ def test_resampling_a_long_row(data, dtype, rows, mode):
     check_resampling(normal((1, rows, source), dtype), mode=mode, align_corners=aligned, **options)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear", "area"])
+@pytest.mark.parametrize(("source", "target"), [(2**18, 5001), (5001, 2**18), (5000, 6001)])
+def test_resampling_many_long_rows(source, target, mode):
+    check_resampling(normal((3, 3, source), "float32"), size=target, mode=mode)
+
+
+@pytest.mark.parametrize("length", [24, 256, 257, 5000])
+def test_a_mean_of_the_largest_values_is_finite(length):
+    y = flow.nn.Upsample(1, mode="area")(there(np.full((1, 2, length), 3e38, np.float32)))
+    np.testing.assert_allclose(y.numpy(), 3e38, 1e-6)
+
+
 @pytest.mark.parametrize("options", [{"size": 5_000_011}, {"scale_factor": 1.1}], ids=str)
 def test_nearest_takes_the_same_places_far_along_a_row(options):
     x = np.arange(4_000_037, dtype=np.float32).reshape(1, 1, -1)
@@ -112,6 +124,9 @@ GEOMETRIES = [
     *[((900, 2), (500, 3), mode) for mode in ("nearest", "bilinear", "bicubic", "area")],
     *[((7, 7), (3, 9), mode) for mode in ("nearest", "bilinear", "bicubic", "area")],
     *[((5000,), (size,), mode) for mode in ("nearest", "linear", "area") for size in (70, 9001)],
+    *[((2, 70_000), (3, 5001), mode) for mode in ("nearest", "bilinear", "bicubic")],
+    ((9, 1000), (4, 19), "bicubic"),
+    ((5000,), (2001,), "area"),
     ((5000, 1), (300, 1), "area"),
     ((33, 35), (1, 1), "area"),
     ((3000,), (5,), "linear"),
@@ -121,7 +136,7 @@ GEOMETRIES = [
 @pytest.mark.parametrize(("source", "size", "mode"), GEOMETRIES, ids=str)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_resampling_spreads_nan_and_infinity_by_its_taps_alone(dtype, source, size, mode):
-    x = normal((2, 5, *source), dtype)
+    x = normal((2, 3 if source[0] > 1000 else 5, *source), dtype)
     for plane, value in zip(x[1], [np.nan, np.inf, -np.inf], strict=False):
         plane.flat[RANDOM.randint(plane.size, size=plane.size // 50 + 1)] = value
     check_resampling(x, size=size, mode=mode)
