@@ -42,7 +42,9 @@ def _resample(
     """Only those `blocks` of eight inputs that some tap reads are loaded."""
     old, new, rows = xs.shape[1], ys.shape[1], len(starts) - 1
     first_input = max(old, LANES)
-    scratch = np.zeros((first_input + rows + LANES) * PLANES + SPARE, weights.dtype)
+    scratch = np.empty((first_input + rows + LANES) * PLANES + SPARE, weights.dtype)
+    # Idle lanes must not hold subnormal numbers, which are slow.
+    scratch[: first_input * PLANES] = 0
     values, spare = pointer(scratch), moved(pointer(scratch), len(scratch) - SPARE)
     results = moved(values, (first_input + rows - new) * PLANES)
     first_tap, places, factors = pointer(starts), pointer(sources), pointer(weights)
