@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from spec_ref_numba import simd
-from spec_ref_numba.compiling import kernel
+from spec_ref_numba.compiling import kernel, part
 from spec_ref_numba.launch import claim, run
 from spec_ref_numba.resample_taps import MOST_PLAIN_TAPS, Plan, Taps, identity, product, sum_type
 from spec_ref_numba.simd import LANES, load, moved, multiply_add, pointer, splat, store
@@ -26,6 +26,28 @@ MOST_VALUES = 1024
 WIDE = 2 * LANES
 # Beginning and storing a row takes about as long as this many taps.
 ROW_COST = 2
+
+
+@part
+def _fetch(planes: Any, row: int) -> None:
+    simd.prefetch(planes, row * PLANES)
+    simd.prefetch(planes, row * PLANES + simd.LINE_VALUES)
+
+
+@part
+def _mix(target: Any, values: Any, taps: Any, count: int, start: Any) -> None:
+    places, factors = taps
+    a = b = c = d = start
+    for tap in range(count):
+        source, weight = moved(values, places[tap]), splat(factors[tap], simd.element(start))
+        a = multiply_add(load(source, 0), weight, a)
+        b = multiply_add(load(source, LANES), weight, b)
+        c = multiply_add(load(source, 2 * LANES), weight, c)
+        d = multiply_add(load(source, 3 * LANES), weight, d)
+    store(target, 0, a)
+    store(target, LANES, b)
+    store(target, 2 * LANES, c)
+    store(target, 3 * LANES, d)
 
 
 @kernel
@@ -43,12 +65,13 @@ def _resample(
     old, new, rows = xs.shape[1], ys.shape[1], len(starts) - 1
     first_input = max(old, LANES)
     scratch = np.empty((first_input + rows + LANES) * PLANES + SPARE, weights.dtype)
-    # Idle lanes must not hold subnormal numbers, which are slow.
-    scratch[: first_input * PLANES] = 0
     values, spare = pointer(scratch), moved(pointer(scratch), len(scratch) - SPARE)
     results = moved(values, (first_input + rows - new) * PLANES)
     first_tap, places, factors = pointer(starts), pointer(sources), pointer(weights)
-    like = simd.working_zero(factors)
+    start = splat(zero, simd.working_zero(factors))
+    # Idle lanes must not hold subnormal numbers, which are slow.
+    for at in range(0, first_input * PLANES, LANES):
+        store(values, at, start)
     begin, end = claim(work)
     while begin < end:
         last = min(end * PLANES, len(xs))
@@ -63,21 +86,19 @@ def _resample(
             y = moved(pointer(ys), first * new)
             for row in range(rows):
                 # Nothing here touches main memory, so what comes next is fetched meanwhile.
-                for line in (0, PLANES // 2):
-                    simd.prefetch(next_x, min(row, old) * PLANES + line)
-                    simd.prefetch(y, min(row, new - 1) * PLANES + line)
-                a = b = c = d = splat(zero, like)
-                for tap in range(first_tap[row], first_tap[row + 1]):
-                    source, weight = moved(values, places[tap]), splat(factors[tap], like)
-                    a = multiply_add(load(source, 0), weight, a)
-                    b = multiply_add(load(source, LANES), weight, b)
-                    c = multiply_add(load(source, 2 * LANES), weight, c)
-                    d = multiply_add(load(source, 3 * LANES), weight, d)
-                target = moved(values, (first_input + row) * PLANES)
-                store(target, 0, a)
-                store(target, LANES, b)
-                store(target, 2 * LANES, c)
-                store(target, 3 * LANES, d)
+                if row < old:
+                    _fetch(next_x, row)
+                if row < new:
+                    _fetch(y, row)
+                tap, target = first_tap[row], moved(values, (first_input + row) * PLANES)
+                taps, count = (moved(places, tap), moved(factors, tap)), first_tap[row + 1] - tap
+                # A loop of one or two turns costs more than its work unless it is unrolled.
+                if count == 1:
+                    _mix(target, values, taps, 1, start)
+                elif count == 2:
+                    _mix(target, values, taps, 2, start)
+                else:
+                    _mix(target, values, taps, count, start)
             for p in groups:
                 y, lanes = moved(pointer(ys), p * new), moved(results, p - first)
                 from_lanes(y, new, lanes, PLANES, (last - p) * new, spare)

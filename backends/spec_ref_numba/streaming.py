@@ -13,6 +13,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,6 +94,24 @@ def _measure(trial: Callable[[bool], None]) -> tuple[bool, bool]:
     return streamed < plain, plain_is_steady and streamed_is_steady
 
 
+def _run_large(
+    function: Kernel, call: Callable[[int, bool], None], items: int, kind: Kind, trial_items: int
+) -> None:
+    if kind not in _choices and (saved := _read(_file_for(function, kind))) is not None:
+        _choices[kind] = saved
+    call(items, _choices.get(kind, False))
+
+    # Two measurements at once would disturb each other, so the second is left to a later call.
+    lock = _measuring
+    if kind not in _choices and lock.acquire(blocking=False):
+        try:
+            _choices[kind], is_steady = _measure(partial(call, trial_items))
+            if is_steady and (file := _file_for(function, kind)):
+                _save(file, _choices[kind])
+        finally:
+            lock.release()
+
+
 def run(
     function: Kernel,
     items: int,
@@ -108,8 +127,8 @@ def run(
     `output` starts on a line of the cache if it is large, and is written in runs of `row` values.
     With `in_turn`, items are claimed singly, and each so many of them make a part of the output.
     """
-    chunk, row_bytes = int(in_turn > 0), row * output.itemsize
-    if output.nbytes < STREAMED_BYTES or row_bytes % 16:
+    chunk = 1 if in_turn else 0
+    if output.nbytes < STREAMED_BYTES or row * output.itemsize % 16:
         launch.run(function, items, moved_bytes, arrays, (*settings, False), chunk)
         return
 
@@ -117,19 +136,8 @@ def run(
         launch.run(function, count, moved_bytes, arrays, (*settings, streams), chunk)
 
     name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
-    kind = Kind(name, output.dtype.name, row_bytes % 64 == 0, output.nbytes >= TRIAL_BYTES)
-    if kind not in _choices and (saved := _read(_file_for(function, kind))) is not None:
-        _choices[kind] = saved
-    call(items, _choices.get(kind, False))
-
-    # Two measurements at once would disturb each other, so the second is left to a later call.
-    lock = _measuring
-    if kind not in _choices and lock.acquire(blocking=False):
-        try:
-            part = max(in_turn, 1)
-            count = min(-(-items * TRIAL_BYTES // (output.nbytes * part)) * part, items)
-            _choices[kind], is_steady = _measure(lambda streams: call(count, streams))
-            if is_steady and (file := _file_for(function, kind)):
-                _save(file, _choices[kind])
-        finally:
-            lock.release()
+    fills_lines = row * output.itemsize % 64 == 0
+    kind = Kind(name, output.dtype.name, fills_lines, output.nbytes >= TRIAL_BYTES)
+    part = max(in_turn, 1)
+    trial_items = min(-(-items * TRIAL_BYTES // (output.nbytes * part)) * part, items)
+    _run_large(function, call, items, kind, trial_items)

@@ -82,5 +82,4 @@ def from_lanes(planes: Any, length: int, scratch: Any, pitch: int, room: int, sp
         else:
             _transpose(spare, LANES, moved(scratch, at * pitch), pitch)
             for k in range(min(room // length, LANES)):
-                values = simd.load(spare, k * LANES)
-                simd.store_first(planes, k * length + at, values, min(length, LANES))
+                simd.put(moved(planes, k * length), at, simd.load(spare, k * LANES), length, False)
