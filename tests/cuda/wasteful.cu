@@ -25,7 +25,8 @@ __global__ void __launch_bounds__(BLOCK) scalar(const float* x, float* y, int co
 }
 
 // Each thread has four packs. It asks for them all at once, or for each after it has used the last.
-template <bool AT_ONCE> __global__ void __launch_bounds__(BLOCK, 1) four(const float* x, float* y, int count) {
+template <bool AT_ONCE>
+__global__ void __launch_bounds__(BLOCK, 1) four(const float* x, float* y, int count) {
   if (thread_in_grid() * 16 >= count) return;
   Pack<float, 4> packs[4];
 #pragma unroll

@@ -14,12 +14,11 @@ constexpr int SMALL_PLANE_BYTES = 1024;
 template <class T, int V, int LANES>
 constexpr int SLOTS_OF = (LANES ? SMALL_PLANE_BYTES / LANES : BYTES_HELD) / sizeof(Acc<T>) / V;
 
-// With several blocks on a multiprocessor, one loads while another reduces.
-constexpr int FB = 3;
-constexpr int BB = 2;
-template <class T, int V>
-constexpr int FORWARD_BLOCKS = V == 1 || sizeof(T) == 8 ? 1 : V == 8 ? FB : 2;
-template <class T, int V> constexpr int BACKWARD_BLOCKS = V == 8 ? BB : 1;
+// With several blocks on a multiprocessor, one loads while another reduces. Full packs of
+// halves take half of the registers, which leaves room for one more.
+template <class T, int V> constexpr int PACKED_BLOCKS = V > 1 && sizeof(T) < 8 ? 2 : 1;
+template <class T, int V> constexpr int FORWARD_BLOCKS = V == 8 ? 3 : PACKED_BLOCKS<T, V>;
+template <class T, int V> constexpr int BACKWARD_BLOCKS = V == 8 ? 2 : 1;
 
 struct Planes {
   long long count;
@@ -45,7 +44,8 @@ __device__ __forceinline__ bool suits_float(double variance) {
   return variance > 1e-30 && variance < 1e30;
 }
 
-template <class A> __device__ __noinline__ Normalizer<A> extreme_normalizer(double mean, double variance) {
+template <class A>
+__device__ __noinline__ Normalizer<A> extreme_normalizer(double mean, double variance) {
   const double scale = variance > 1 ? 0x1p-8 : fabs(mean) < 1e10 ? 0x1p48 : 1;
   return {A(scale), A(mean * scale), A(rsqrt(variance * scale * scale))};
 }
@@ -172,7 +172,8 @@ __device__ __forceinline__ bool is_extreme(const Chunk& chunk, Moments moments, 
 }
 
 // A warp's groups must all call this, if one does. The warps of a larger group agree anyway.
-template <class T> __device__ __forceinline__ Moments measure_in_double(const T* x, const Chunk& chunk) {
+template <class T>
+__device__ __forceinline__ Moments measure_in_double(const T* x, const Chunk& chunk) {
   return moments_in<double>(chunk, [&](auto visit) {
 #pragma unroll 1
     for (int at = threadIdx.x; at < chunk.length; at += chunk.lanes) {
@@ -204,7 +205,8 @@ __device__ __forceinline__ void write_output(T* y, const Held<T, V, LANES>& x, c
 
 template <class A>
 __device__ __forceinline__ void publish(Normalizer<A>* normalizers, Moments* moments,
-                                        const Chunk& chunk, Normalizer<A> normalize, Moments found) {
+                                        const Chunk& chunk, Normalizer<A> normalize,
+                                        Moments found) {
   if (chunk.leads()) normalizers[chunk.plane] = normalize;
   if (chunk.leads() && moments != nullptr) moments[chunk.plane] = found;
 }
@@ -308,7 +310,7 @@ __global__ void __launch_bounds__(BLOCK)
 
 // Eval mode: each plane takes its channel's running statistics.
 template <class T, int V>
-__global__ void __launch_bounds__(NORM_BLOCK, 1 + FORWARD_BLOCKS<T, V> / 2)
+__global__ void __launch_bounds__(NORM_BLOCK, PACKED_BLOCKS<T, V>)
     norm_forward_frozen(const T* x, const T* weight, const T* bias, T* y, const T* running_mean,
                         const T* running_variance, Normalizer<Acc<T>>* normalizers, Planes planes,
                         double eps) {
@@ -334,7 +336,8 @@ __global__ void __launch_bounds__(NORM_BLOCK)
 }
 
 // Takes the gradient of a plane's normalised values to that of x.
-template <class A> __device__ __forceinline__ A carried_back(A gradient, A weight, Normalizer<A> by) {
+template <class A>
+__device__ __forceinline__ A carried_back(A gradient, A weight, Normalizer<A> by) {
   return gradient * (weight * by.inverse_scaled_deviation) * by.scale;
 }
 
@@ -435,8 +438,8 @@ __global__ void __launch_bounds__(NORM_BLOCK)
     const Held<T, V> held(dy, chunk);
     const Normalizer<Acc<T>> normalize = normalizers[chunk.plane];
     const Acc<T> gain = of_channel(weight, chunk, 1);
-    const auto each = [&](int slot, int i) { return carried_back(held.at[slot][i], gain, normalize); };
-    held.write(dx, chunk, each);
+    held.write(dx, chunk,
+               [&](int slot, int i) { return carried_back(held.at[slot][i], gain, normalize); });
   } else {
     const Backward<T, V> held(dy, x, normalizers, chunk);
     held.write(dx, chunk, of_channel(weight, chunk, 1), plane_sums[chunk.plane], planes);

@@ -79,8 +79,9 @@ __global__ void __launch_bounds__(BLOCK, 4)
 
   RunningRange<T, V> running;
   const int run = blockDim.x * LOADS_IN_FLIGHT;
+  const long long stride = slices.chunks.value * run;
 #pragma unroll 1
-  for (long long first = chunk * run + threadIdx.x; first < packs; first += slices.chunks.value * run) {
+  for (long long first = chunk * run + threadIdx.x; first < packs; first += stride) {
     Loaded<T, V> loaded[LOADS_IN_FLIGHT] = {};
 #pragma unroll
     for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {

@@ -54,8 +54,8 @@ __device__ __forceinline__ T* row_of(T* tensor, Volume size, long long plane, in
   return tensor + ((plane * size.depth + d) * size.height + h) * size.width;
 }
 
-// Row `row` of global memory, in rows of under 4 GB. Made from an integer, it stays one pointer. The
-// compiler would otherwise take each address apart, and spend four instructions to rebuild it.
+// Row `row` of global memory, in rows of under 4 GB. Made from an integer, it stays one pointer.
+// The compiler would otherwise take each address apart, and spend four instructions to rebuild it.
 template <class T> __device__ __forceinline__ T* row_at(T* start, unsigned row, unsigned width) {
   const auto bytes = static_cast<unsigned long long>(row) * unsigned(width * sizeof(T));
   return static_cast<T*>(__cvta_global_to_generic(__cvta_generic_to_global(start) + bytes));

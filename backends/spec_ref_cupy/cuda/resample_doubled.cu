@@ -82,7 +82,9 @@ __global__ void __launch_bounds__(BLOCK) double_nearest(const T* x, T* y, Slices
     Pack<T, V> twice;
 #pragma unroll
     for (int i = 0; i < V; ++i) twice.at[i] = inputs[r / 2].at[i / 2];
-    if (place.row + r / 2 < slices.height) store(y + 4 * first + 2 * (r * width + place.column), twice);
+    if (place.row + r / 2 < slices.height) {
+      store(y + 4 * first + 2 * (r * width + place.column), twice);
+    }
   }
 }
 
@@ -108,8 +110,8 @@ __global__ void __launch_bounds__(BLOCK, 3)
   Run<T, OWN, 1, REACH> runs[1 + DEEP][ROWS];
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    const int wanted = place.row + r - REACH;
-    const int row = r < REACH ? tap_at<TAPS>(wanted, slices.height) : least(wanted, slices.height - 1);
+    const int wanted = place.row + r - REACH, height = slices.height;
+    const int row = r < REACH ? tap_at<TAPS>(wanted, height) : least(wanted, height - 1);
 #pragma unroll
     for (int s = 0; s <= DEEP; ++s) {
       const T* slice = x + (plane * depth + (DEEP ? tap_at<TAPS>(gap - 1 + s, depth) : 0)) * area;
@@ -148,9 +150,11 @@ __global__ void __launch_bounds__(BLOCK, 3)
   }
 }
 
-// The gradient of one input along one axis. at(0) and at(1) are its own outputs. What a clamped
-// linear output gives to the input at an end is just what a copy of it beyond that end would.
-template <int TAPS, class A, class At> __device__ __forceinline__ A gathered(At at, bool is_second) {
+// The gradient of one input along one axis. at(0) and at(1) are its own outputs. A linear output at
+// an end gives all to one input, so the caller repeats it beyond that end. The second input also
+// has the first output's tap of weight 0.
+template <int TAPS, class A, class At>
+__device__ __forceinline__ A gathered(At at, bool is_second) {
   if constexpr (TAPS == 1) {
     return at(0) + at(1);
   } else {

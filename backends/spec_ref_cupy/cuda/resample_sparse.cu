@@ -30,7 +30,8 @@ template <class T, int V>
 __device__ __forceinline__ void sum_down(Acc<T>* line, const T* x, int length, int lane, int lanes,
                                          const Tap<Acc<T>>* taps, int tap_count, int width) {
   using A = Acc<T>;
-  constexpr int FIT = LINE_BYTES / sizeof(T) / V, PACKS = FIT < MOST_LINE_PACKS ? FIT : MOST_LINE_PACKS;
+  constexpr int FIT = LINE_BYTES / sizeof(T) / V;
+  constexpr int PACKS = FIT < MOST_LINE_PACKS ? FIT : MOST_LINE_PACKS;
 #pragma unroll 1
   for (int first = lane * V; first < length; first += PACKS * lanes * V) {
     A sums[PACKS][V] = {};
@@ -64,8 +65,8 @@ __device__ __forceinline__ void sum_down(Acc<T>* line, const T* x, int length, i
   }
 }
 
-// A block makes a tile of outputs. It first sums down the rows, reading V elements at a time, into a
-// line of shared memory for each; `spans` has each tile's first input column and their count.
+// A block makes a tile of outputs. It first sums down the rows, reading V elements at a time, into
+// a line of shared memory for each; `spans` has each tile's first input column and their count.
 // Each thread then gathers W columns of a few rows, which share their taps. Those taps are laid out
 // by [tap][column], and an unused one points to a line's last cell, which holds 0.
 template <class T, int V, int W>

@@ -5,12 +5,11 @@
 // several before it uses one. It keeps the last TAPS of them in registers, already resampled along
 // the row, so each is gathered once however many outputs it serves.
 //
-// The host builds the tables, so no index depends on how the device rounds. Output j of the depth or
-// the width takes the inputs from firsts[j] on, clamped, with weights[k * outputs + j]. A tap of
+// The host builds the tables, so no index depends on how the device rounds. Output j of the depth
+// or the width takes the inputs from firsts[j] on, clamped, with weights[k * outputs + j]. A tap of
 // weight 0 is still multiplied: NaN must spread through it.
 
-constexpr int GATHERS_IN_FLIGHT = 32;
-constexpr int SB = 1;
+constexpr int GATHERED_BYTES = 128;  // of a thread's registers, for the loads in flight
 
 // The divisors count the threads along a row, the bands in a slice, and the slices in a plane.
 struct Bands {
@@ -60,9 +59,8 @@ struct Band {
 };
 
 // How many steps to read at once, if each takes so many loads.
-template <class T, int LOADS> constexpr int REGISTERS_PER_STEP = LOADS * sizeof(Acc<T>) / 4;
-template <class T, int LOADS, int FIT = GATHERS_IN_FLIGHT / REGISTERS_PER_STEP<T, LOADS>>
-constexpr int STEPS_AHEAD = FIT < 1 ? 1 : FIT > 4 ? 4 : FIT;
+template <class T, int LOADS, int FIT = GATHERED_BYTES / (LOADS * sizeof(Acc<T>))>
+constexpr int STEPS_AHEAD = FIT < 1 ? 1 : FIT > LOADS_IN_FLIGHT ? LOADS_IN_FLIGHT : FIT;
 
 template <class T, int COUNT> struct Gathered { T at[COUNT]; };
 
@@ -96,7 +94,7 @@ __global__ void __launch_bounds__(BLOCK)
 // If DEEP, each row blends those of two slices. `row_weights` has TAPS for each output row, and is
 // null if the tensor has only a width.
 template <class T, int V, int TAPS, int DEEP>
-__global__ void __launch_bounds__(BLOCK, SB)
+__global__ void __launch_bounds__(BLOCK, 1)
     resample_stencil(const T* __restrict__ x, T* __restrict__ y, const int* depth_firsts,
                      const Acc<T>* depth_weights, const int* row_firsts,
                      const Step* __restrict__ steps, const Acc<T>* __restrict__ row_weights,
@@ -141,7 +139,9 @@ __global__ void __launch_bounds__(BLOCK, SB)
 #pragma unroll
       for (int k = 1; k < TAPS; ++k) window[k - 1][i] = window[k][i];
       window[TAPS - 1][i] = sum_of<SLICES>([&](int s) {
-        const auto tap = [&](int k) { return across[k].at[i] * widen(inputs.at[(s * TAPS + k) * V + i]); };
+        const auto tap = [&](int k) {
+          return across[k].at[i] * widen(inputs.at[(s * TAPS + k) * V + i]);
+        };
         return DEEP ? deep[s] * sum_of<TAPS>(tap) : sum_of<TAPS>(tap);
       });
     }
@@ -150,7 +150,9 @@ __global__ void __launch_bounds__(BLOCK, SB)
     const Pack<A, TAPS> down = entries<TAPS>(row_weights + TAPS * h);
     A sums[V];
 #pragma unroll
-    for (int i = 0; i < V; ++i) sums[i] = sum_of<TAPS>([&](int k) { return down.at[k] * window[k][i]; });
+    for (int i = 0; i < V; ++i) {
+      sums[i] = sum_of<TAPS>([&](int k) { return down.at[k] * window[k][i]; });
+    }
     store_rounded(y, sums), y += target.width;
   };
   if (!DEEP && row_weights == nullptr) {
