@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(BLOCK) double_nearest(const T* x, T* y, Slices
 // Linear (TAPS 2) or cubic (4). If DEEP, a thread takes one of the `gaps` around the slices of a
 // plane: it reads the two slices beside that gap, and makes the two that lie in it.
 template <class T, int V, int TAPS, int DEEP>
-__global__ void __launch_bounds__(BLOCK, 3)
+__global__ void __launch_bounds__(BLOCK, DEEP ? 2 : 3)
     double_smoothly(const T* x, T* y, Slices slices, Divisor gaps) {
   using A = Acc<T>;
   constexpr int REACH = TAPS / 2, OWN = V / 2, ROWS = DOUBLED_ROWS + 2 * REACH;
