@@ -17,6 +17,8 @@ from spec_ref_numba.simd import LANES, larger, load, moved, noting_nan, pointer,
 
 # Not a power of two, or the four streams would compete for the same sets of the cache.
 PIECE = 2**17 + 320
+# In values. Left to its own prefetching, a Zen 5 reads a tenth slower.
+AHEAD = 256
 
 
 @part
@@ -26,6 +28,8 @@ def _extremes(x: Any, count: int) -> tuple[float, float]:
     high = low = simd.splat(simd.number_at(x, 0), like)
     noted, quarter = simd.splat(0.0, like), count // (4 * LANES) * LANES
     for at in range(0, quarter, LANES):
+        for stream in range(4):
+            simd.prefetch(x, at + stream * quarter + AHEAD)
         a, b = load(x, at), load(x, at + quarter)
         c, d = load(x, at + 2 * quarter), load(x, at + 3 * quarter)
         high = larger(larger(larger(a, b), larger(c, d)), high)
