@@ -125,7 +125,7 @@ def count(task):
 
 
 def read_code(result, code):
-    """Of the main kernel: instructions for each byte, and its loads before the first use, of all."""
+    """The main kernel's instructions for each byte, and how many of its loads precede any use."""
     launch = result.launches[0]
     warps = launch.blocks * -(-math.prod(launch.block) // machine_code.WARP)
     counts = code[launch.expression], launch.sites, warps

@@ -111,7 +111,7 @@ def instructions_run(code, sites, warps):
 
 
 def loads_in_flight(code, sites, warps, arguments):
-    """How many of the main loop's loads from these arguments precede any use; and how many it has."""
+    """Of the main loop's loads from these arguments: how many precede any use, and the total."""
     lines = {_own_line(s.lines) for s in sites if s.argument in arguments and not s.is_store}
     turns, loads = _turns(code, sites, warps), Counter()
     for instruction in code:
