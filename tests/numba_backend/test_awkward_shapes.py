@@ -10,6 +10,10 @@ from conformance.expected import resample as expected
 from conformance.expected.instance_norm import Normalization, running_update
 from conformance.tolerances import compare
 from spec_ref.kernels import resample as oracle
+
+# Collection comes before `-m "not numba"` can leave this file out.
+pytest.importorskip("numba")
+
 from spec_ref_numba import launch, resample
 from spec_ref_numba.instance_norm_long import PIECE
 from tests.numba_backend.values import DTYPES, RANDOM, dtypes, normal, seeded, there

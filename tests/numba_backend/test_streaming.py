@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
+
+# Collection comes before `-m "not numba"` can leave this file out.
+pytest.importorskip("numba")
+
 from spec_ref_numba import buffers, copying, launch, streaming
 from tests.numba_backend.values import DTYPES, RANDOM, normal, there
 from tests.running import run_python
