@@ -189,7 +189,7 @@ def test_a_multiply_add_rounds_once():
 def test_the_host_keeps_its_subnormals_after_a_launch_and_after_a_fault():
     half_of_tiny = np.uint32(0x00400000).tobytes()
     run(kernel("twice<NONE>"))
-    assert (np.float32(TINY) / 2).tobytes() == half_of_tiny
+    assert (np.float32(TINY) / np.float32(2)).tobytes() == half_of_tiny
     with pytest.raises(KernelFault):
         run(kernel("twice<WRITE_PAST_END>"))
-    assert (np.float32(TINY) / 2).tobytes() == half_of_tiny
+    assert (np.float32(TINY) / np.float32(2)).tobytes() == half_of_tiny
