@@ -118,6 +118,9 @@ class TimingLauncher:
                     report = self._config.hook.pytest_report_from_serializable(
                         config=self._config, data=json.loads(line)
                     )
+                    # JSON makes a list of a skip's place and reason, and pytest needs the tuple.
+                    if isinstance(report.longrepr, list):
+                        report.longrepr = tuple(report.longrepr)
                     self._relay(report)
                     if report.when == "teardown":
                         pending.remove(report.nodeid)

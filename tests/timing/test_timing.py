@@ -80,6 +80,13 @@ def test_without_figures_nothing_passes(arguments, says):
     assert f"performance not measured: {says}" in run.output
 
 
+def test_a_skipped_timed_case_reaches_each_of_pytests_own_reports(tmp_path):
+    junit = tmp_path / "junit.xml"
+    run = run_suite("--backend=reference", *ONE_CASE, "-v", "-rs", f"--junitxml={junit}")
+    assert run.status == 0 and "1 skipped" in run.last_line, run.output
+    assert "the reference is the yardstick" in junit.read_text(encoding="utf-8")
+
+
 def test_workers_do_not_disable_timing_and_a_vendor_can_demand_more():
     run = run_suite(CHEATS + "honest", *ONE_CASE, "-n2", "--min-bandwidth-share=1")
     assert "at least 100%" in run.cases("failed")[CASE]["message"]
