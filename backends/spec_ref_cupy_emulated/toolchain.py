@@ -18,6 +18,7 @@ from spec_ref import BackendUnavailable
 
 NATIVE = Path(__file__).parent / "native"
 COMMON_FLAGS = ("-std=gnu++17", "-fPIC", f"-I{NATIVE}")
+DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class CompileError(RuntimeError):
@@ -87,7 +88,7 @@ def build(
     # Workers often want the same kernel at once; one builds it while the others wait.
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not library.exists():
+        if not _is_whole(library):
             with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
                 compiled, linked = Path(scratch, "unit.o"), Path(scratch, "unit.so")
                 options = (*COMMON_FLAGS, *flags, "-xc++", "-S", "-", "-o", "-")
@@ -96,8 +97,19 @@ def build(
                     assembly = re.sub(edit.pattern, edit.replacement, assembly)
                 _run(compiler(), "-xassembler", "-c", "-", "-o", compiled, source=assembly)
                 _run(compiler(), "-shared", compiled, *link, "-o", linked)
+                content = linked.read_bytes()
+                linked.write_bytes(content + hashlib.sha256(content).digest())
                 linked.replace(library)
     return library
+
+
+def _is_whole(library: Path) -> bool:
+    """Loading a damaged library can crash, so each ends in a digest, which the loader ignores."""
+    try:
+        content = library.read_bytes()
+    except OSError:
+        return False
+    return hashlib.sha256(content[:-DIGEST_BYTES]).digest() == content[-DIGEST_BYTES:]
 
 
 @cache
