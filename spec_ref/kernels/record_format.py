@@ -10,9 +10,15 @@ import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+from spec_ref.limits import Limit
+
 LENGTH = struct.Struct("<q")
 MAX_PAYLOAD = 2**31 - 1
 """Protobuf's own limit on a message."""
+RECORD_BYTES = Limit("a record's length", MAX_PAYLOAD, "bytes")
+# A longer record is probed before it is read, so that a damaged length costs little memory.
+LONG_RECORD = 4 * 2**20
+FIELDS_PROBED = 10_000
 
 NUMERIC_LISTS: dict[str, np.dtype] = {
     "float_list": np.dtype(np.float32),
@@ -74,10 +80,7 @@ class Record:
         try:
             self._message = RecordMessage.FromString(payload)
         except DecodeError:
-            raise ValueError(
-                f"{origin}: its {len(payload)} bytes are not an OFRecord message; "
-                "the file is damaged or in another format, such as TFRecord"
-            ) from None
+            raise _not_a_message(origin, len(payload)) from None
 
     def __reduce__(self) -> tuple[type[Record], tuple[bytes, str]]:
         return Record, (self.payload(), self.origin)
@@ -106,17 +109,78 @@ class Record:
 def read_record(file: BinaryIO) -> Record | None:
     """The record at the file's position, or None at its end."""
     offset = file.tell()
+    length = read_length(file)
+    if length is None:
+        return None
+    payload = file.read(length)
+    require_unchanged(file, offset, LENGTH.pack(length) + payload, LENGTH.size + length)
+    return Record(payload, location(file.name, offset))
+
+
+def read_length(file: BinaryIO) -> int | None:
+    """The length of the record at the file's position, once it is safe to read so much."""
+    offset = file.tell()
     header = file.read(LENGTH.size)
+    size, origin = os.fstat(file.fileno()).st_size, location(file.name, offset)
+    if size < offset:
+        raise ValueError(f"{origin}: the file was cut short to {size} bytes while it was read")
     if not header:
         return None
-    origin = location(file.name, offset)
     if len(header) < LENGTH.size:
         raise ValueError(f"{origin}: the file ends {len(header)} bytes into the 8-byte length")
     (length,) = LENGTH.unpack(header)
-    remaining = os.fstat(file.fileno()).st_size - file.tell()
-    if not 0 < length <= min(remaining, MAX_PAYLOAD):
+    remaining = size - file.tell()
+    if not 0 < length <= remaining:
         raise ValueError(
             f"{origin}: its length is given as {length}, and {remaining} bytes remain; "
             "the file is cut short, damaged or not an OFRecord file"
         )
-    return Record(file.read(length), origin)
+    RECORD_BYTES.check(length, origin)
+    if length > LONG_RECORD:
+        if not _fields_fit(file, file.tell() + length):
+            raise _not_a_message(origin, length)
+        file.seek(offset + LENGTH.size)
+    return length
+
+
+def require_unchanged(file: BinaryIO, offset: int, content: bytes, size: int) -> None:
+    """Read again, since a file that is being rewritten can give some old bytes and some new."""
+    file.seek(0, os.SEEK_END)  # This empties the file's buffer.
+    file.seek(offset)
+    if len(content) < size or file.read(size) != content:
+        raise ValueError(
+            f"{location(file.name, offset)}: the file was cut short or rewritten while it was read"
+        )
+
+
+def _fields_fit(file: BinaryIO, end: int) -> bool:
+    """Step over a message's first fields without reading them. A wrong length soon shows."""
+    for _ in range(FIELDS_PROBED):
+        if file.tell() >= end:
+            break
+        number, wire_type = divmod(_read_varint(file), 8)
+        if number == 0 or wire_type > 5:
+            return False
+        value = _read_varint(file) if wire_type in (0, 2) else 0
+        skipped = {1: 8, 2: value, 5: 4}.get(wire_type, 0)
+        if file.tell() + skipped > end:
+            return False
+        file.seek(skipped, os.SEEK_CUR)
+    return True
+
+
+def _read_varint(file: BinaryIO) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = int.from_bytes(file.read(1), "little")
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return value
+
+
+def _not_a_message(origin: str, length: int) -> ValueError:
+    return ValueError(
+        f"{origin}: its {length} bytes are not an OFRecord message; "
+        "the file is damaged or in another format, such as TFRecord"
+    )

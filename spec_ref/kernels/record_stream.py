@@ -23,16 +23,19 @@ class PartCycle:
     `own` is this rank's range of the list. A shuffle is of the whole list, so parts change ranks.
     """
 
+    # The process that opened the file. A child of a fork would share its position in it.
+    _opener = 0
+
     def __init__(
         self, paths: Sequence[str], shuffle_after_epoch: bool, own: slice = slice(None)
     ) -> None:
-        self._paths = [os.path.abspath(path) for path in paths]
         self._shuffle_after_epoch = shuffle_after_epoch
         self._first, self._end, _ = own.indices(len(paths))
         self._part, self._epoch, self._offset = self._first, 0, 0
         self._file: BinaryIO | None = None
-        for path in self._within_reach():
-            open(path, "rb").close()
+        for part in range(len(paths)) if shuffle_after_epoch else range(self._first, self._end):
+            open(os.path.abspath(paths[part]), "rb").close()
+        self._paths = [os.path.abspath(path) for path in paths]
 
     def _within_reach(self) -> list[str]:
         return self._paths if self._shuffle_after_epoch else self._paths[self._first : self._end]
@@ -47,8 +50,9 @@ class PartCycle:
         """What `read` takes from a file's position. It gives None at the end of a part."""
         first_epoch = self._epoch
         while self._epoch <= first_epoch + 1 or any(map(os.path.getsize, self._within_reach())):
-            if self._file is None:
+            if self._file is None or self._opener != os.getpid():
                 self._file = open(self._paths[self._part], "rb")  # noqa: SIM115 - see release
+                self._opener = os.getpid()
             self._file.seek(self._offset)
             found = read(self._file)
             if found is not None:

@@ -9,11 +9,14 @@ from spec_ref.core.devices import CPU, DeviceLike
 from spec_ref.core.placement import Placement
 from spec_ref.core.tensor import Tensor
 from spec_ref.core.values import Values
+from spec_ref.limits import Limit
 from spec_ref.nn import arguments, sources
-from spec_ref.nn.module import Module
+from spec_ref.nn.stateful import StatefulModule
+
+BATCH_SIZE = Limit("batch_size", 2**24, "flips")
 
 
-class CoinFlip(Module):
+class CoinFlip(StatefulModule):
     """Draws int8 zeros and ones of shape ``(batch_size,)``, such as `CropMirrorNormalize` takes.
 
     Args:
@@ -27,6 +30,8 @@ class CoinFlip(Module):
     >>> flow.nn.CoinFlip(3, probability=1)()
     tensor([1, 1, 1], dtype=oneflow.int8)
     """
+
+    _STATE = ("_random",)
 
     def __init__(
         self,
@@ -52,10 +57,12 @@ class CoinFlip(Module):
     def forward(self) -> Tensor:
         """The next flips."""
         size = arguments.integer("batch_size", self.batch_size, low=0)
+        BATCH_SIZE.check(size)
         if not 0 <= arguments.real("probability", self.probability) <= 1:
             raise ValueError(f"probability must be from 0 to 1, got {self.probability}")
         layout = sources.batch_layout(self.placement, self.sbp, size)
-        if self._random is None:
-            self._random = sources.generator(self.seed if self.has_seed else None, layout)
-        draws = self._random.random(layout.piece_shape(ranks.world().rank) if layout else size)
+        with self._lock:
+            if self._random is None:
+                self._random = sources.generator(self.seed if self.has_seed else None, layout)
+            draws = self._random.random(layout.piece_shape(ranks.world().rank) if layout else size)
         return Tensor._of(Values.from_host((draws < self.probability).astype(np.int8)), layout)

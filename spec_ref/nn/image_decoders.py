@@ -12,9 +12,13 @@ from spec_ref.core.creation import buffer_of
 from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.tensor import Tensor
 from spec_ref.kernels import image_decoding, random_crop
+from spec_ref.limits import Limit
 from spec_ref.nn import arguments, sources
 from spec_ref.nn.module import Module
 from spec_ref.nn.record_decoders import checked_batch
+from spec_ref.nn.stateful import StatefulModule
+
+NUM_ATTEMPTS = Limit("num_attempts", 10_000)
 
 
 class OFRecordImageDecoder(Module):
@@ -41,7 +45,7 @@ class OFRecordImageDecoder(Module):
         return buffer_of(list(_images(batch, self.blob_name, self.color_space)), batch.device)
 
 
-class OFRecordImageDecoderRandomCrop(Module):
+class OFRecordImageDecoderRandomCrop(StatefulModule):
     """Decodes as `OFRecordImageDecoder` does, and cuts a random window from each image.
 
     If no draw fits, the window is the largest of an allowed ratio and area. Its place is uniform.
@@ -54,6 +58,8 @@ class OFRecordImageDecoderRandomCrop(Module):
         random_area: the window's share of the image is drawn uniformly between these two.
         random_aspect_ratio: its width over its height is drawn log-uniformly between these two.
     """
+
+    _STATE = ("_random",)
 
     def __init__(
         self,
@@ -81,15 +87,18 @@ class OFRecordImageDecoderRandomCrop(Module):
             _bounds("random_aspect_ratio", self.random_aspect_ratio),
             arguments.integer("num_attempts", self.num_attempts, low=1),
         )
-        if self._random is None:
-            self._random = sources.generator(self.seed if self.has_seed else None, input._layout)
-        random = self._random
+        NUM_ATTEMPTS.check(limits.attempts)
 
         def cropped(batch: Tensor) -> Tensor:
             images = _images(batch, self.blob_name, self.color_space)
             return buffer_of([random_crop.crop(i, limits, random) for i in images], batch.device)
 
-        return batchwise(cropped, input)
+        with self._lock:
+            if self._random is None:
+                seed = self.seed if self.has_seed else None
+                self._random = sources.generator(seed, input._layout)
+            random = self._random
+            return batchwise(cropped, input)
 
 
 def _bounds(name: str, pair: Any) -> tuple[float, float]:

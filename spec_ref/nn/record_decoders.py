@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -10,10 +11,13 @@ from spec_ref.core.creation import buffer_of
 from spec_ref.core.dtypes import DType
 from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.tensor import Tensor, require_tensor
+from spec_ref.limits import Limit
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
 RAW_DTYPES = (dtypes.float32, dtypes.float64, dtypes.int8, dtypes.uint8, dtypes.int32, dtypes.int64)
+ROW_VALUES = Limit("a decoded record", 2**27, "values")
+DECODED_BYTES = Limit("a decoded batch", 2**32, "bytes")
 
 
 class OFRecordRawDecoder(Module):
@@ -66,6 +70,9 @@ class OFRecordRawDecoder(Module):
             raise RuntimeError(
                 f"{self.blob_name!r} cannot be {self.dtype}; use one of {RAW_DTYPES}"
             )
+        # An empty axis does not excuse the others, which NumPy multiplies too.
+        ROW_VALUES.check(math.prod(filter(None, shape)), label)
+        DECODED_BYTES.check(len(batch) * math.prod(shape) * self.dtype.numpy.itemsize, label)
         truncate = bool(self.truncate or self.auto_zero_padding)
         rows = records.kernels.decode_raw(
             records.array, self.blob_name, shape, self.dtype.numpy, truncate

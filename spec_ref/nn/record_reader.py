@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from spec_ref.core import dtypes, ranks
@@ -12,15 +13,22 @@ from spec_ref.core.tensor import Tensor
 from spec_ref.core.values import Values
 from spec_ref.kernels.record_stream import PartCycle
 from spec_ref.kernels.shares import share
+from spec_ref.limits import Limit
 from spec_ref.nn import arguments, sources
-from spec_ref.nn.module import Module
+from spec_ref.nn.stateful import StatefulModule
+
+BATCH_SIZE = Limit("batch_size", 2**22, "records")
+SHUFFLE_BUFFER_SIZE = Limit("shuffle_buffer_size", 2**23, "records")
+DATA_PART_NUM = Limit("data_part_num", 2**20, "parts")
+PART_NAME_SUFFIX_LENGTH = Limit("part_name_suffix_length", 255, "digits")
 
 
-class OFRecordReader(Module):
+class OFRecordReader(StatefulModule):
     """Reads batches from OFRecord part files, as one stream that starts again at its end.
 
     Every batch is full, and may cross parts and epochs. No file is touched before the first call,
-    which also fixes the settings. A copy or pickle goes on from the same place.
+    which also fixes the settings. A copy or pickle goes on from the same place. Threads may share
+    a reader: each call gets the next batch.
 
     Several ranks divide the parts among them, and each goes round its own. Without a placement
     each gets `batch_size` records; with ``split(0)`` they share that many. With ``broadcast`` all
@@ -42,6 +50,8 @@ class OFRecordReader(Module):
         placement, sbp: instead of `device`, to give a global tensor.
         name: deprecated, and without effect.
     """
+
+    _STATE = ("_stream",)
 
     def __init__(
         self,
@@ -86,10 +96,15 @@ class OFRecordReader(Module):
                 is lost: after a repair, the next call goes on from there.
         """
         size = arguments.integer("batch_size", self.batch_size, low=0)
+        BATCH_SIZE.check(size)
         layout = sources.batch_layout(self.placement, self.sbp, size)
+        with self._lock:
+            return self._read(size, layout)
+
+    def _read(self, size: int, layout: Layout | None) -> Tensor:
         if self._stream is None:
-            self._start(layout)
             self._first_batch_size = size
+            self._start(layout)
         if size != self._first_batch_size:
             raise ValueError(
                 f"batch_size was {self._first_batch_size} at the first call; it cannot be {size}"
@@ -130,15 +145,30 @@ class OFRecordReader(Module):
         if not isinstance(self.part_name_prefix, str):
             raise TypeError(f"part_name_prefix must be a str, got {self.part_name_prefix!r}")
         count = arguments.integer("data_part_num", self.data_part_num, low=1)
+        DATA_PART_NUM.check(count)
         digits = arguments.integer("part_name_suffix_length", self.part_name_suffix_length)
+        PART_NAME_SUFFIX_LENGTH.check(digits)
         window = 1
         if self.random_shuffle:
             window = arguments.integer("shuffle_buffer_size", self.shuffle_buffer_size, low=1)
+            SHUFFLE_BUFFER_SIZE.check(window)
         if count < readers:
             raise ValueError(f"data_part_num is {count}, but each of {readers} ranks needs a part")
-        names = (self.part_name_prefix + str(part).zfill(digits) for part in range(count))
-        paths = [os.path.join(self.ofrecord_dir, name) for name in names]
+        paths = _PartPaths(os.path.join(self.ofrecord_dir, self.part_name_prefix), digits, count)
         parts = PartCycle([], False)
         if readers:
             parts = PartCycle(paths, bool(self.shuffle_after_epoch), share(count, reader, readers))
         return kernels.open_records(parts, window, seed)
+
+
+class _PartPaths(Sequence[str]):
+    """Each is made when it is asked for, so that a missing part is found before the rest exist."""
+
+    def __init__(self, prefix: str, digits: int, count: int) -> None:
+        self._prefix, self._digits, self._numbers = prefix, max(digits, 0), range(count)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._prefix + str(self._numbers[index]).zfill(self._digits)
