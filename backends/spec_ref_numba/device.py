@@ -25,7 +25,7 @@ from spec_ref_numba import (
     resample,
 )
 from spec_ref_numba.record_batch import Batch
-from spec_ref_numba.record_stream import MappedStream
+from spec_ref_numba.record_stream import BatchStream
 
 
 class NumbaKernels(HostMemory):
@@ -96,8 +96,8 @@ class NumbaKernels(HostMemory):
     ) -> np.ndarray:
         return quantization.forward(x, scale, zero_point, scheme, restore)
 
-    def open_records(self, parts: PartCycle, window: int, seed: int) -> MappedStream:
-        return MappedStream(parts, window, seed)
+    def open_records(self, parts: PartCycle, window: int, seed: int) -> BatchStream:
+        return BatchStream(parts, window, seed)
 
     def decode_raw(
         self, records: Any, name: str, shape: tuple[int, ...], dtype: np.dtype, truncate: bool

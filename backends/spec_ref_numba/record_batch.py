@@ -10,7 +10,10 @@ import numpy as np
 
 from spec_ref.kernels import record_decoding
 from spec_ref.kernels.record_format import Record, location
-from spec_ref_numba import buffers, copying, wire
+from spec_ref_numba import buffers, wire
+
+# Before so large an output is allocated, the reference checks that the first record fits it.
+CHECKED_FIRST_BYTES = 64 * 2**20
 
 
 class Payloads(NamedTuple):
@@ -27,21 +30,6 @@ class Payloads(NamedTuple):
         bounds = np.cumsum([0, *map(len, payloads)])
         data = np.frombuffer(bytearray().join(payloads), np.uint8)
         return cls(data, np.stack([bounds[:-1], bounds[1:]], 1), list(paths), np.array(offsets))
-
-    @classmethod
-    def joined(cls, pieces: Sequence[Payloads]) -> Payloads:
-        """A copy, unless there is one piece and it is a copy already."""
-        if not pieces:
-            return cls.of([])
-        if len(pieces) == 1 and pieces[0].data.flags.writeable:
-            return pieces[0]
-        starts = np.cumsum([0, *(len(piece.data) for piece in pieces)])
-        data = buffers.empty([int(starts[-1])], copying.BYTE)
-        for piece, start in zip(pieces, starts, strict=False):
-            copying.copy_into(data[start : start + len(piece.data)], piece.data)
-        spans = np.concatenate([p.spans + start for p, start in zip(pieces, starts, strict=False)])
-        paths = [path for piece in pieces for path in piece.paths]
-        return cls(data, spans, paths, np.concatenate([piece.offsets for piece in pieces]))
 
     def apart(self) -> list[tuple[bytes, str, int]]:
         data = self.data.data
@@ -90,9 +78,13 @@ def _operands(batch: Batch | np.ndarray, name: str) -> tuple[np.ndarray, np.ndar
     return payloads.data, payloads.spans, key
 
 
+def _record(batch: Batch | np.ndarray, n: int) -> Record:
+    return batch.payloads.record(batch.numbers[n]) if isinstance(batch, Batch) else batch[n]
+
+
 def _refuse(batch: Batch | np.ndarray, n: int, decode: Callable[[Record], object]) -> NoReturn:
     """The reference words the error, so that it reads the same on every device."""
-    record = batch.payloads.record(batch.numbers[n]) if isinstance(batch, Batch) else batch[n]
+    record = _record(batch, n)
     decode(record)
     raise RuntimeError(f"{record.origin}: the compiled decoder refuses a record that is sound")
 
@@ -100,12 +92,13 @@ def _refuse(batch: Batch | np.ndarray, n: int, decode: Callable[[Record], object
 def decode_raw(
     batch: Batch | np.ndarray, name: str, shape: tuple[int, ...], dtype: np.dtype, truncate: bool
 ) -> np.ndarray:
-    rows = buffers.empty((batch.shape[0], math.prod(shape)), dtype)
+    count = math.prod(shape)
+    if batch.shape[0] * count * dtype.itemsize >= CHECKED_FIRST_BYTES:
+        record_decoding.raw_values(_record(batch, 0), name, shape, truncate)
+    rows = buffers.empty((batch.shape[0], count), dtype)
     done = wire.decode_raw(*_operands(batch, name), rows, dtype.kind == "f", truncate)
     if done < len(rows):
-        _refuse(
-            batch, done, lambda r: record_decoding.decode_raw([r], name, shape, dtype, truncate)
-        )
+        _refuse(batch, done, lambda r: record_decoding.raw_values(r, name, shape, truncate))
     return rows.reshape(len(rows), *shape)
 
 

@@ -1,59 +1,88 @@
-"""Reading part files a batch at a time, through a memory map."""
+"""Reading part files a batch at a time, straight into the batch's own memory."""
 
 from __future__ import annotations
 
-import contextlib
-import mmap
 import os
 from typing import BinaryIO
 
 import numpy as np
 
-from spec_ref.kernels.record_format import LENGTH, MAX_PAYLOAD, location, read_record
+from spec_ref.kernels.record_format import (
+    LENGTH,
+    location,
+    read_length,
+    read_record,
+    require_unchanged,
+)
 from spec_ref.kernels.record_stream import PartCycle
-from spec_ref_numba import wire
+from spec_ref_numba import buffers, copying, record_files, wire
 from spec_ref_numba.record_batch import Batch, Payloads
 
-WINDOW_BYTES = 256 * 2**20
-SMALLEST_KEPT_MAPPED = 4 * 2**20
-MOST_RECORDS = 2**16
+# Of one read, unless a record is longer.
+MOST_BYTES = 256 * 2**20
+# Read beyond the estimate, so that records of nearly one size seldom need a second read.
+SPARE_BYTES = 2**11
 
 
-def _window(file: BinaryIO, start: int, size: int) -> np.ndarray:
-    """It is unmapped when the array goes, so memory does not grow as a file is read."""
-    with contextlib.suppress(OSError):
-        mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, offset=start)
-        return np.frombuffer(mapped, np.uint8)
-    file.seek(start)  # Some file systems cannot map.
-    return np.frombuffer(file.read(size), np.uint8)
+class _Gathering:
+    """The records read so far for a batch, end to end in one buffer."""
+
+    def __init__(self, capacity: int) -> None:
+        self._data, self.used = buffers.empty([capacity], copying.BYTE), 0
+        self._spans, self._offsets = [np.empty((0, 2), np.int64)], [np.empty(0, np.int64)]
+        self.paths: list[str] = []
+
+    def room(self, size: int) -> np.ndarray:
+        """The `size` bytes after those in use."""
+        if self.used + size > len(self._data):
+            larger = buffers.empty([max(self.used + size, 2 * self.used)], copying.BYTE)
+            copying.copy_into(larger[: self.used], self._data[: self.used])
+            self._data = larger
+        return self._data[self.used : self.used + size]
+
+    def keep(self, piece: Payloads) -> None:
+        """Its bytes must be at the start of the room already."""
+        self._spans.append(piece.spans + self.used)
+        self._offsets.append(piece.offsets)
+        self.paths += piece.paths
+        self.used += len(piece.data)
+
+    def payloads(self) -> Payloads:
+        spans, offsets = np.concatenate(self._spans), np.concatenate(self._offsets)
+        return Payloads(self._data[: self.used], spans, self.paths, offsets)
 
 
-def _read(file: BinaryIO, offset: int, count: int) -> Payloads | None:
-    """Up to `count` records from `offset`, stopping before any damage; None at the file's end."""
-    remaining = os.fstat(file.fileno()).st_size - offset
-    if remaining <= 0:
+def _read(file: BinaryIO, gathering: _Gathering, count: int, estimate: int) -> Payloads | None:
+    """Up to `count` records, within about `estimate` bytes and before any damage.
+
+    They are left in the room of `gathering`. At the file's end the result is None.
+    """
+    offset, before = file.tell(), os.fstat(file.fileno())
+    first = read_length(file)
+    if first is None:
         return None
-    file.seek(offset)
-    (first,) = LENGTH.unpack(file.read(LENGTH.size).ljust(LENGTH.size, b"\0"))
-    # A window holds the first record, however long, unless its length is absurd.
-    size = max(WINDOW_BYTES, LENGTH.size + first if first <= MAX_PAYLOAD else 0)
-    lead = offset % mmap.ALLOCATIONGRANULARITY
-    window = _window(file, offset - lead, lead + min(size, remaining))[lead:]
-    spans = np.empty((min(count, MOST_RECORDS), 2), np.int64)
-    spans = spans[: wire.scan(window, spans)]
+    size = max(LENGTH.size + first, min(estimate, MOST_BYTES, before.st_size - offset))
+    data = gathering.room(size)
+    data = data[: record_files.read_into(data, file, offset)]
+    spans = np.empty((min(count, size // LENGTH.size), 2), np.int64)
+    spans = spans[: wire.scan(data, spans)]
     if len(spans) == 0:
         # The reference words the error, so that it reads the same on every device.
         file.seek(offset)
         read_record(file)
-        raise ValueError(f"{location(file.name, offset)}: it is not an OFRecord message")
-    # A large piece is copied once, into its batch. Each map holds a descriptor, so few may stay.
-    data = window[: spans[-1, 1]]
-    data = data.copy() if len(data) < SMALLEST_KEPT_MAPPED else data
+        raise ValueError(f"{location(file.name, offset)}: it changed or is not an OFRecord message")
+    data = data[: spans[-1, 1]]
+    if record_files.may_have_changed(file, before):
+        require_unchanged(file, offset, data.tobytes(), len(data))
+    file.seek(offset + len(data))
     return Payloads(data, spans, [file.name] * len(spans), spans[:, 0] + (offset - LENGTH.size))
 
 
-class MappedStream:
-    """The reference's stream, in the same order. No file is open or mapped between batches."""
+class BatchStream:
+    """The reference's stream, in the same order. No file is open between batches."""
+
+    # The mean of the last batch's records, by which the next one's bytes are estimated.
+    _record_bytes = 0
 
     def __init__(self, parts: PartCycle, window: int, seed: int) -> None:
         self._parts, self._window_size = parts, window
@@ -63,31 +92,32 @@ class MappedStream:
 
     def next_batch(self, size: int) -> Batch:
         """If this raises, the records read so far stay for the next batch."""
-        held = len(self._window) + sum(len(piece.spans) for piece in self._unused)
+        count = size + self._window_size - 1 - len(self._window) if size else 0
+        # An eighth more, so that a batch of larger records seldom has to move.
+        gathering = _Gathering(min(count * self._record_bytes * 9 // 8, MOST_BYTES) + SPARE_BYTES)
+        for piece in self._unused:
+            gathering.room(len(piece.data))[:] = piece.data
+            gathering.keep(piece)
         try:
-            while size and held < size + self._window_size - 1:
-                self._unused.append(self._next_piece(size + self._window_size - 1 - held))
-                held += len(self._unused[-1].spans)
+            while len(gathering.paths) < count:
+                self._read_more(gathering, count - len(gathering.paths))
         except (ValueError, OSError):
             # Deliver the good records first. The error recurs until they are gone.
-            if held < size:
-                self._unused = [Payloads.joined(self._unused)] if self._unused else []
+            if len(self._window) + len(gathering.paths) < size:
                 raise
         finally:
             self._parts.release()
-        pieces, self._unused = self._unused, []
+            self._unused = [gathering.payloads()]
+        incoming = self._unused.pop()
+        self._record_bytes = -(-gathering.used // max(len(gathering.paths), 1))
         if self._window_size == 1:
-            return Batch(Payloads.joined(pieces))
-        return Batch(Payloads.of(self._draw(size, [r for p in pieces for r in p.apart()])))
+            return Batch(incoming)
+        return Batch(Payloads.of(self._draw(size, incoming.apart())))
 
-    def _next_piece(self, count: int) -> Payloads:
-        def read(file: BinaryIO) -> Payloads | None:
-            offset = file.tell()
-            piece = _read(file, offset, count)
-            file.seek(offset + (0 if piece is None else len(piece.data)))
-            return piece
-
-        return self._parts.advance(read)
+    def _read_more(self, gathering: _Gathering, count: int) -> None:
+        # With no last batch to go by, the reads grow with what has been read.
+        estimate = (count * self._record_bytes or gathering.used // 4) + SPARE_BYTES
+        gathering.keep(self._parts.advance(lambda file: _read(file, gathering, count, estimate)))
 
     def _draw(
         self, size: int, incoming: list[tuple[bytes, str, int]]
@@ -103,3 +133,7 @@ class MappedStream:
             window[slot], window[-1] = window[-1], window[slot]
             drawn.append(window.pop())
         return drawn
+
+
+# Its name in the pickles of earlier releases.
+MappedStream = BatchStream
