@@ -60,7 +60,7 @@ def meta_text(shape: tuple[int, ...], dtype: DType) -> str:
 
 
 def parse_meta(text: str) -> tuple[tuple[int, ...], DType]:
-    shape = re.search(r"\bshape\s*:?\s*\{((?:\s*dim\s*:\s*\d+)*)\s*\}", text)
+    shape = re.search(r"\bshape\s*(?::\s*)?\{((?:\s*dim\s*:\s*\d+)*)\s*\}", text)
     name = re.search(r"\bdata_type\s*:\s*(\w+)", text)
     if shape is None or name is None:
         raise ValueError(f"a shape and a data_type are due, but it reads {text[:80]!r}")

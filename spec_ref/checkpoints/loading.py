@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import math
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
 
 from spec_ref.checkpoints import format, unpickling
+from spec_ref.checkpoints.parsing import brief
 from spec_ref.checkpoints.trees import mapped
 from spec_ref.core import ranks
 from spec_ref.core.creation import tensor
 from spec_ref.core.placement import Placement, broadcast
 from spec_ref.core.tensor import Tensor
+from spec_ref.file_locks import locked
 from spec_ref.nn import arguments
 
 # Marks the oldest layout: no pickle, and a subfolder for each key.
 SNAPSHOT_MARK = "snapshot_done"
 META_BYTES = 2**16
+NAME_LENGTH = 255
+ATTEMPTS = 100
 
 
 class MissingCheckpoint(FileNotFoundError, ValueError):
@@ -44,8 +49,8 @@ def load(
         support_pytorch_format: without effect; PyTorch's files are not read.
 
     Raises:
-        ValueError: naming the checkpoint and the fault, if it is missing, damaged, or holds more
-            than tensors and plain data.
+        ValueError: naming the checkpoint and the fault, if it is missing, damaged, past a limit,
+            or holds more than tensors and plain data.
     """
     loaded = _read(path) if global_src_rank is None else _read_on(global_src_rank, path)
     return loaded if map_location is None else mapped(loaded, lambda t: _moved(t, map_location))
@@ -82,8 +87,21 @@ class _Folder:
         if format.PICKLE_FILE not in names and SNAPSHOT_MARK in names:
             keys = (name for name in names if (self._root / name / format.META_FILE).exists())
             return {key: tensor(self._values(key)) for key in keys}
-        with self._open(format.PICKLE_FILE) as file:
-            return unpickling.read(file, self._values)
+        for attempt in range(ATTEMPTS):
+            # The lock holds saves off. It is taken only once one has got in the way, since loads
+            # that overlap would otherwise hold them off for good.
+            with (
+                locked(self._root, shared=True) if attempt else nullcontext(),
+                self._open(format.PICKLE_FILE) as file,
+            ):
+                opened = os.fstat(file.fileno())
+                try:
+                    return unpickling.read(file, self._values)
+                except (ValueError, OSError):
+                    # A save removes the tensors of the pickle that it replaces.
+                    if os.path.samestat(opened, (self._root / format.PICKLE_FILE).stat()):
+                        raise
+        raise ValueError(f"it was replaced during each of {ATTEMPTS} attempts to read it")
 
     def _open(self, *names: str) -> BinaryIO:
         path, shown = Path(os.path.realpath(self._root.joinpath(*names))), "/".join(names)
@@ -93,9 +111,9 @@ class _Folder:
             raise ValueError(f"it has no file {shown}")
         return path.open("rb")
 
-    def _values(self, name: Any) -> np.ndarray:
-        if not isinstance(name, str) or name in ("", ".", "..") or {*name} & {"/", "\\", ":", "\0"}:
-            raise ValueError(f"a tensor's path must be one plain name inside it, got {name!r}")
+    def _values(self, name: str) -> np.ndarray:
+        if name in ("", ".", "..") or len(name) > NAME_LENGTH or {*name} & {"/", "\\", ":", "\0"}:
+            raise ValueError(f"a tensor's path must be one plain name inside it, got {brief(name)}")
         with self._open(name, format.META_FILE) as file:
             text = file.read(META_BYTES).decode(errors="replace")
         try:
