@@ -51,6 +51,21 @@ def multiply(left: Values, right: Values) -> Result:
     return Result("mul", a.multiply(b), backward, reads=(a, b))
 
 
+def equal(left: Values, right: Values) -> Result:
+    return _compared(np.equal, left, right)
+
+
+def not_equal(left: Values, right: Values) -> Result:
+    return _compared(np.not_equal, left, right)
+
+
+def _compared(test: np.ufunc, left: Values, right: Values) -> Result:
+    """On the host, since devices have no kernel for it."""
+    a, b = _promoted(left, right)
+    truth = Values.from_host(test(a.host(), b.host()), a.device)
+    return Result(test.__name__, truth, lambda g: (None, None))
+
+
 def scalar_beside(number: float, other: Values) -> Values:
     """A Python number as an operand: it widens a tensor only to a higher kind of number."""
     other.require_numeric("compute with")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,9 +18,31 @@ MAX_SPLIT_AXES = 6
 
 
 class Placement:
-    """The device type and the ranks that hold a global tensor."""
+    """The device type and the ranks that hold a global tensor.
 
-    def __init__(self, type: str, ranks: Any) -> None:
+    In a deprecated form, `ranks` is a dict from each machine's number to the numbers of its
+    devices, and `hierarchy` is the shape of their grid. It also takes the first two arguments by
+    the names `device_type` and `device_ids`.
+    """
+
+    def __init__(
+        self,
+        type: Any = None,
+        ranks: Any = None,
+        hierarchy: Sequence[int] = (),
+        *,
+        device_type: str | None = None,
+        device_ids: dict[int, Any] | None = None,
+    ) -> None:
+        type = device_type if type is None else type
+        ranks = device_ids if ranks is None else ranks
+        if isinstance(ranks, dict):
+            warnings.warn(
+                "a dict of devices is deprecated; write placement(type, ranks)", stacklevel=2
+            )
+            ranks = _ranks_of_devices(ranks, hierarchy)
+        elif len(hierarchy):
+            raise TypeError("hierarchy goes with a dict of devices; nest the ranks instead")
         if parse_device(type)[0] != type:
             raise RuntimeError(f"a placement takes a device type without an index, got {type!r}")
         grid = np.atleast_1d(ranks)
@@ -30,7 +52,7 @@ class Placement:
             raise TypeError(f"ranks must be integers, got {ranks!r}")
         if grid.min() < 0 or np.unique(grid).size != grid.size:
             raise ValueError(f"ranks must be distinct and not negative, got {ranks!r}")
-        self.type = type
+        self.type: str = type
         self._ranks = np.sort(grid, axis=None).reshape(grid.shape).astype(np.int64)
 
     @classmethod
@@ -57,6 +79,23 @@ class Placement:
 
     def __repr__(self) -> str:
         return f'oneflow.placement(type="{self.type}", ranks={self._ranks.tolist()})'
+
+
+def _ranks_of_devices(device_ids: dict[int, Any], hierarchy: Sequence[int]) -> np.ndarray:
+    places = [
+        (machine, device)
+        for machine, devices in device_ids.items()
+        for device in (devices if isinstance(devices, Iterable) else [devices])
+    ]
+    if not all(isinstance(number, (int, np.integer)) for place in places for number in place):
+        raise TypeError(f"machines and devices are numbered by integers, got {device_ids!r}")
+    if any(min(place) < 0 for place in places):
+        raise ValueError(f"machines and devices are numbered from 0, got {device_ids!r}")
+    stride = processes.ranks_per_machine()
+    ranks = [machine * stride + device for machine, device in set(places)]
+    if len(hierarchy) and (min(hierarchy) < 1 or math.prod(hierarchy) != len(ranks)):
+        raise ValueError(f"{len(ranks)} devices do not make a hierarchy of {tuple(hierarchy)}")
+    return np.reshape(ranks, tuple(hierarchy) or -1)
 
 
 @dataclass(frozen=True, repr=False)

@@ -28,6 +28,7 @@ LAUNCHER_RANK_VARIABLES = (
     "PMI_RANK",
     "PMIX_RANK",
 )
+LAUNCHER_LOCAL_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 EXITED = "exit"
 EAGER_SECONDS = 1e-4
 NAP_SECONDS = 1e-4
@@ -176,6 +177,14 @@ def local_rank() -> int:
                 raise RuntimeError(f"{name} must be an integer from 0, got {text!r}")
             return int(text)
     return world().rank if is_launched() else 0
+
+
+def ranks_per_machine() -> int:
+    """If the launcher does not say, all ranks are taken to be on one machine."""
+    for name in LAUNCHER_LOCAL_SIZE_VARIABLES if is_launched() else ():
+        if (text := os.environ.get(name, "")).isdecimal():
+            return int(text)
+    return world().size
 
 
 @atexit.register

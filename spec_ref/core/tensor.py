@@ -403,7 +403,22 @@ class Tensor:
     def __neg__(self) -> Tensor:
         return self * -1
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __eq__(self, other: Any) -> Any:
+        return False if other is None else self._compare(operations.equal, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return True if other is None else self._compare(operations.not_equal, other)
+
+    def _compare(self, operation: Binary, other: Operand) -> Tensor:
+        if isinstance(other, (int, np.integer)) and not self.is_floating_point():
+            # In this tensor's dtype the number could wrap, and 300 would equal a uint8's 44.
+            other = self._copies_of(Values.full((), other, dtypes.int64, self._values.device))
+        return self._combine(operation, other)
+
+    def __contains__(self, element: Any) -> bool:
+        return bool(np.asarray(self == element).any())
+
+    __radd__, __rmul__, __hash__ = __add__, __mul__, object.__hash__
 
     def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
         if self._layout is not None:

@@ -1,6 +1,7 @@
 """Tensor and autograd, which the suite uses but does not specify."""
 
 import copy
+import operator
 import pickle
 import threading
 
@@ -8,6 +9,9 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
+from spec_ref.core import ranks
+from spec_ref.kernels.host import HostMemory
+from tests.running import with_kernels
 
 RANDOM = np.random.RandomState(0)
 A, B = RANDOM.standard_normal((2, 3, 4)), RANDOM.standard_normal((3, 1))
@@ -141,3 +145,63 @@ def test_a_leaf_keeps_no_gradient_that_a_hook_has_seen():
         upsample(x).sum().backward()
         x.grad.zero_()
         assert seen[0].item() == 2
+
+
+def test_equal_tensors_stay_apart_as_keys():
+    first, second = flow.ones(2), flow.ones(2)
+    assert (first == second).tolist() == [True, True]
+    assert {first: 1, second: 2}[first] == 1
+    assert second not in {first}
+    with pytest.raises(RuntimeError, match="one element"):
+        bool(first == second)
+
+
+def test_a_number_is_not_wrapped_to_be_compared():
+    pixels = flow.tensor([44, 255], dtype=flow.uint8)
+    assert (pixels == 300).tolist() == [False, False]
+    assert (pixels != -1).tolist() == [True, True]
+    assert (pixels == np.int64(255)).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("compare", [operator.eq, operator.ne])
+def test_a_comparison_refuses_what_arithmetic_does(compare):
+    x = flow.ones(2)
+    for other in ([1, 1], np.ones(2), "1"):
+        with pytest.raises(TypeError, match="must be a tensor"):
+            compare(x, other)
+    for other in (flow.ones(3), x.to_global(flow.placement("cpu", [0]), flow.sbp.broadcast)):
+        with pytest.raises(RuntimeError, match=r"broadcast|local"):
+            compare(x, other)
+    assert compare(x, None) is (compare is operator.ne)
+
+
+def test_a_comparison_stays_on_its_device():
+    x = flow.tensor([1.0, 2.0], device=with_kernels(HostMemory).device)
+    assert (x == 2).device == x.device
+    assert (x != x[0]).tolist() == [False, True]
+    with pytest.raises(RuntimeError, match="move one"):
+        operator.eq(x, x.cpu())
+
+
+@pytest.mark.filterwarnings("ignore:a dict of devices")
+def test_a_machines_ranks_follow_those_of_the_machines_before_it(monkeypatch):
+    monkeypatch.setattr(ranks, "is_launched", lambda: True)
+    monkeypatch.setenv("MPI_LOCALNRANKS", "2")
+    assert flow.placement("cpu", {0: [1], 2: [1]}).ranks.tolist() == [1, 5]
+
+
+@pytest.mark.filterwarnings("ignore:a dict of devices")
+@pytest.mark.parametrize(
+    ("arguments", "error", "says"),
+    [
+        (({},), RuntimeError, "at least one rank"),
+        (({"0": [0]},), TypeError, "numbered by integers"),
+        (({0: [[0, 1]]},), TypeError, "numbered by integers"),
+        (({1: [-1]},), ValueError, "numbered from 0"),
+        (({0: range(4)}, (3,)), ValueError, "hierarchy"),
+        (([0], (1,)), TypeError, "hierarchy"),
+    ],
+)
+def test_a_bad_dict_of_devices_is_refused(arguments, error, says):
+    with pytest.raises(error, match=says):
+        flow.placement("cpu", *arguments)
