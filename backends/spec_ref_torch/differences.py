@@ -75,6 +75,7 @@ CPU_DIFFERENCES = {
     "norm.no-spread": "PyTorch gives 0 for a constant plane with eps=0",
     "norm.running-empty-batch": "PyTorch averages nothing, and stores NaN (see OP-1)",
     "resample.integers": "PyTorch resamples uint8",
+    "*-resample.length-unchanged-nearest*": "PyTorch gives the formula a copy's gradient",
     "resample.nearest-near-doubling": "PyTorch ignores the factor if lengths double (see OP-9)",
     **{
         f"*-norm.{clause}-*-float16": "PyTorch rounds a plane's statistics to float16"

@@ -13,6 +13,7 @@ from conformance.expected import resample as expected
 from conformance.kit import Kit
 from conformance.layouts import VIEWS
 from conformance.tolerances import Expected, summation
+from spec_ref.kernels.resample import Axis
 
 clause = Chapter("resample", ["upsample"])
 
@@ -305,18 +306,25 @@ def output_length(kit: Kit, mode: str) -> None:
     "length-unchanged",
     "forward",
     cases={
-        "nearest": given(mode="nearest", formula=[0, 0, 1, 2]),
-        "linear": given(mode="linear", formula=[0, 0.75, 19 / 12, 29 / 12]),
+        "nearest": given(mode="nearest", y=[0, 0, 1, 2], dx=[3, 4, 8, 0]),
+        "linear": given(mode="linear", y=[0, 0.75, 19 / 12, 29 / 12], dx=[1.5, 19 / 6, 7, 10 / 3]),
     },
 )
-def length_unchanged(kit: Kit, mode: str, formula: list[float]) -> None:
-    """Where a factor other than 1 leaves every length unchanged, the output follows the formula or
-    is a plain copy."""
-    y = kit.run(kit.make(scale_factor=1.2, mode=mode), ramp(kit, 4, 1, 0))
+def length_unchanged(kit: Kit, mode: str, y: list[float], dx: list[float]) -> None:
+    """Where a factor other than 1 leaves every length unchanged, the output is a plain copy or
+    follows the formula, and the gradient is that of whichever it is. The reference copies in 3D
+    and 4D, and follows the formula in 5D."""
+    x, dy = ramp(kit, 4, 1, 0, gradient=True), kit.array([[[1, 2, 4, 8]]])
+    output = kit.run(kit.make(scale_factor=1.2, mode=mode), x)
     try:
-        kit.expect(y, [[[0, 1, 2, 3]]])
+        kit.expect(output, [[[0, 1, 2, 3]]])
+        gradient = Expected(dy)
     except Mismatch:
-        kit.expect(y, Expected([[formula]], 2e-6))
+        kit.expect(output, Expected([[y]], 2e-6))
+        formula = [Axis(mode, source=4, target=4, scale=1.2)]
+        gradient = expected.backward(dy, formula).worked(dx)
+    kit.backward(output, dy)
+    kit.expect(x.grad, gradient)
 
 
 @clause(

@@ -35,7 +35,7 @@ def axes_for(
         target = math.floor(source * amount) if size is None else amount
         scale = amount if size is None and not recompute_scale_factor else None
         axes.append(Axis(AXIS_MODES.get(mode, mode), source, target, scale, bool(align_corners)))
-    return axes
+    return [axis._replace(scale=None) for axis in axes] if oracle.is_copy(axes) else axes
 
 
 def forward(x: np.ndarray, axes: Sequence[Axis]) -> Expected:

@@ -124,7 +124,7 @@ def _resample(draw: Draw, name: str, dtype: str) -> tuple[Any, Any]:
         lengths = [max(length, math.ceil(1.01 / f)) if f < 1 else length for length, f in drawn]
         axes = axes_for((1, 1, *lengths), **options)
         # Where a factor leaves a length as it was, the spec accepts two results (OP-8).
-        assume(all(axis.source != axis.target or axis.step == 1 for axis in axes))
+        assume(all(a.source != a.target or f == 1 for a, f in zip(axes, factors, strict=True)))
         targets = [axis.target for axis in axes]
         planes = _shape(draw, 2, MOST_ELEMENTS / max(math.prod(lengths), math.prod(targets)))
         x = _values(draw, (*planes, *lengths), dtype)

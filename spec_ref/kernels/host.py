@@ -62,10 +62,10 @@ class OracleKernels(HostMemory):
         return instance_norm.backward(dy, weight, saved)
 
     def resample_forward(self, x: np.ndarray, axes: tuple[resample.Axis, ...]) -> np.ndarray:
-        return resample.forward(x, axes)
+        return x.copy() if resample.is_copy(axes) else resample.forward(x, axes)
 
     def resample_backward(self, dy: np.ndarray, axes: tuple[resample.Axis, ...]) -> np.ndarray:
-        return resample.backward(dy, axes)
+        return dy.copy() if resample.is_copy(axes) else resample.backward(dy, axes)
 
     def crop_mirror_normalize(
         self, images: np.ndarray, mirror: np.ndarray | None, crop: Crop

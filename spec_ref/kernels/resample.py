@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from spec_ref.kernels.rounding import ieee, wide
 from spec_ref.kernels.summation import product
 
 CUBIC_SHARPNESS = -0.75
+# What building a mode's matrix takes at its peak, in bytes for each output.
+TABLE_BYTES = {"nearest": 40, "linear": 72, "cubic": 172, "area": 56}
 
 
 class Axis(NamedTuple):
@@ -30,6 +33,19 @@ class Axis(NamedTuple):
         return self.source / self.target if self.scale is None else 1 / self.scale
 
 
+def is_copy(axes: Sequence[Axis]) -> bool:
+    """OneFlow's CPU kernels copy a 3D or 4D input whose lengths all stay the same.
+
+    A device may do that, or follow the formula as `forward` and `backward` do.
+    """
+    return len(axes) < 3 and all(axis.source == axis.target for axis in axes)
+
+
+def require_memory(size: int) -> None:
+    """Raise MemoryError now, not after gigabytes of work. Untouched memory costs nothing."""
+    np.empty(size, np.uint8)
+
+
 def positions(axis: Axis) -> np.ndarray:
     """Where each output lies among the inputs, for the linear and cubic modes."""
     j = np.arange(axis.target)
@@ -43,6 +59,7 @@ def matrix(axis: Axis) -> sparse.csr_array:
 
     Zero weights and repeated columns stay as entries: each is a tap, and NaN spreads through it.
     """
+    require_memory(TABLE_BYTES[axis.mode] * axis.target)
     counts, columns, weights = _TAPS[axis.mode](axis)
     starts = np.concatenate([[0], np.cumsum(np.broadcast_to(counts, axis.target))])
     columns = np.clip(columns, 0, axis.source - 1).astype(np.int64)
@@ -95,8 +112,12 @@ _TAPS = {"nearest": _nearest, "linear": _linear, "cubic": _cubic, "area": _area}
 
 
 def apply_matrices(values: np.ndarray, matrices: Sequence[sparse.sparray]) -> np.ndarray:
-    """Multiply each spatial axis of `values` by its matrix."""
-    for dimension, weights in enumerate(matrices, start=2):
+    """Multiply each spatial axis of `values` by its matrix.
+
+    Axes that grow come last, so that no step is larger than both the input and the output.
+    """
+    steps = enumerate(matrices, start=2)
+    for dimension, weights in sorted(steps, key=lambda step: step[1].shape[0] > step[1].shape[1]):
         lines = np.moveaxis(values, dimension, 0)
         mixed = product(weights.tocsr(), lines.reshape(len(lines), -1))
         values = np.moveaxis(mixed.reshape(-1, *lines.shape[1:]), 0, dimension)
@@ -105,6 +126,9 @@ def apply_matrices(values: np.ndarray, matrices: Sequence[sparse.sparray]) -> np
 
 @ieee
 def forward(x: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+    elements = math.prod(x.shape[:2]) * math.prod(axis.target for axis in axes)
+    # Sums are held in float64 beside the output.
+    require_memory(elements * (x.itemsize + (0 if axes[0].mode == "nearest" else 8)))
     matrices = [matrix(axis) for axis in axes]
     if axes[0].mode == "nearest":
         # A selection, not a sum, which would turn -0.0 into 0.0.

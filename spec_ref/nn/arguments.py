@@ -28,7 +28,16 @@ def real(name: str, value: Any) -> float:
         return value
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is past the range of a float") from None
+
+
+def unwrapped(value: Any) -> Any:
+    """The number in a 0-d tensor, which OneFlow's operators take for one. Else `value` itself."""
+    is_number = isinstance(value, Tensor) and value.ndim == 0 and value.dtype.is_numeric
+    return value.item() if is_number else value
 
 
 def choice(name: str, value: Any, choices: Collection[str]) -> str:

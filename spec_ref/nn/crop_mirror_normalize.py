@@ -15,10 +15,13 @@ from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import Values
 from spec_ref.kernels.crop_mirror_normalize import Crop, window_offset
 from spec_ref.kernels.image_decoding import CHANNELS
+from spec_ref.limits import Limit
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
 LAYOUTS = ("NCHW", "NHWC")
+# On a dense batch the window shrinks to the images, so it needs no limit.
+WINDOW_SIDE = Limit("a side of the window on a tensor buffer", 2**20, "pixels")
 
 
 class CropMirrorNormalize(Module):
@@ -109,6 +112,8 @@ class CropMirrorNormalize(Module):
 
     def _on_buffer(self, buffer: Values, flips: Any) -> Values:
         images, window = buffer.host(), self._window()
+        for name, side in zip(("crop_h", "crop_w"), window or (), strict=False):
+            WINDOW_SIDE.check(side, name)
         if len(images) == 0:
             shape = (0, *(window or (0, 0)), self._channels())
             return self._on_batch(Values.empty(shape, dtypes.uint8, buffer.device), None)
@@ -136,8 +141,8 @@ class CropMirrorNormalize(Module):
         return CHANNELS[arguments.choice("color_space", self.color_space, CHANNELS)]
 
     def _window(self) -> tuple[int, int] | None:
-        height = arguments.integer("crop_h", self.crop_h, low=0)
-        width = arguments.integer("crop_w", self.crop_w, low=0)
+        height = arguments.integer("crop_h", arguments.unwrapped(self.crop_h), low=0)
+        width = arguments.integer("crop_w", arguments.unwrapped(self.crop_w), low=0)
         return (height, width) if height and width else None
 
     def _crop(self, image_shape: tuple[int, ...], which: str) -> Crop:

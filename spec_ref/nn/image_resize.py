@@ -13,13 +13,18 @@ from spec_ref.core.creation import buffer_of, tensor
 from spec_ref.core.dtypes import DType
 from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.tensor import Tensor, require_tensor
+from spec_ref.core.values import Values
 from spec_ref.kernels import image_resize
 from spec_ref.kernels.image_decoding import CHANNELS
+from spec_ref.kernels.resample import require_memory
+from spec_ref.limits import Limit
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
 OLD_INTERPOLATIONS = {"Linear": "bilinear", "NN": "nearest_neighbor", "Cubic": "bicubic"}
 PIXELS = (dtypes.uint8, dtypes.float32)
+RESIZED_SIDE = Limit("a side of a resized image", 2**20, "pixels")
+RESIZED_PIXELS = Limit("the size of a resized image", 2**28, "pixels")
 
 Resized = tuple[Tensor, Tensor, Tensor | None]
 
@@ -126,9 +131,14 @@ class ImageResize(Module):
         )
         images, device = buffer._values.host(), buffer.device
         sizes = [self._new_size(image, f"image {n}") for n, image in enumerate(images)]
-        resized = [
-            image_resize.resize(i, *size, how) for i, size in zip(images, sizes, strict=True)
-        ]
+        if self.keep_aspect_ratio:
+            jobs = list(zip(images, sizes, strict=True))
+            require_memory(sum(h * w * image[0, 0].nbytes for image, (h, w) in jobs))
+            resized = [image_resize.resize(image, *size, how) for image, size in jobs]
+        else:
+            batch = self._empty_batch(len(images))
+            for output, image in zip(batch, images, strict=True):
+                image_resize.resize_into(output, image, how)
         old, new = (
             np.array(pairs, np.float32).reshape(len(images), 2)[:, ::-1]
             for pairs in ([image.shape[:2] for image in images], sizes)
@@ -136,11 +146,13 @@ class ImageResize(Module):
         scale = tensor(new / old, device=device)
         if self.keep_aspect_ratio:
             return buffer_of(resized, device), scale, tensor(new, dtypes.int32, device)
+        return Tensor._of(Values.from_host(batch, device)), scale, None
+
+    def _empty_batch(self, count: int) -> np.ndarray:
         if self.dtype not in PIXELS:
             raise RuntimeError(f"dtype must be one of {PIXELS}, got {self.dtype!r}")
-        shape = (len(images), self.target_h, self.target_w, self.channels)
-        batch = np.array([image_resize.stored(i, self.dtype.numpy) for i in resized]).reshape(shape)
-        return tensor(batch, self.dtype, device), scale, None
+        size = _limited((self.target_h, self.target_w), "target_size")
+        return np.empty((count, *size, self.channels), self.dtype.numpy)
 
     def _new_size(self, image: np.ndarray, which: str) -> tuple[int, int]:
         if image.ndim != 3 or image.size == 0 or dtypes.from_numpy(image.dtype) not in PIXELS:
@@ -159,7 +171,16 @@ class ImageResize(Module):
         most = arguments.integer("max_size", self.max_size, low=0)
         target = arguments.integer("target_size", self.target_size, low=least, high=most or None)
         limit = least if self.resize_longer else most
-        return image_resize.kept_aspect(rows, columns, target, self.resize_longer, limit)
+        RESIZED_SIDE.check(target, "target_size")
+        size = image_resize.kept_aspect(rows, columns, target, self.resize_longer, limit)
+        cause = "target_size or min_size" if self.resize_longer and least else "target_size"
+        return _limited(size, f"{cause}, for {which} of {rows} x {columns}")
+
+
+def _limited(size: tuple[int, int], cause: str) -> tuple[int, int]:
+    RESIZED_SIDE.check(max(size), cause)
+    RESIZED_PIXELS.check(size[0] * size[1], cause)
+    return size
 
 
 def _is_length(value: object) -> bool:

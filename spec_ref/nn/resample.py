@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+import sys
 from functools import lru_cache
-from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from spec_ref.core import dtypes
 from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.operations import Result
 from spec_ref.core.tensor import Tensor, record, require_tensor
 from spec_ref.core.values import Values
-from spec_ref.kernels.resample import Axis
+from spec_ref.kernels.resample import Axis, is_copy
+from spec_ref.limits import Limit
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
@@ -26,10 +29,22 @@ MODES: dict[str, tuple[str, int | None]] = {
     "area": ("area", None),
 }
 
-_TARGET = attrgetter("target")
+ENLARGED_LENGTH = Limit("the length of an enlarged axis", 2**28)
+OUTPUT_ELEMENTS = Limit("the size of a resampled tensor", 2**36, "elements")
+# From this many elements on, the device is asked for the output's memory before its kernel runs.
+LARGE_OUTPUT = 2**28
+# Settings of these types can be remembered. A tensor's value can change.
+_NUMBERS = frozenset({int, float, np.float32, np.float64})
 
-SizeArgument = int | tuple[int, ...] | list[int] | None
-ScaleArgument = float | tuple[float, ...] | None
+SizeArgument = int | Tensor | tuple[int | Tensor, ...] | list[int | Tensor] | list[int] | None
+ScaleArgument = float | Tensor | tuple[float | Tensor, ...] | None
+
+
+class _Plan(NamedTuple):
+    axes: tuple[Axis, ...]
+    shape: tuple[int, ...]
+    """Of the output, like `elements`."""
+    elements: int
 
 
 class Upsample(Module):
@@ -48,10 +63,11 @@ class Upsample(Module):
         align_corners: bool | None = None,
     ) -> None:
         super().__init__()
-        if isinstance(size, Tensor):
+        if isinstance(size, Tensor) and (size.ndim or size.dtype.numpy.kind not in "iu"):
             raise TypeError(
-                "size cannot be a tensor. functional.upsample is the class Upsample: write "
-                "upsample(scale_factor=2)(x), or interpolate(x, scale_factor=2)"
+                "size cannot be a tensor, other than a 0-d one of integers. functional.upsample is "
+                "the class Upsample: write upsample(scale_factor=2)(x), or "
+                "interpolate(x, scale_factor=2)"
             )
         self.size = size
         self.scale_factor = scale_factor
@@ -93,9 +109,11 @@ def interpolate(
 ) -> Tensor:
     """Resample each spatial axis of ``(N, C, *spatial)`` on its own, without antialiasing.
 
+    A 3D or 4D input whose lengths all stay the same is copied, whatever the factor.
+
     Args:
         input: float16, float32 or float64. ``"area"`` also takes int32, and truncates.
-        size: the output's lengths, or one length for every axis.
+        size: the output's lengths, or one length for every axis. Each is an int or a 0-d tensor.
         scale_factor: instead of `size`; a length ``n`` becomes ``floor(n * scale_factor)``, and
             outputs lie ``1 / scale_factor`` inputs apart.
         mode: ``"nearest"`` or ``"area"`` (3D to 5D), ``"linear"`` (3D), ``"bilinear"`` or
@@ -106,27 +124,36 @@ def interpolate(
     """
     x = require_tensor(input, "input")._values
     settings: Any = size, scale_factor, mode, align_corners, recompute_scale_factor
+    amount = scale_factor if size is None else size
+    kinds = tuple(map(type, amount)) if isinstance(amount, tuple) else (type(amount),)
+    is_plain = _NUMBERS.issuperset(kinds)
+    if not is_plain:
+        # Every rank must read a global tensor, even one that has no piece of the input.
+        settings = _unwrapped(size), _unwrapped(scale_factor), *settings[2:]
     if input._layout is not None:
         return batchwise(lambda rows: interpolate(rows, *settings), input)
-    amount: Any = scale_factor if size is None else size
-    if type(amount) in (int, float, tuple):
-        kinds = type(amount) is tuple and tuple(map(type, amount))
-        axes = _remembered_axes(kinds, x.shape, *settings)
-    else:
-        axes = _axes(x.shape, *settings)
+    plan = _remembered_plan(kinds, x.shape, *settings) if is_plain else _plan(x.shape, *settings)
     if not (x.dtype.is_floating_point or (mode == "area" and x.dtype is dtypes.int32)):
         arguments.require_floating("input", input)
-    return record(_resample(x, axes), input)
+    return record(_resample(x, plan), input)
 
 
-def _axes(
+def _unwrapped(amount: Any) -> Any:
+    if isinstance(amount, list):
+        return list(map(arguments.unwrapped, amount))
+    if isinstance(amount, tuple):
+        return tuple(map(arguments.unwrapped, amount))
+    return arguments.unwrapped(amount)
+
+
+def _plan(
     shape: tuple[int, ...],
     size: SizeArgument,
     scale_factor: ScaleArgument,
     mode: str,
     align_corners: bool | None,
     recompute_scale_factor: bool | None,
-) -> tuple[Axis, ...]:
+) -> _Plan:
     if mode in ("nearest", "area") and align_corners is not None:
         raise ValueError(f"align_corners must be None with mode {mode!r}")
     axis_mode, rank = MODES[arguments.choice("mode", mode, MODES)]
@@ -144,22 +171,30 @@ def _axes(
         raise RuntimeError(
             f"cannot resample {tuple(sources)} to {targets}: lengths must be positive"
         )
-    return tuple(
-        Axis(
-            axis_mode,
-            source,
-            target,
-            None if recompute_scale_factor else scale,
-            bool(align_corners),
-        )
+    axes = tuple(
+        Axis(axis_mode, source, target, scale, bool(align_corners))
         for source, target, scale in zip(sources, targets, scales, strict=True)
     )
+    if recompute_scale_factor or is_copy(axes):
+        # With a step of 1, a device's kernel that follows the formula copies finite values too.
+        axes = tuple(axis._replace(scale=None) for axis in axes)
+    output = (*shape[:2], *targets)
+    _check_limits(axes, output, "scale_factor" if size is None else "size")
+    return _Plan(axes, output, math.prod(output))
+
+
+def _check_limits(axes: tuple[Axis, ...], output: tuple[int, ...], argument: str) -> None:
+    for axis in axes:
+        if axis.target > axis.source:
+            ENLARGED_LENGTH.check(axis.target, argument)
+    # An empty output counts as if its empty axes had one entry, since its strides must fit.
+    OUTPUT_ELEMENTS.check(math.prod(filter(None, output)), argument)
 
 
 @lru_cache(256, typed=True)
-def _remembered_axes(kinds: object, *settings: Any) -> tuple[Axis, ...]:
+def _remembered_plan(kinds: object, *settings: Any) -> _Plan:
     """The checks cost more than a small kernel. `kinds` keeps (2,) apart from (2.0,)."""
-    return _axes(*settings)
+    return _plan(*settings)
 
 
 def _targets(
@@ -169,7 +204,10 @@ def _targets(
     if size is not None:
         targets = _per_axis("size", size, (tuple, list), len(sources))
         if not all(isinstance(n, int) and not isinstance(n, bool) for n in targets):
-            raise TypeError(f"size must be a Python int, or a tuple or list of them, got {size!r}")
+            raise TypeError(
+                "size must be a Python int or a 0-d integer tensor, or a tuple or list of them, "
+                f"got {size!r}"
+            )
         return targets, (None,) * len(sources)
     if scale_factor is None:
         raise ValueError("either size or scale_factor should be defined")
@@ -179,7 +217,9 @@ def _targets(
     scales = tuple(arguments.real("scale_factor", factor) for factor in factors)
     if not all(map(math.isfinite, scales)):
         raise ValueError(f"scale_factor must be finite, got {scale_factor}")
-    return tuple(math.floor(n * scale) for n, scale in zip(sources, scales, strict=True)), scales
+    lengths = (n * scale for n, scale in zip(sources, scales, strict=True))
+    # A product that has overflowed has no floor.
+    return tuple(math.floor(min(max(m, -1), sys.float_info.max)) for m in lengths), scales
 
 
 def _per_axis(name: str, value: Any, sequences: tuple[type, ...], count: int) -> tuple[Any, ...]:
@@ -191,12 +231,14 @@ def _per_axis(name: str, value: Any, sequences: tuple[type, ...], count: int) ->
     return values
 
 
-def _resample(x: Values, axes: tuple[Axis, ...]) -> Result:
-    source = x.shape
-    if 0 in source or 0 in map(_TARGET, axes):
-        target = (*source[:2], *map(_TARGET, axes))
+def _resample(x: Values, plan: _Plan) -> Result:
+    source, (axes, target, elements) = x.shape, plan
+    if elements == 0:
         nothing = Values.empty(target, x.dtype, x.device)
         return Result("resample", nothing, lambda dy: [Values.full(source, 0, dy.dtype, dy.device)])
+    if elements >= LARGE_OUTPUT:
+        # Dropped at once. A kernel may build large tables before it finds that there is no room.
+        Values.empty(target, x.dtype, x.device)
 
     def backward(dy: Values) -> list[Values]:
         return [dy.beside(dy.kernels.resample_backward(dy.contiguous().array, axes))]

@@ -20,7 +20,7 @@ def plain(value):
     if not hasattr(value, "numpy"):
         return value
     array = np.asarray(value.detach().numpy())
-    numbers = [json.loads(str(number)) for number in array.ravel()]
+    numbers = [json.loads(str(number).lower()) for number in array.ravel()]
     return {"dtype": array.dtype.name, "shape": list(array.shape), "values": numbers}
 
 

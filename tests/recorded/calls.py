@@ -1,6 +1,7 @@
-"""Small programs that run unchanged on OneFlow and on the reference. None meets an erratum."""
+"""Small programs that run unchanged on OneFlow and on the reference. None fails by an erratum."""
 
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +35,67 @@ def norm(flow, dtype, **options):
 
 def upsample(flow, shape, dtype="float32", **options):
     return with_gradients(flow, flow.nn.Upsample(**options), shape, dtype)
+
+
+def tensor_lengths(flow):
+    x, five = normal(flow, 1, (1, 1, 2, 3)), flow.tensor(5)
+    interpolate, narrow = flow.nn.functional.interpolate, flow.tensor(2, dtype=flow.uint8)
+    images = flow.tensor(np.arange(16).reshape(1, 4, 4, 1), dtype=flow.uint8)
+    return [
+        interpolate(x, (five, 2), mode="bicubic"),
+        interpolate(x, [narrow, five], mode="area"),
+        interpolate(x[0], five, mode="linear"),
+        interpolate(x, scale_factor=flow.tensor(1.5)),
+        interpolate(x, scale_factor=(narrow, 1.0)),
+        flow.nn.Upsample(five)(x),
+        flow.nn.UpsamplingNearest2d((1, five))(x),
+        flow.nn.UpsamplingBilinear2d(narrow)(x),
+        flow.nn.CropMirrorNormalize("GRAY", crop_h=narrow, crop_w=3)(images),
+        repr(flow.nn.Upsample(five)),
+    ]
+
+
+def infinity_at_the_same_size(flow, shape, mode):
+    values = np.ones(shape, np.float32)
+    values.flat[1] = np.inf
+    x = flow.tensor(values, requires_grad=True)
+    y = flow.nn.Upsample(shape[2:], mode=mode)(x)
+    y.backward(flow.tensor(values))
+    return [np.isnan(tensor.detach().numpy()).tolist() for tensor in (y, x.grad)]
+
+
+def comparisons(flow):
+    reals, whole = flow.tensor([0.1, 1, np.nan], requires_grad=True), flow.tensor([0, 1, 2])
+    split = whole.to_global(flow.placement("cpu", [0]), flow.sbp.split(0))
+    pairs = [
+        *((reals, other) for other in (reals, whole, reals.double(), 0.1, 1, True, np.nan)),
+        *((whole, other) for other in (whole.reshape(3, 1), flow.tensor(2), 1.0, 1.5, 2**40)),
+        (flow.tensor([0.1]), flow.tensor([0.1], dtype=flow.float64)),
+        (flow.tensor([True, False]), 2),
+        (flow.ones(0), flow.ones(1)),
+        (1, reals),
+        (split, 1),
+        (split, split),
+    ]
+    results = [result for a, b in pairs for result in (a == b, a != b)]
+    states = [[result.requires_grad, result.is_global] for result in results]
+    members = [2 in whole.reshape(1, 3), 3 in whole, whole in [None, whole]]
+    return [*results, states, members, bool(whole[1] == 1), reals == None]  # noqa: E711
+
+
+def placements_by_machine(flow):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        placements = [
+            flow.placement("cpu", {0: range(1)}),
+            flow.placement("cpu", {0: 0}),
+            flow.placement("cpu", {0: [2, 0, 0]}),
+            flow.placement("cpu", {1: [0], 0: (0,)}),
+            flow.placement("cpu", {0: range(4)}, (2, 2)),
+            flow.placement(device_type="cpu", device_ids={0: [0, 1]}, hierarchy=(1, 2)),
+        ]
+    is_same = placements[0] == flow.placement("cpu", [0])
+    return [*map(repr, placements), is_same, [warning.category.__name__ for warning in caught]]
 
 
 def crop(flow, channels, **options):
@@ -121,6 +183,14 @@ def all_calls():
             yield partial(records, name=name, dtype=dtype, shape=(3,)), 0
     yield partial(records, name="ints", dtype="int32", shape=(2, 2), truncate=True), 0
     yield partial(module_tree), 0
+    for shape, modes in RESAMPLED.items():
+        for mode in modes:
+            yield partial(upsample, shape=shape, mode=mode, scale_factor=1.12), 16
+            yield partial(infinity_at_the_same_size, shape=shape, mode=mode), 0
+    yield partial(upsample, shape=(1, 1, 3, 5), mode="bilinear", scale_factor=(1.2, 1.5)), 16
+    yield partial(tensor_lengths), 16
+    yield partial(comparisons), 0
+    yield partial(placements_by_machine), 0
 
 
 def name_of(call):

@@ -9,10 +9,14 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
+from conformance import corpus
+from conformance.runner.outcome import Status, run_case
 from spec_ref import nn
 from spec_ref.core.creation import buffer_of
-from spec_ref.kernels import instance_norm
+from spec_ref.kernels import instance_norm, resample
+from spec_ref.kernels.host import HostMemory
 from tests.long_sums import each_long_sum
+from tests.running import with_classes, with_kernels
 
 
 def test_the_examples_in_the_docstrings_run():
@@ -134,3 +138,45 @@ def test_the_mean_stays_exact_to_rounding_beside_an_outlier(place):
 @each_long_sum
 def test_a_long_sum_does_not_drift(check):
     check("cpu")
+
+
+def test_a_tensor_as_a_length_is_read_at_each_call():
+    length, x = flow.tensor(5), flow.zeros(1, 1, 2, 2)
+    upsample = nn.Upsample((length, 3))
+    assert upsample(x).shape[2:] == (5, 3)
+    length += 1
+    assert upsample(x).shape[2:] == (6, 3)
+
+
+@pytest.mark.parametrize("length", [[5], 5.0, True])
+def test_only_a_0d_integer_tensor_is_a_length(length):
+    with pytest.raises(TypeError, match="0-d"):
+        nn.Upsample(flow.tensor(length))
+    with pytest.raises(TypeError, match="0-d"):
+        nn.functional.interpolate(flow.zeros(1, 1, 2, 2), (flow.tensor(length), 3))
+
+
+def test_an_unchanged_length_gives_a_copy_even_from_a_kernel_that_follows_the_formula():
+    class Formula(HostMemory):
+        resample_forward = staticmethod(resample.forward)
+        resample_backward = staticmethod(resample.backward)
+
+    for device in ("cpu", with_kernels(Formula).device):
+        x = flow.tensor([[[[0.0, 1, 2, 3]]]], device=device, requires_grad=True)
+        y = nn.Upsample(scale_factor=1.2, mode="bicubic")(x)
+        y.backward(x.detach())
+        assert y.tolist() == x.grad.tolist() == x.tolist()
+        assert not np.shares_memory(y.numpy(), x.numpy())
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_the_suite_accepts_a_framework_that_follows_the_formula_for_an_unchanged_length(
+    mode, tmp_path
+):
+    class Upsample(nn.Upsample):
+        def forward(self, x):
+            in_5d = nn.Upsample(scale_factor=1.2, mode=mode.replace("linear", "trilinear"))
+            return in_5d(x[:, :, None, None])[:, :, 0, 0]
+
+    (case,) = corpus.matching(f"*-resample.length-unchanged-{mode}*")
+    assert run_case(with_classes(Upsample=Upsample), case, tmp_path).status is Status.PASSED

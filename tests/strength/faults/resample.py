@@ -85,6 +85,19 @@ class BackwardForgetsCorners(OracleKernels):
         return super().resample_backward(dy, axes)
 
 
+@caught_by("resample.length-unchanged")
+class CopyWithFormulasGradient(nn.Upsample):
+    """An input whose lengths stay the same is copied, but its gradient follows the formula."""
+
+    def forward(self, x):
+        y = super().forward(x)
+        if x.ndim != 3 or y.shape != x.shape or self.scale_factor is None:
+            return y
+        mode = {"linear": "trilinear"}.get(self.mode, self.mode)
+        formula = nn.functional.interpolate(x[:, :, None, None], None, self.scale_factor, mode)
+        return y.detach() + (formula - formula.detach())[:, :, 0, 0]
+
+
 @caught_by("resample.linear")
 class SingleOutputNan(OracleKernels):
     """A length of 1 with aligned corners divides 0 by 0."""
