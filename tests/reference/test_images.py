@@ -1,13 +1,16 @@
 import io
 import struct
+import tracemalloc
+import warnings
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFile
+from PIL import Image, ImageFile, PngImagePlugin
 
 import spec_ref as flow
 from conformance.pictures import encoded, smooth
+from spec_ref.kernels import image_decoding, image_resize
 
 
 @pytest.fixture
@@ -44,6 +47,55 @@ def test_a_cut_image_is_refused_whatever_the_program_told_pillow(decode, monkeyp
     assert ImageFile.LOAD_TRUNCATED_IMAGES
 
 
+def test_other_threads_find_the_global_settings_as_the_program_left_them(monkeypatch):
+    def settings():
+        return ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS, id(warnings.filters)
+
+    def noting(image):
+        seen.append(settings())
+        prepare(image)
+
+    content, seen, prepare = encoded(smooth(8, 8)), [], ImageFile.ImageFile.load_prepare
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    monkeypatch.setattr(ImageFile.ImageFile, "load_prepare", noting)
+    image_decoding.decode(content, "RGB")
+    assert seen == [settings()]
+
+
+def test_a_cut_image_is_refused_if_another_thread_turns_the_switch_on_meanwhile(monkeypatch):
+    def switching(image):
+        ImageFile.LOAD_TRUNCATED_IMAGES = True
+        prepare(image)
+
+    prepare = ImageFile.ImageFile.load_prepare
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", False)
+    monkeypatch.setattr(ImageFile.ImageFile, "load_prepare", switching)
+    with pytest.raises(ValueError, match="truncated"):
+        image_decoding.decode(encoded(smooth(64, 64))[:-300], "RGB")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", image_decoding.FORMATS)
+def test_pillows_switch_changes_no_result_on_a_cut_or_damaged_file(monkeypatch, format):
+    def results(switch):
+        monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", switch)
+        for file in files:
+            try:
+                yield image_decoding.decode(file, "RGB").tobytes()
+            except ValueError:
+                yield None
+
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("title", "a picture")
+    content = encoded(smooth(6, 6), format, pnginfo=notes)
+    places = range(30, len(content), 3)
+    files = [content[:n] for n in places]
+    files += [content[:n] + bytes([content[n] ^ 1]) + content[n + 1 :] for n in places]
+    strict = list(results(False))
+    assert None in strict
+    assert list(results(True)) == strict
+
+
 @pytest.mark.parametrize(
     ("format", "mode", "options", "levels"),
     [
@@ -71,3 +123,36 @@ def test_sixteen_bit_gray_is_shortened_not_clipped(decode):
 def test_a_format_whose_decoder_starts_a_program_is_not_opened(decode):
     with pytest.raises(ValueError, match="is not an image in JPEG"):
         decode(encoded(smooth(4, 4), "EPS"))
+
+
+def photo(rows, columns, dtype):
+    return np.random.RandomState(0).randint(0, 256, (rows, columns, 3)).astype(dtype)
+
+
+@pytest.mark.parametrize("how", ["bilinear", "bicubic", "nn", "area"])
+@pytest.mark.parametrize("size", [(1, 1), (56, 42), (300, 200), (401, 302)])
+@pytest.mark.parametrize(
+    ("dtype", "output"),
+    [("uint8", flow.uint8), ("uint8", flow.float32), ("float32", flow.float32)],
+)
+def test_resizing_takes_at_most_six_times_the_photos_bytes(how, size, dtype, output):
+    image = photo(300, 400, dtype)
+    buffer = flow.tensor_to_tensor_buffer(flow.tensor(image[None]), 3)
+    resize = flow.nn.image.Resize(size, dtype=output, interpolation_type=how)
+    tracemalloc.start()
+    try:
+        resize(buffer)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak <= 6 * image.nbytes
+
+
+@pytest.mark.parametrize("how", ["bilinear", "bicubic", "nn", "area"])
+@pytest.mark.parametrize("size", [(12, 16), (17, 150), (19, 23), (130, 9), (200, 210)])
+def test_resizing_in_steps_gives_the_very_same_values(monkeypatch, how, size):
+    image = photo(120, 160, "float32")
+    image[5, 7], image[60, 100] = np.nan, np.inf
+    in_steps = image_resize.unrounded(image, *size, how)
+    monkeypatch.setattr(image_resize, "SMALLEST_STEP", 2**30)
+    np.testing.assert_array_equal(in_steps, image_resize.unrounded(image, *size, how))
