@@ -123,6 +123,7 @@ def interpolate(
         recompute_scale_factor: space the outputs by the two lengths, as with `size`.
     """
     x = require_tensor(input, "input")._values
+    size = tuple(size) if isinstance(size, list) else size
     settings: Any = size, scale_factor, mode, align_corners, recompute_scale_factor
     amount = scale_factor if size is None else size
     kinds = tuple(map(type, amount)) if isinstance(amount, tuple) else (type(amount),)
@@ -139,8 +140,6 @@ def interpolate(
 
 
 def _unwrapped(amount: Any) -> Any:
-    if isinstance(amount, list):
-        return list(map(arguments.unwrapped, amount))
     if isinstance(amount, tuple):
         return tuple(map(arguments.unwrapped, amount))
     return arguments.unwrapped(amount)
@@ -202,7 +201,7 @@ def _targets(
 ) -> tuple[tuple[int, ...], tuple[float | None, ...]]:
     """Each axis's output length, and the factor that gave it, if one did."""
     if size is not None:
-        targets = _per_axis("size", size, (tuple, list), len(sources))
+        targets = _per_axis("size", size, len(sources))
         if not all(isinstance(n, int) and not isinstance(n, bool) for n in targets):
             raise TypeError(
                 "size must be a Python int or a 0-d integer tensor, or a tuple or list of them, "
@@ -213,7 +212,7 @@ def _targets(
         raise ValueError("either size or scale_factor should be defined")
     if isinstance(scale_factor, list):
         raise TypeError(f"scale_factor must be a number or a tuple, got the list {scale_factor}")
-    factors = _per_axis("scale_factor", scale_factor, (tuple,), len(sources))
+    factors = _per_axis("scale_factor", scale_factor, len(sources))
     scales = tuple(arguments.real("scale_factor", factor) for factor in factors)
     if not all(map(math.isfinite, scales)):
         raise ValueError(f"scale_factor must be finite, got {scale_factor}")
@@ -222,8 +221,8 @@ def _targets(
     return tuple(math.floor(min(max(m, -1), sys.float_info.max)) for m in lengths), scales
 
 
-def _per_axis(name: str, value: Any, sequences: tuple[type, ...], count: int) -> tuple[Any, ...]:
-    values = tuple(value) if isinstance(value, sequences) else (value,) * count  # type: ignore[arg-type]
+def _per_axis(name: str, value: Any, count: int) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, tuple) else (value,) * count
     if len(values) != count:
         raise ValueError(
             f"{name} has {len(values)} entries, but the input has {count} spatial axes"
