@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-LONGEST_TEXT = 600
-# XML cannot hold these even as references, and a terminal or a browser would misread them.
-UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+LONGEST_TEXT, LONGEST_MESSAGE = 600, 6000
+# XML cannot hold most of these, a terminal would obey some, and the last two ranges reorder text.
+UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff\u202a-\u202e\u2066-\u2069]"
+)
 
 
 class Difference(NamedTuple):
@@ -47,6 +49,14 @@ def shown(value: object) -> str:
 def printable(text: str) -> str:
     """A backend's text may hold anything."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def bounded(text: str, most: int = LONGEST_MESSAGE) -> str:
+    """Printable, and without its middle if it is longer than `most`."""
+    if len(text) > most:
+        start, end = text[: most // 2], text[-most // 2 :]
+        text = f"{start} [{len(text) - most:,} characters left out] {end}"
+    return printable(text)
 
 
 def holds(condition: object, expected: str) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 SUITE = Path(__file__).parent.resolve()
+STATUS = pytest.StashKey[int | None]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -82,11 +83,24 @@ def pytest_configure(config: pytest.Config) -> None:
 # A wrapper, so that it comes before pytest-xdist reads its own options.
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    if _runs_suite(config):
+    if not _runs_suite(config):
+        return (yield)
+    try:
         from conformance.runner import roles
 
-        roles.assume(config)
-    return (yield)
+        config.stash[STATUS] = roles.assume(config)
+    except KeyboardInterrupt:
+        config.stash[STATUS] = pytest.ExitCode.INTERRUPTED
+    try:
+        return (yield)
+    except KeyboardInterrupt:
+        return pytest.ExitCode.INTERRUPTED
+
+
+@pytest.hookimpl(specname="pytest_cmdline_main")
+def pytest_cmdline_status(config: pytest.Config) -> int | None:
+    """If the run has ended already, no session starts."""
+    return config.stash.get(STATUS, None)
 
 
 def _runs_suite(config: pytest.Config) -> bool:

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-import io
 import json
+import operator
 import shlex
 import shutil
 import sys
 import zipfile
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import spec_ref
-from conformance import corpus
+from conformance import array_files, corpus
+from conformance.checks import shown
 from conformance.runner.preflight import Choice
+from conformance.text_files import cause, parsed
 from spec_ref.drafts import drafted
+from spec_ref.limits import Limit
 
 FORMAT_VERSION = 1
 DOCUMENT = "replay.json"
 COMMAND = "oneflow-conformance"
 ARRAY_KEY = "$array"
+DOCUMENT_BYTES = Limit("the size of a replay file's replay.json", 2**24, "bytes")
+
+Task = str | dict[str, Any]
+"""The id of a case, or a program that the fuzzer drew."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,12 @@ class Replay:
     least_share: float = 0.0
     baseline: str | None = None
     """These two are what the run required of a timed case."""
+    earlier: list[Task] = field(default_factory=list)
+    """What its process had run before it, in order."""
+
+    @property
+    def task(self) -> Task:
+        return self.case if self.program is None else self.program
 
 
 def write(path: Path, replay: Replay) -> None:
@@ -59,9 +73,11 @@ def write(path: Path, replay: Replay) -> None:
         "min_bandwidth_share": replay.least_share,
         "baseline": replay.baseline,
         "program": replay.program,
+        "earlier": replay.earlier,
     }
     with drafted(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(DOCUMENT, json.dumps(document, indent=1, default=stored))
+        text = json.dumps(document, indent=1, default=stored)
+        archive.writestr(DOCUMENT, text, zipfile.ZIP_DEFLATED if replay.earlier else None)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
@@ -70,28 +86,45 @@ def write(path: Path, replay: Replay) -> None:
 def read(path: Path) -> Replay:
     """A ValueError says what is wrong with the file."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            arrays = {
-                name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)))
-                for name in archive.namelist()
-                if name.endswith(".npy")
-            }
-            saved = json.loads(
-                archive.read(DOCUMENT),
-                object_hook=lambda item: arrays[item[ARRAY_KEY]] if ARRAY_KEY in item else item,
-            )
+        path.open("rb").close()
+        contents = array_files.read_zip(path)
+        DOCUMENT_BYTES.check(len(contents[DOCUMENT]))
+        names = [name.removesuffix(".npy") for name in contents if name.endswith(".npy")]
+        arrays = {name: array_files.member(contents, name) for name in names}
+
+        def with_array(item: dict[str, Any]) -> Any:
+            return arrays[item[ARRAY_KEY]] if ARRAY_KEY in item else item
+
+        saved = parsed(contents[DOCUMENT], partial(json.loads, object_hook=with_array))
         if (version := saved["version"]) == FORMAT_VERSION:
-            choice, program = Choice(**saved["backend"]), saved["program"]
-            inputs = {} if program else arrays
-            failure = saved["case"], choice, saved["message"], saved["ranks"]
-            return Replay(
-                *failure, inputs, program, saved["min_bandwidth_share"], saved["baseline"]
-            )
+            return _replay(saved, arrays)
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
-    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a replay file, or is damaged: {error}") from None
-    raise ValueError(f"{path} has version {version!r}; this suite reads {FORMAT_VERSION}")
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a replay file, or is damaged: {cause(error)}") from None
+    raise ValueError(f"{path} has version {shown(version)}; this suite reads {FORMAT_VERSION}")
+
+
+def _replay(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Replay:
+    choice, program, earlier = (
+        Choice(**saved["backend"]),
+        saved["program"],
+        saved.get("earlier", []),
+    )
+    texts = (saved["case"], saved["message"], choice.name, choice.device or "", *choice.preload)
+    if not (all(isinstance(text, str) for text in texts) and isinstance(earlier, list)):
+        raise ValueError("its case, backend, message or earlier cases have the wrong type")
+    return Replay(
+        case=saved["case"],
+        backend=choice,
+        message=saved["message"],
+        ranks=operator.index(saved["ranks"]),
+        inputs={} if program else arrays,
+        program=program,
+        least_share=saved["min_bandwidth_share"],
+        baseline=saved["baseline"],
+        earlier=earlier,
+    )
 
 
 def command(path: Path, ranks: int = 1) -> str:
@@ -100,6 +133,7 @@ def command(path: Path, ranks: int = 1) -> str:
     program = [sys.executable, "-m", "conformance"] if beside is None else [beside]
     if beside is not None and beside == shutil.which(COMMAND):
         program = [COMMAND]
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    place = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     launcher = ["mpiexec", "-n", str(ranks)] * (ranks > 1)
-    return shlex.join([*launcher, *program, "replay", str(shown)])
+    end_of_options = ["--"] * str(place).startswith("-")
+    return shlex.join([*launcher, *program, "replay", *end_of_options, str(place)])

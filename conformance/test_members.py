@@ -52,4 +52,5 @@ def test_distributed(case: Case, pytestconfig: pytest.Config) -> None:
 @each("performance")
 def test_performance(case: Case, pytestconfig: pytest.Config, benchmark: Any) -> None:
     worker, least_share = pytestconfig.stash[WORKER], pytestconfig.option.min_bandwidth_share
-    worker.execute(case, Bench(benchmark, worker.peer, least_share, pytestconfig.stash[BASELINE]))
+    baseline = pytestconfig.stash.get(BASELINE, {})
+    worker.execute(case, lambda: Bench(benchmark, worker.peer, least_share, baseline))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 import spec_ref
+from conformance.checks import printable
+from conformance.runner.processes import interruptible
 
 # Each is a module here, with `describe(parser)` and `main(options)`.
 COMMANDS = {
@@ -23,11 +27,22 @@ COMMANDS = {
     "coverage": "show which members of an autosummary page have clauses",
 }
 # As pytest's, so that 1 always means that the backend failed.
-USAGE_ERROR, INTERRUPTED = 4, 2
+INTERRUPTED, INTERNAL_ERROR, USAGE_ERROR = 2, 3, 4
 
 
 class CommandError(Exception):
     """The command cannot do its work. The message says why."""
+
+
+def say(*lines: str) -> None:
+    """Print them. They may hold a backend's or a file's text, which a terminal must not obey."""
+    print(printable("\n".join(lines)), flush=True)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"cannot use {error.filename or 'the output or a temporary file'}: {error.strerror}"
+    return str(error)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,13 +66,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         own.error(f"unrecognized arguments: {' '.join(rest)}")
     options.rest = rest
     try:
-        return command.main(options)
+        # pytest's side of a run has its own rules for signals.
+        with contextlib.nullcontext() if name == "run" else interruptible():
+            return command.main(options)
     except BrokenPipeError:
         # As after `| head`. Python would report it once more on flushing.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return INTERRUPTED
     except (CommandError, spec_ref.BackendUnavailable, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(_explained(error))}", file=sys.stderr)
         return USAGE_ERROR
     except KeyboardInterrupt:
         return INTERRUPTED
+    except Exception:
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
+        return INTERNAL_ERROR

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conformance import corpus
 from conformance.autosummary import Page, read_page
-from conformance.cli import CommandError
+from conformance.cli import CommandError, say
 from conformance.subjects import FIVE, SUBJECTS
 
 Clauses = dict[tuple[str, str], set[str]]
@@ -33,12 +33,12 @@ def _clauses_of(page: Page, member: str, clauses: Clauses) -> set[str]:
 def _show(page: Page, clauses: Clauses) -> None:
     found = {member: sorted(_clauses_of(page, member, clauses)) for member in page.members}
     covered = sum(map(bool, found.values()))
-    print(f"{page.class_name or page.path.name}: {covered} of {len(found)} members have clauses")
+    say(f"{page.class_name or page.path.name}: {covered} of {len(found)} members have clauses")
     width = max(map(len, found), default=0)
     for member, ids in found.items():
         is_shared = page.class_name and all(clauses[name, member] for name in FIVE)
         absence = "no clause" + " (it has some on the five classes)" * bool(is_shared)
-        print(f"  {member:<{width}}  {', '.join(ids) or absence}")
+        say(f"  {member:<{width}}  {', '.join(ids) or absence}")
 
 
 def main(options: argparse.Namespace) -> int:

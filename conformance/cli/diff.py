@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from conformance.cli import CommandError
+from conformance.cli import CommandError, say
 from conformance.report import document
 from conformance.report.document import Report
 from conformance.timing.measurement import measurements_in, slowdown
@@ -32,7 +32,7 @@ def _changes(old: Report, new: Report) -> Iterator[tuple[str, str]]:
             yield "newly fails", f"{id} ({was}, now {now})"
         elif now in PASSES and was not in PASSES:
             yield "newly passes", f"{id} ({was}, now {now})"
-        elif was in (*PASSES, *FAILURES) and now in ("not run", "unsupported"):
+        elif was in (*PASSES, *FAILURES) and now in ("not run", "unsupported", "absent"):
             yield "no longer run", f"{id} ({was}, now {now})"
     earlier, later = measurements_in(old), measurements_in(new)
     for id in (id for id in later if id in earlier):
@@ -52,16 +52,16 @@ def main(options: argparse.Namespace) -> int:
         raise CommandError(str(error)) from None
     for key, what in (("backend", "backends or devices"), ("corpus_hash", "corpora")):
         if old.get(key) != new.get(key):
-            print(f"note: the two runs are of different {what}")
+            say(f"note: the two runs are of different {what}")
     for path, report in ((options.old, old), (options.new, new)):
         if not report.get("complete"):
-            print(f"note: {path} is incomplete")
+            say(f"note: {path} is incomplete")
     for group in (*WORSE, *BETTER):
         lines = groups[group]
         if group == "no longer run" and len(lines) > LOST_SHOWN:
             lines = [*lines[:LOST_SHOWN], "..."]
-        print(f"{group}: {len(groups[group])}", *lines, sep="\n  ")
+        say(f"{group}: {len(groups[group])}", *(f"  {line}" for line in lines))
     for profile, verdict in new.get("verdicts", {}).items():
         if (was := old.get("verdicts", {}).get(profile, "not run")) != verdict:
-            print(f"{profile} was {was}, and is {verdict}")
+            say(f"{profile} was {was}, and is {verdict}")
     return int(any(groups[group] for group in WORSE))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import argparse
 import hashlib
 import json
+import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from rich.progress import track
 
-from conformance.cli import CommandError
+from conformance.cli import CommandError, say
+from conformance.corpus import Case
 from conformance.vectors import files, recording
 from conformance.vectors.recording import Vector
 from spec_ref.backend import FLOAT_DTYPES
@@ -59,9 +61,24 @@ def main(options: argparse.Namespace) -> int:
         if not any(case.matches(pattern) for case in cases):
             raise CommandError(f"--only: {pattern!r} matches no numeric case or clause")
     cases = [case for case in cases if any(map(case.matches, options.only or ["*"]))]
+    try:
+        _export(folder, cases, options)
+    except BaseException as error:
+        # What is left would keep the next export out.
+        if not (folder / files.MANIFEST).exists():
+            for name in (files.VECTORS, files.OUTPUTS):
+                shutil.rmtree(folder / name, ignore_errors=True)
+        if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+            raise CommandError(
+                f"cannot write {error.filename or folder}: {error.strerror}"
+            ) from None
+        raise
+    return 0
+
+
+def _export(folder: Path, cases: list[Case], options: argparse.Namespace) -> None:
     for name in (files.VECTORS, files.OUTPUTS):
         (folder / name).mkdir(parents=True)
-
     entries, seen, dtypes = [], set[bytes](), options.dtype or FLOAT_DTYPES
     with tempfile.TemporaryDirectory() as scratch:
         recorded = zip(cases, recording.vectors_of(cases, Path(scratch)), strict=True)
@@ -74,8 +91,7 @@ def main(options: argparse.Namespace) -> int:
                 if options.large or _elements(vector) <= MOST_ELEMENTS:
                     entries.append(files.write_vector(folder, case, number, vector))
     files.write_manifest(folder, entries, cases, left_out=len(seen) - len(entries))
-    print(f"{len(entries)} vectors are listed in {folder / files.MANIFEST}")
+    say(f"{len(entries)} vectors are listed in {folder / files.MANIFEST}")
     if len(seen) > len(entries):
-        print(f"{len(seen) - len(entries)} large ones are left out; --large includes them")
-    print(f"Write each output as {folder / files.OUTPUTS}/ID.NAME.bin or .npy, and then run check")
-    return 0
+        say(f"{len(seen) - len(entries)} large ones are left out; --large includes them")
+    say(f"Write each output as {folder / files.OUTPUTS}/ID.NAME.bin or .npy, and then run check")

@@ -5,21 +5,21 @@ from __future__ import annotations
 import argparse
 import math
 import secrets
-import tempfile
 from pathlib import Path
 
 import hypothesis.configuration
 from rich.console import Console
 
 from conformance import replay_files
-from conformance.cli import CommandError
+from conformance.cli import CommandError, say
 from conformance.fuzz import programs, strategies
 from conformance.fuzz.executor import Executor
 from conformance.fuzz.search import Search
-from conformance.runner import preflight
-from conformance.runner.outcome import Status
-from conformance.runner.worker import STARTUP_TIMEOUTS
+from conformance.runner import preflight, processes
 from conformance.subjects import SUBJECTS
+
+# So that a finding's file stays well within what `replay` reads.
+MOST_EARLIER = 30
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -35,28 +35,36 @@ def describe(parser: argparse.ArgumentParser) -> None:
     add("--case-timeout", metavar="SECONDS", type=float, default=60.0, help="for one program")
 
 
-def _conclude(search: Search, executor: Executor, path: Path) -> int:
+def _conclude(search: Search, executor: Executor) -> int:
     for name, count in search.passed.items():
-        print(f"{count:>7} passed  {name}")
+        say(f"{count:>7} passed  {name}")
     for name, reason in search.unsupported.items():
-        print(f"    unsupported {name}: {reason}")
+        say(f"    unsupported {name}: {reason}")
     if search.finding is None:
-        path.unlink(missing_ok=True)
         if not search.passed:
             raise CommandError("no program ran: the time was too short, or nothing is supported")
-        print(f"no fault found in {search.passed.total()} programs")
+        say(f"no fault found in {search.passed.total()} programs")
         return 0
 
-    program, message = search.finding
-    search.save(program, message)
-    print(f"\nthis program fails:\n{programs.outline(program)}\n\n{message}")
-    executor.stop()
-    if executor.run(path).status is not Status.FAILED:
-        print(
-            "note: it passes in a new process, so the fault depends on earlier calls or on timing"
-        )
-    print(f"  replay:   {replay_files.command(path)}")
+    program, message, earlier = search.finding
+    say(f"\nthis program fails:\n{programs.outline(program)}\n\n{message}")
+    if executor.run_after([], program).has_failed:
+        return 1
+    if executor.run_after(earlier, program).has_failed:
+        culprits = executor.culprits(earlier, program)
+        search.save(program, message, culprits[-MOST_EARLIER:])
+        say(f"note: it passes alone, and fails after {len(culprits)} of the programs before it")
+    else:
+        say("note: it passes in a new process, so the fault depends on timing or on older calls")
     return 1
+
+
+def _holds_finding(path: Path) -> bool:
+    """A file without a message has the program that was running when a search was killed."""
+    try:
+        return path.exists() and bool(replay_files.read(path).message)
+    except ValueError as error:
+        raise CommandError(f"{error}; remove it first") from None
 
 
 def main(options: argparse.Namespace) -> int:
@@ -65,23 +73,27 @@ def main(options: argparse.Namespace) -> int:
     choice = preflight.Choice(options.backend, options.device, options.preload)
     seed = secrets.randbits(31) if options.seed is None else options.seed
     path = options.report_dir.resolve() / f"fuzz-{seed}.npz"
-    if path.exists():
+    if _holds_finding(path):
         raise CommandError(f"{path} holds an earlier finding; replay or remove it first")
-    with tempfile.TemporaryDirectory() as folder, Console().status("starting") as status:
-        hypothesis.configuration.set_hypothesis_home_dir(folder)
-        backend = preflight.run(choice, Path(folder), STARTUP_TIMEOUTS * options.case_timeout)
+    with (
+        processes.scratch_folder() as scratch,
+        Executor(choice, scratch, options.case_timeout) as executor,
+        Console().status("starting") as status,
+    ):
+        hypothesis.configuration.set_hypothesis_home_dir(scratch)
+        backend = executor.start()
         dtypes = {
             name: backend.dtypes.get(SUBJECTS[name].operator, ["float32"])
             for name in options.only or strategies.FAMILIES
         }
-        print(f"seed {seed}; each program is in {path} before it runs", flush=True)
-        executor = Executor(choice, Path(folder), options.case_timeout)
+        say(f"seed {seed}; each program is in {path} before it runs")
         search = Search(choice, executor, path, 60 * options.minutes)
         try:
             search.run(dtypes, seed, lambda: status.update(f"{search.passed.total()} have passed"))
             status.stop()
-            return _conclude(search, executor, path)
+            return _conclude(search, executor)
         finally:
-            executor.stop()
-            if search.finding is not None:
-                search.save(*search.finding)
+            if _holds_finding(path):
+                say(f"  replay:   {replay_files.command(path)}")
+            else:
+                path.unlink(missing_ok=True)

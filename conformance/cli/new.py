@@ -45,9 +45,9 @@ def main(options: argparse.Namespace) -> int:
         for path, text in _files(name).items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text, encoding="utf-8")
-    except OSError:
+    except OSError as error:
         shutil.rmtree(folder, ignore_errors=True)
-        raise
+        raise CommandError(f"cannot write in {folder}: {error.strerror}") from None
     print(f"./{name} is written. Next:\n\n  pip install -e ./{name}")
     print(f"  oneflow-conformance run --backend={name} --report-dir=report")
     return 0

@@ -1,31 +1,35 @@
-"""Run one saved failure again, in this process, and show the difference."""
+"""Run one saved failure again, and show the difference.
+
+If it passes alone, it is run once more after the cases that came before it in its process.
+"""
 
 from __future__ import annotations
 
 import argparse
 import faulthandler
-import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
+import pytest
 
+import spec_ref
 from conformance import corpus, replay_files
-from conformance.checks import Difference, Mismatch
-from conformance.cli import CommandError, run
+from conformance.cli import CommandError, run, say
 from conformance.corpus import Case
-from conformance.fuzz import programs
-from conformance.kit import Kit
-from conformance.replay_files import Replay
-from conformance.runner import preflight, rank
-from conformance.runner.outcome import Status, run_kit
+from conformance.fuzz import executor, programs
+from conformance.fuzz.executor import Executor, Result
+from conformance.replay_files import Replay, Task
+from conformance.runner import preflight, processes
+from conformance.runner.ledger import PASSES
+from conformance.runner.outcome import Status, run_case
 from conformance.runner.preflight import Choice
-from spec_ref import BackendUnavailable
+from conformance.runner.supervisor import case_of
 from spec_ref.core import ranks
 
-ELEMENTS_SHOWN, RUNS_SHOWN = 10, 8
+CULPRITS_SHOWN = 10
+PASSES_ALONE = "note: the case passes alone"
+DEPENDS = f"{PASSES_ALONE}, so the fault lies in state that an earlier case left"
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -39,82 +43,138 @@ def describe(parser: argparse.ArgumentParser) -> None:
         default=60.0,
         help="end a hang after this long; 0 for never, as under a debugger (default: 60)",
     )
+    history = parser.add_mutually_exclusive_group()
+    history.add_argument("--alone", action="store_true", help="never run the earlier cases")
+    history.add_argument(
+        "--with-earlier", action="store_true", help="run the earlier cases first, straight away"
+    )
 
 
-def _runs(indices: np.ndarray) -> str:
-    runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
-    texts = [str(r[0]) if len(r) == 1 else f"{r[0]} to {r[-1]}" for r in runs[:RUNS_SHOWN]]
-    return ", ".join(texts) + ", ..." * (len(runs) > RUNS_SHOWN)
+def _tell(*lines: str) -> None:
+    # Asking for the rank itself would start MPI, which is for the backend's process to do.
+    if not ranks.is_launched() or ranks.local_rank() == 0:
+        say(*lines)
 
 
-def _difference_lines(difference: Difference) -> Iterator[str]:
-    """Where the wrong elements lie often names the fault: a last column, a second tile."""
-    got, expected, allowed, is_wrong = difference
-    places = np.argwhere(is_wrong)
-    yield f"\n{len(places)} of the {got.size} elements of shape {got.shape} are wrong"
-    for axis, length in enumerate(got.shape):
-        indices = np.unique(places[:, axis])
-        yield f"  along axis {axis}: {'everywhere' if len(indices) == length else _runs(indices)}"
-    yield f"\n  {'element':<24}{'got':>16}{'expected':>16}{'allowed':>11}"
-    for place in map(tuple, places[:ELEMENTS_SHOWN].tolist()):
-        figures = (float(array[place]) for array in (got, expected, allowed))
-        yield "  {:<24}{:>16.8g}{:>16.8g}{:>11.2g}".format(str(place), *figures)
+def _show(result: Result, replay: Replay) -> int:
+    if result.output:
+        say(result.output.rstrip("\n"))
+    lines = [*filter(None, [result.outcome.message]), *result.details]
+    first = replay.inputs.get("input_0")
+    if result.task is not replay.task:
+        lines.append("note: this earlier case ended the process, so the saved one did not run")
+    elif first is not None and result.first_input not in ("", executor.digest(first)):
+        lines.append("note: this release of the suite gives the case other inputs")
+    _tell(*lines, f"{result.outcome.status.value}: {executor.case_for(result.task).id}")
+    return int(result.outcome.status not in PASSES)
 
 
-def _case_of(replay: Replay) -> Case:
-    if replay.program is not None:
-        return programs.case_for(replay.program)
-    if replay.case not in corpus.all_cases():
-        raise CommandError(f"this suite has no case {replay.case}. It failed so:\n{replay.message}")
-    return corpus.all_cases()[replay.case]
+def _name(task: Task) -> str:
+    return task if isinstance(task, str) else programs.outline(task)
 
 
-def _run(case: Case, choice: Choice, saved: dict[str, np.ndarray]) -> Status:
-    try:
-        backend = choice.load()
-    except BackendUnavailable:
-        raise
-    except Exception as error:
-        raise CommandError(f"backend {choice.name!r} failed to start: {error!r}") from error
-    preflight.check_copies(backend)
-    with tempfile.TemporaryDirectory() as scratch:
-        kit = Kit(backend, case, Path(scratch))
-        outcome = rank.shared(run_kit(kit), None)
-        lines = [outcome.message] if outcome.message else []
-        if isinstance(kit.error, Mismatch) and kit.error.difference is not None:
-            lines += _difference_lines(kit.error.difference)
-        first, made = saved.get("input_0"), kit.inputs[:1]
-        if first is not None and made and first.tobytes() != made[0].tobytes():
-            lines.append("note: this release of the suite gives the case other inputs")
-        if ranks.world().rank == 0:
-            print(*lines, f"{outcome.status.value}: {case.id}", sep="\n", flush=True)
-    return outcome.status
+def _in_stages(runner: Executor, replay: Replay) -> int:
+    result = runner.run(replay.task)
+    if result.outcome.status not in PASSES or not replay.earlier:
+        return _show(result, replay)
+    _tell(f"{PASSES_ALONE}; now it runs after the {len(replay.earlier)} that came before it")
+    result = runner.run_after(replay.earlier, replay.task)
+    status = _show(result, replay)
+    if result.has_failed and result.task is replay.task:
+        _tell(f"{DEPENDS}. Looking for which:")
+        culprits = runner.culprits(replay.earlier, replay.task)
+        _tell(*(f"  it fails after {_name(task)}" for task in culprits[:CULPRITS_SHOWN]))
+        if len(culprits) > CULPRITS_SHOWN:
+            _tell(f"  and {len(culprits) - CULPRITS_SHOWN} more")
+    return status
+
+
+def _in_this_process(
+    choice: Choice, tasks: Sequence[Task], scratch: Path, seconds: float | None
+) -> Result:
+    backend, _ = preflight.started(replace(choice, peer=None))
+    faulthandler.enable(processes.STDERR)
+    for task in tasks:
+        with processes.watchdog(seconds):
+            result = executor.execute(backend, task, scratch)
+    return result
+
+
+def _replay(replay: Replay, choice: Choice, options: argparse.Namespace, scratch: Path) -> int:
+    seconds = options.case_timeout or None
+    # MPI starts only once in a job, so ranks have one try.
+    earlier = replay.earlier if options.with_earlier or ranks.is_launched() else []
+    if processes.is_debugged():
+        status = _show(_in_this_process(choice, [*earlier, replay.task], scratch, seconds), replay)
+        if status == 0 and replay.earlier and not earlier:
+            _tell(f"{PASSES_ALONE}; --with-earlier runs those that came before it")
+        return status
+    with Executor(choice, scratch, seconds) as runner:
+        if earlier:
+            return _show(runner.run_after(earlier, replay.task), replay)
+        return _in_stages(runner, replay)
+
+
+class _Timed:
+    """A pytest plugin that notes one case's result. A skip, too, leaves pytest's status 0."""
+
+    def __init__(self, case: Case) -> None:
+        self._case, self.has_passed = case, False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and case_of(report.nodeid) is self._case:
+            self.has_passed = report.passed
+
+
+def _replay_timed(replay: Replay, choice: Choice, options: argparse.Namespace) -> int:
+    settings = [f"--backend={choice.name}", "-q", f"--min-bandwidth-share={replay.least_share}"]
+    settings += [f"--preload={module}" for module in choice.preload]
+    settings += [f"--device={choice.device}"] if choice.device else []
+    settings += [f"--baseline={replay.baseline}"] if replay.baseline else []
+    settings += [f"--case-timeout={options.case_timeout or 999_999}"]
+
+    def status_after(earlier: Sequence[Task]) -> int:
+        timed, ids = _Timed(executor.case_for(replay.task)), (*earlier, replay.task)
+        status = run.suite(*settings, *(f"--case={id}" for id in ids), plugins=[timed])
+        return status if status > pytest.ExitCode.TESTS_FAILED else int(not timed.has_passed)
+
+    status = status_after(replay.earlier if options.with_earlier else [])
+    if status == 0 and replay.earlier and not options.with_earlier:
+        say(f"{PASSES_ALONE}; now it runs after the {len(replay.earlier)} that came before it")
+        if (status := status_after(replay.earlier)) == 1:
+            say(DEPENDS)
+    return status
+
+
+def _read(path: Path, scratch: Path) -> tuple[Replay, Case]:
+    replay, cases = replay_files.read(path), corpus.all_cases()
+    if replay.program is None and replay.case not in cases:
+        raise ValueError(f"this suite has no case {replay.case}. It failed so:\n{replay.message}")
+    for task in (*replay.earlier, replay.task):
+        # Otherwise the backend would be blamed for it.
+        if not isinstance(task, str):
+            outcome = run_case(spec_ref.load_backend("reference"), programs.checked(task), scratch)
+            if outcome.status is Status.FAILED:
+                raise ValueError(f"{path} is damaged; the reference fails it:\n{outcome.message}")
+    earlier = [task for task in replay.earlier if not isinstance(task, str) or task in cases]
+    return replace(replay, earlier=earlier), executor.case_for(replay.task)
 
 
 def main(options: argparse.Namespace) -> int:
-    try:
-        replay = replay_files.read(options.file)
-        case = _case_of(replay)
-    except ValueError as error:
-        raise CommandError(str(error)) from None
-    choice = Choice(options.backend, None, []) if options.backend else replay.backend
-    choice = replace(choice, device=options.device or choice.device)
-    if case.profile == "performance":
-        selection = [f"--preload={module}" for module in choice.preload]
-        selection += [f"--device={choice.device}"] if choice.device else []
-        selection += [f"--min-bandwidth-share={replay.least_share}"]
-        selection += [f"--baseline={replay.baseline}"] if replay.baseline else []
-        return run.suite(f"--backend={choice.name}", f"--case={case.id}", "-q", *selection)
-    if case.profile == "distributed" and ranks.world().size == 1:
-        raise CommandError(f"it needs ranks: {replay_files.command(options.file, replay.ranks)}")
-
-    if ranks.world().rank == 0:
-        print(f"replaying {case.id} on {choice.name}", flush=True)
-    # A crash or a hang ends this process, with the place where it happened.
-    faulthandler.enable(sys.__stderr__ or 2)
-    if options.case_timeout > 0:
-        faulthandler.dump_traceback_later(options.case_timeout, exit=True, file=sys.__stderr__ or 2)
-    try:
-        return int(_run(case, choice, replay.inputs) not in (Status.PASSED, Status.INHERITED))
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+    if not 0 <= options.case_timeout < 1e6:
+        raise CommandError(f"--case-timeout must be a time in seconds: {options.case_timeout}")
+    with processes.scratch_folder() as scratch:
+        try:
+            replay, case = _read(options.file, scratch)
+        except ValueError as error:
+            raise CommandError(str(error)) from None
+        replay = replace(replay, earlier=[]) if options.alone else replay
+        choice = Choice(options.backend, None, []) if options.backend else replay.backend
+        choice = replace(choice, device=options.device or choice.device)
+        if case.profile == "performance":
+            return _replay_timed(replay, choice, options)
+        if case.profile == "distributed" and not ranks.is_launched():
+            command = replay_files.command(options.file, replay.ranks)
+            raise CommandError(f"it needs ranks: {command}")
+        _tell(f"replaying {case.id} on {choice.name}")
+        return _replay(replay, choice, options, scratch)

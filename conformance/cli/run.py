@@ -7,6 +7,7 @@ Other arguments go to pytest, such as -k TEXT, -x, -m "not perf", and the suite'
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
@@ -21,9 +22,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def suite(*arguments: str) -> int:
+def suite(*arguments: str, plugins: Sequence[object] = ()) -> int:
     settings = ["-c", str(SUITE / "suite.ini"), f"--rootdir={SUITE}", f"--confcutdir={SUITE}"]
-    return pytest.main([*settings, str(SUITE / "test_members.py"), *arguments])
+    return pytest.main([*settings, str(SUITE / "test_members.py"), *arguments], [*plugins])
 
 
 def main(options: argparse.Namespace) -> int:

@@ -1,78 +1,182 @@
-"""Runs programs in another process, so that a crash or a hang is a failure like any other."""
+"""Runs cases and programs in another process, so that a crash is a failure like any other."""
 
 from __future__ import annotations
 
 import contextlib
-import faulthandler
-import multiprocessing
-import os
-import signal
+import hashlib
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from conformance import replay_files
+import numpy as np
+
+from conformance import corpus
+from conformance.checks import Difference, Mismatch, bounded
+from conformance.corpus import Case
 from conformance.fuzz import programs
-from conformance.runner import preflight
-from conformance.runner.outcome import Outcome, Status, run_case
-from conformance.runner.preflight import Choice
-from conformance.runner.worker import STARTUP_TIMEOUTS
-from spec_ref import BackendUnavailable
+from conformance.kit import Kit
+from conformance.replay_files import Task
+from conformance.runner import preflight, processes, rank
+from conformance.runner.outcome import NO_ROOM, Outcome, Status, run_kit
+from conformance.runner.preflight import Choice, Description
+from conformance.runner.processes import STARTUP_TIMEOUTS, Child, Lost
+from spec_ref import Backend, BackendUnavailable
+from spec_ref.core import ranks
+
+ELEMENTS_SHOWN, RUNS_SHOWN = 10, 8
+TASKS_REMEMBERED = 500
+NARROWING_SECONDS = 90
 
 
-def _serve(pipe: Connection, choice: Choice, scratch: Path, log: Path, seconds: float) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    faulthandler.enable(output)
-    faulthandler.dump_traceback_later(STARTUP_TIMEOUTS * seconds, exit=True, file=output)
-    backend = choice.load()
+class Result(NamedTuple):
+    task: Task
+    outcome: Outcome
+    details: Sequence[str] = ()
+    """Where the wrong elements lie."""
+    first_input: str = ""
+    """Its digest."""
+    ends_process: bool = False
+    output: str = ""
+    """What the backend printed."""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome.status is Status.FAILED
+
+
+def case_for(task: Task) -> Case:
+    return corpus.all_cases()[task] if isinstance(task, str) else programs.case_for(task)
+
+
+def digest(array: np.ndarray) -> str:
+    return hashlib.sha256(array.tobytes()).hexdigest()
+
+
+def _runs(indices: np.ndarray) -> str:
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
+    texts = [str(r[0]) if len(r) == 1 else f"{r[0]} to {r[-1]}" for r in runs[:RUNS_SHOWN]]
+    return ", ".join(texts) + ", ..." * (len(runs) > RUNS_SHOWN)
+
+
+def _difference_lines(difference: Difference) -> Iterator[str]:
+    """Where the wrong elements lie often names the fault: a last column, a second tile."""
+    got, expected, allowed, is_wrong = difference
+    places = np.argwhere(is_wrong)
+    yield f"\n{len(places)} of the {got.size} elements of shape {got.shape} are wrong"
+    for axis, length in enumerate(got.shape):
+        indices = np.unique(places[:, axis])
+        yield f"  along axis {axis}: {'everywhere' if len(indices) == length else _runs(indices)}"
+    yield f"\n  {'element':<24}{'got':>16}{'expected':>16}{'allowed':>11}"
+    for place in map(tuple, places[:ELEMENTS_SHOWN].tolist()):
+        figures = (float(array[place]) for array in (got, expected, allowed))
+        yield "  {:<24}{:>16.8g}{:>16.8g}{:>11.2g}".format(str(place), *figures)
+
+
+def execute(backend: Backend, task: Task, scratch: Path) -> Result:
+    """In the process that holds the backend."""
+    kit = Kit(backend, case_for(task), scratch)
+    result = Result(task, rank.shared(run_kit(kit), None))
+    if kit.inputs:
+        result = result._replace(first_input=digest(kit.inputs[0]))
+    if isinstance(kit.error, Mismatch) and kit.error.difference is not None:
+        result = result._replace(details=list(_difference_lines(kit.error.difference)))
+    if result.has_failed:
+        try:
+            preflight.check_copies(backend)
+        except BackendUnavailable:
+            result = result._replace(ends_process=True)
+    return result
+
+
+def _serve(pipe: Connection, choice: Choice, scratch: Path, seconds: float | None) -> None:
+    backend = preflight.answer(pipe, choice, seconds and STARTUP_TIMEOUTS * seconds)
     with contextlib.suppress(EOFError):
-        while True:
-            faulthandler.cancel_dump_traceback_later()
-            program = replay_files.read(pipe.recv()).program or {}
-            os.ftruncate(output, 0)
-            faulthandler.dump_traceback_later(seconds, exit=True, file=output)
-            outcome, is_ruined = run_case(backend, programs.case_for(program), scratch), False
-            if outcome.status is Status.FAILED:
-                try:
-                    preflight.check_copies(backend)
-                except BackendUnavailable:
-                    is_ruined = True
-            pipe.send((outcome, is_ruined))
+        while backend is not None:
+            task = pipe.recv()
+            with processes.watchdog(seconds):
+                result = execute(backend, task, scratch)
+            pipe.send(result._replace(task=""))
 
 
 class Executor:
-    def __init__(self, choice: Choice, scratch: Path, seconds: float) -> None:
-        self._log = scratch / "executor.log"
-        self._arguments = choice, scratch, self._log, seconds
-        self._process: Any = None
+    """Without `seconds` nothing is timed out, and the backend shares the terminal."""
 
-    def run(self, path: Path) -> Outcome:
-        """Of the program in a replay file."""
-        if self._process is None:
-            self._pipe, theirs = multiprocessing.Pipe()
-            context = multiprocessing.get_context("spawn")
-            self._process = context.Process(target=_serve, args=(theirs, *self._arguments))
-            self._process.start()
-            theirs.close()
+    def __init__(self, choice: Choice, scratch: Path, seconds: float | None) -> None:
+        self._choice, self._scratch, self._seconds = replace(choice, peer=None), scratch, seconds
+        self._log = processes.log_of(scratch, "executor") if seconds else None
+        self._child: Child | None = None
+        self.history: deque[Task] = deque(maxlen=TASKS_REMEMBERED)
+        """What the present process has run."""
+
+    def start(self) -> Description:
+        """A new process."""
+        self.stop()
+        self._child = Child(
+            _serve,
+            self._choice,
+            self._scratch,
+            self._seconds,
+            scratch=self._scratch,
+            log=self._log,
+            is_rank=ranks.is_launched(),
+        )
+        seconds = self._seconds and STARTUP_TIMEOUTS * self._seconds
+        return preflight.await_answer(self._child, self._choice, seconds)
+
+    def run(self, task: Task) -> Result:
+        if self._child is None:
+            self.start()
+        assert self._child is not None
+        if self._log and self.history:
+            self._log.write_bytes(b"")
+        self.history.append(task)
         try:
-            self._pipe.send(path)
-            outcome, is_ruined = self._pipe.recv()
-        except (EOFError, ConnectionError):
-            self.stop()
-            words = preflight.log_tail(self._log)
-            fate = "hung" if "Timeout (" in words else "crashed"
-            return Outcome(Status.FAILED, f"the process {fate}:\n{words}")
-        if is_ruined:
-            self.stop()
-        return outcome
+            self._child.send(task)
+            result = self._child.receive(self._seconds)._replace(task=task)
+            result = result._replace(output=processes.read_log(self._log) if self._log else "")
+        except Lost as lost:
+            result = Result(task, Outcome(Status.FAILED, bounded(str(lost))), ends_process=True)
+        if result.outcome.message.startswith(NO_ROOM):
+            raise OSError(result.outcome.message)
+        if result.ends_process:
+            self.stop(at_once=True)
+        return result
 
-    def stop(self) -> None:
-        """The next program gets a new process."""
-        if self._process is not None:
-            self._process.kill()
-            self._process.join()
-            self._pipe.close()
-            self._process = None
+    def run_after(self, earlier: Sequence[Task], task: Task) -> Result:
+        """In a new process. If an earlier task ends that, the result is that one's."""
+        self.stop()
+        for each in (*earlier, task):
+            if (result := self.run(each)).ends_process:
+                break
+        return result
+
+    def culprits(self, earlier: Sequence[Task], task: Task) -> Sequence[Task]:
+        """As few of `earlier` as halving finds, after which `task` still fails."""
+        end = time.monotonic() + NARROWING_SECONDS
+
+        def is_enough(some: Sequence[Task]) -> bool:
+            result = self.run_after(some, task)
+            return result.has_failed and result.task is task
+
+        while len(earlier) > 1 and time.monotonic() < end:
+            half = len(earlier) // 2
+            if not (fewer := next(filter(is_enough, (earlier[half:], earlier[:half])), None)):
+                break
+            earlier = fewer
+        return earlier
+
+    def stop(self, at_once: bool = False) -> None:
+        child, self._child = self._child, None
+        self.history.clear()
+        if child is not None:
+            child.stop(at_once)
+
+    def __enter__(self) -> Executor:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.stop(at_once=failure is not None)

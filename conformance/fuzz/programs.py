@@ -6,6 +6,7 @@ Programs are plain data with arrays in it, so that a replay file can hold one wh
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,10 +20,14 @@ from conformance.expected import crop_mirror_normalize, observer, quantization, 
 from conformance.expected.instance_norm import Normalization, running_update
 from conformance.kit import Kit
 from conformance.part_files import entry, feature, framed
+from spec_ref.backend import FLOAT_DTYPES
+from spec_ref.limits import Limit
 
 Program = dict[str, Any]
 
 STATEMENT = "After any steps, each call gives the reference's results, within the allowed error."
+PROGRAM_STEPS = Limit("the number of steps in a replayed program", 100)
+PROGRAM_ELEMENTS = Limit("the size of the tensors of a replayed program", 2**23, "elements")
 
 
 class _Run:
@@ -200,14 +205,44 @@ RUNS: dict[str, type[_Run]] = {
 STEPS = ("call", "read", "mode", "backward", "replace", "assign")
 
 
-def case_for(program: Program) -> Case:
-    """A ValueError says that it is no program."""
+def _elements(value: Any) -> int:
+    """Of all the arrays in it. An empty axis hides none of the others."""
+    if isinstance(value, np.ndarray):
+        return math.prod(max(length, 1) for length in value.shape)
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return sum(map(_elements, items))
+
+
+def _made_by(step: dict[str, Any], options: dict[str, Any]) -> int:
+    """No fewer than the elements that a step makes beyond its own arrays."""
+    if "x" in step and options.keys() & {"size", "scale_factor"}:
+        targets = [axis.target for axis in resample.axes_for(step["x"].shape, **options)]
+        return math.prod(max(length, 1) for length in (*step["x"].shape[:2], *targets))
+    longest = max((record.size for part in options.get("parts", ()) for record in part), default=0)
+    read = abs(options.get("batch_size", 0)) * (longest + abs(step.get("length", 0)) + 1)
+    return read + abs(options.get("num_features", 0))
+
+
+def checked(program: Program) -> Case:
+    """The case of a program from a file. A ValueError says that it is none, or too large."""
     try:
         name, dtype, options, steps = (program[k] for k in ("class", "dtype", "options", "steps"))
-        if name not in RUNS or not all(step["do"] in STEPS for step in steps):
+        if (
+            name not in RUNS
+            or dtype not in FLOAT_DTYPES
+            or any(s["do"] not in STEPS for s in steps)
+        ):
             raise ValueError("the program has a class or a step that this suite does not know")
-    except (KeyError, TypeError) as error:
+        PROGRAM_STEPS.check(len(steps))
+        made = sum(_made_by(step, options) for step in steps or [{}])
+        PROGRAM_ELEMENTS.check(_elements(program) + made)
+    except (LookupError, TypeError, AttributeError, ArithmeticError) as error:
         raise ValueError(f"the program is damaged: {error!r}") from None
+    return case_for(program)
+
+
+def case_for(program: Program) -> Case:
+    name, dtype, options, steps = (program[k] for k in ("class", "dtype", "options", "steps"))
 
     def check(kit: Kit) -> None:
         run = RUNS[name](kit, options)

@@ -17,9 +17,10 @@ from conformance import replay_files
 from conformance.fuzz import programs, strategies
 from conformance.fuzz.executor import Executor
 from conformance.fuzz.programs import Program
-from conformance.replay_files import Replay
+from conformance.replay_files import Replay, Task
 from conformance.runner.outcome import Status
 from conformance.runner.preflight import Choice
+from spec_ref import BackendUnavailable
 
 PROGRAMS_A_TURN = 60
 # Beyond the time for the search, so that a failure found late is still made small.
@@ -40,6 +41,8 @@ SETTINGS = hypothesis.settings(
 class Finding(NamedTuple):
     program: Program
     message: str
+    earlier: Sequence[Task]
+    """What its process had run before it."""
 
 
 class _Failed(Exception):
@@ -50,29 +53,42 @@ class _EndOfTurn(BaseException):
     """Not an Exception, which Hypothesis would take for the program's failure."""
 
 
+class _Broken(BaseException):
+    """Carries an error that is no fault of the program's past Hypothesis."""
+
+
 class Search:
     def __init__(self, choice: Choice, executor: Executor, path: Path, seconds: float) -> None:
-        """Each program is in the replay file `path` before it runs."""
+        """Until one fails, each program is in the replay file `path` before it runs."""
         self._choice, self._executor, self._path = choice, executor, path
         self._end = time.monotonic() + seconds
         self.passed: Counter[str] = Counter()
         self.unsupported: dict[str, str] = {}
         self.finding: Finding | None = None
 
-    def save(self, program: Program, message: str = "") -> None:
+    def save(self, program: Program, message: str = "", earlier: Sequence[Task] = ()) -> None:
+        """Only a finding has a message."""
         case = programs.case_for(program).id
-        replay_files.write(self._path, Replay(case, self._choice, message, program=program))
+        replay = Replay(case, self._choice, message, program=program, earlier=[*earlier])
+        replay_files.write(self._path, replay)
 
     def _try(self, program: Program) -> None:
         if time.monotonic() > self._end:
             raise _EndOfTurn
-        self.save(program)
-        outcome, name = self._executor.run(self._path), program["class"]
+        try:
+            if self.finding is None:
+                self.save(program)
+            earlier = list(self._executor.history)
+            outcome, name = self._executor.run(program).outcome, program["class"]
+            if outcome.status is Status.FAILED:
+                self.save(program, outcome.message)
+        except (OSError, BackendUnavailable) as error:
+            raise _Broken(error) from None
         if outcome.status is Status.FAILED:
             if self.finding is None:
                 self._end = time.monotonic() + SHRINKING_SECONDS
             # While it shrinks, Hypothesis tries only programs that are simpler than the last.
-            self.finding = Finding(program, outcome.message)
+            self.finding = Finding(program, outcome.message, earlier)
             raise _Failed
         if outcome.status is Status.UNSUPPORTED:
             self.unsupported[name] = outcome.message
@@ -90,8 +106,11 @@ class Search:
 
             test = hypothesis.given(strategies.programs(name, dtypes[name]))(attempt)
             # A failure that does not come back is flaky to Hypothesis, and a finding all the same.
-            with contextlib.suppress(_Failed, _EndOfTurn, hypothesis.errors.Flaky):
-                hypothesis.seed(seed + turn)(SETTINGS(test))()
+            try:
+                with contextlib.suppress(_Failed, _EndOfTurn, hypothesis.errors.Flaky):
+                    hypothesis.seed(seed + turn)(SETTINGS(test))()
+            except _Broken as broken:
+                raise broken.args[0] from None
             show()
             if name in self.unsupported and not self.passed[name]:
                 names.remove(name)

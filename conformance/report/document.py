@@ -12,11 +12,12 @@ from typing import Any
 
 import spec_ref
 from conformance import corpus
+from conformance.checks import shown
 from conformance.corpus import Case
 from conformance.runner.ledger import Ledger, verdict
 from conformance.runner.outcome import Status
 from conformance.subjects import SUBJECTS
-from conformance.text_files import read_text
+from conformance.text_files import cause, parsed, read_listing
 from spec_ref.core import ranks
 
 FORMAT_VERSION = 1
@@ -26,13 +27,14 @@ SCHEMA = Path(__file__).with_name("report.schema.json")
 Report = dict[str, Any]
 
 
-def of(ledger: Ledger, complete: bool) -> Report:
+def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
     backend = ledger.backend
     return {
         "version": FORMAT_VERSION,
         "suite_version": spec_ref.__version__,
         "corpus_hash": corpus.fingerprint(),
         "complete": complete,
+        "problem": problem,
         "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "command": _command(),
         "ranks": ranks.world().size,
@@ -114,13 +116,16 @@ def _entry(ledger: Ledger, case: Case) -> dict[str, Any]:
 def read(path: Path) -> Report:
     """A report, or the one in a folder. A ValueError says what is wrong."""
     path = path / FILE_NAME if path.is_dir() else path
-    text = read_text(path)
+    text = read_listing(path)
     try:
-        report = json.loads(text)
+        report = parsed(text, json.loads)
         if (version := report["version"]) == FORMAT_VERSION:
-            if not all(Status(case["status"]) and case["id"] for case in report["cases"]):
-                raise ValueError("a case has no id")
+            for case in report["cases"]:
+                if not (Status(case["status"]) and case["id"] and isinstance(case["id"], str)):
+                    raise ValueError("a case has no id")
+            if not isinstance(report.get("verdicts", {}), dict):
+                raise ValueError("its verdicts are not by profile")
             return report
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is not a report of this suite: {error!r}") from None
-    raise ValueError(f"{path} has version {version!r}; this suite reads {FORMAT_VERSION}")
+        raise ValueError(f"{path} is not a report of this suite: {cause(error)}") from None
+    raise ValueError(f"{path} has version {shown(version)}; this suite reads {FORMAT_VERSION}")

@@ -48,9 +48,11 @@ def render(report: Report) -> str:
     if troubles:
         suite = _add(root, "testsuite", name="run")
         for trouble in troubles:
-            _add(_add(suite, "testcase", classname="run", name=trouble), "error", message=trouble)
+            test = _add(suite, "testcase", classname="run", name=trouble)
+            _add(test, "error", report.get("problem", ""), message=trouble)
     tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for element in (root, *root):
         element.attrib |= {name: str(len(list(element.iter(tag)))) for name, tag in tags.items()}
+    del root.attrib["skipped"]  # Jenkins's schema allows it only on a suite.
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from conformance.checks import printable
+from conformance.checks import LONGEST_MESSAGE, bounded, printable
 from conformance.report.document import Report, column_of
 from conformance.report.standing import standing
 from conformance.runner.summary import duration
@@ -30,6 +30,8 @@ STANDINGS = (
     "passed",
 )
 COLUMNS = ("float32", "float16", "float64", "performance", "distributed")
+# Of all the messages and reasons on a page, in characters. The JSON has the rest.
+ROOM_FOR_TEXT = 400_000
 
 
 def _grouped(cases: Iterable[Any], key: str | Callable[[Any], Any]) -> dict[Any, list[Any]]:
@@ -47,6 +49,20 @@ def _counts(cases: Iterable[Entry]) -> dict[str, int]:
 def _reason(case: Entry) -> str:
     known = case["known_failure"]
     return known["reason"] if known else case["message"] or "Filtered out, or not reached"
+
+
+def _texts(by_standing: dict[str, list[Entry]]) -> dict[str, str]:
+    """By case id, the messages and reasons that there is room for: first one for each clause."""
+    failed = by_standing.get("failed", [])
+    firsts = [cases[0] for cases in _grouped(failed, "clause").values()]
+    apart = (c for word, cases in by_standing.items() if word != "failed" for c in cases)
+    reasons = [cases[0] for cases in _grouped(apart, lambda c: (standing(c), _reason(c))).values()]
+    texts, room = {}, ROOM_FOR_TEXT
+    for case in (*firsts, *reasons, *failed):
+        if room > 0 and case["id"] not in texts:
+            texts[case["id"]] = bounded(_reason(case), 2 * LONGEST_MESSAGE)
+            room -= len(texts[case["id"]])
+    return texts
 
 
 @cache
@@ -71,9 +87,11 @@ def render(report: Report) -> str:
     ]
     shares = [found.share.value for _, found in timed if found and found.share]
     cells = _grouped(report["cases"], lambda c: (c["class"], column_of(c["profile"], c["dtype"])))
+    by_standing = _grouped(report["cases"], standing)
     page = _template().render(
         report=report,
-        by_standing=_grouped(report["cases"], standing),
+        by_standing=by_standing,
+        texts=_texts(by_standing),
         inherited={cell for cell, cases in cells.items() if set(_counts(cases)) == {"inherited"}},
         reason=_reason,
         columns=COLUMNS,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance import corpus
-from conformance.text_files import read_text
+from conformance.text_files import NESTING, parsed, read_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -18,6 +18,10 @@ else:
 
 FORMAT_VERSION = 1
 TABLE = "known_failure"
+# The parser needs memory in the square of a dotted key's length, so this is found beforehand.
+DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){{{NESTING.most}}}"""
+)
 
 
 class KnownFailuresError(ValueError):
@@ -28,12 +32,16 @@ def read(path: Path) -> dict[str, str]:
     """A reason for each pattern, from ``[[known_failure]]`` tables of those two keys."""
     text = _text(path)
     try:
-        document = tomllib.loads(text)
+        if DEEP_KEY.search(text):
+            raise NESTING.error()
+        document = parsed(text, tomllib.loads)
     except tomllib.TOMLDecodeError as error:
         last = f"(at line {len(text.splitlines())})"
         raise KnownFailuresError(
             f"{path} is not TOML: {str(error).replace('(at end of document)', last)}"
         ) from None
+    except ValueError as error:
+        raise KnownFailuresError(f"{path}: {error}") from None
 
     def fault(problem: str, pattern: str, occurrence: int = 0) -> KnownFailuresError:
         lines = [n for n, line in enumerate(text.split("\n"), 1) if re.match(pattern, line.strip())]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import errno
 import linecache
+import tempfile
 import textwrap
 import traceback
 import warnings
@@ -14,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import spec_ref
-from conformance.checks import Mismatch, NotMeasured, printable, shown
+from conformance.checks import Mismatch, NotMeasured, bounded, shown
 from conformance.corpus import Case
 from conformance.kit import Kit, environment
 from spec_ref import Backend, UnsupportedOperator
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
 SUITE = Path(__file__).parent.parent
 CLAUSES = SUITE / "clauses"
 BACKEND_FRAMES_SHOWN = 4
+NO_ROOM = "the disk is full"
+"""How the message begins if a case could not write its files, which is not the backend's fault."""
+NO_ROOM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Status(str, Enum):
@@ -60,7 +65,7 @@ def run_case(backend: Backend, case: Case, scratch: Path, bench: Bench | None = 
 def run_kit(kit: Kit) -> Outcome:
     backend, case = kit.backend, kit.case
     if reason := kit.unsupported_reason():
-        return Outcome(Status.UNSUPPORTED, printable(reason))
+        return Outcome(Status.UNSUPPORTED, bounded(reason))
     if case.profile == "distributed" and ranks.world().size == 1:
         return Outcome(Status.NOT_RUN, "needs several ranks: start pytest with mpiexec -n 2")
 
@@ -72,18 +77,25 @@ def run_kit(kit: Kit) -> Outcome:
             case.clause.check(kit, **case.arguments)
             kit.finish()
     except UnsupportedOperator as error:
-        return Outcome(Status.UNSUPPORTED, printable(str(error)))
+        return Outcome(Status.UNSUPPORTED, bounded(str(error)))
     except NotMeasured as error:
         return Outcome(Status.NOT_RUN, f"not measured: {error}")
     except (Exception, SystemExit) as error:
         _drain(backend)
+        if isinstance(error, OSError) and error.errno in NO_ROOM_ERRORS:
+            place = error.filename or tempfile.gettempdir()
+            return Outcome(
+                Status.NOT_RUN, f"{NO_ROOM}: {case.id} cannot write {place}: {error.strerror}"
+            )
         kit.error = error
         status, message = Status.FAILED, _explain(error, case, kit.last_call)
     else:
         borrowed = backend.flow is spec_ref and backend.name != "reference"
         status = Status.INHERITED if borrowed and not kit.read_from_device else Status.PASSED
         message = ""
-    launched = [name for name, count in count_launches().items() if count > before.get(name, 0)]
+    launched = [
+        str(name) for name, count in count_launches().items() if count > before.get(name, 0)
+    ]
     return Outcome(status, message, kit.allowance_used, launched, kit.measurement)
 
 
@@ -99,9 +111,9 @@ def failure_message(case: Case, /, **lines: str) -> str:
     rows = [f"{case.class_name}.{case.member} breaks {case.clause.id}"]
     for label, text in labelled.items():
         if text:
-            body = textwrap.fill(text, 86) if label in ("clause", "erratum") else text
+            body = textwrap.fill(text, 86) if label in ("clause", "erratum") else bounded(text)
             rows.append(f"  {label + ':':<10}" + textwrap.indent(body, " " * 12).lstrip())
-    return printable("\n".join(rows))
+    return "\n".join(rows)
 
 
 def _explain(error: BaseException, case: Case, call: str) -> str:

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import faulthandler
-import json
-import os
-import subprocess
 import sys
 import traceback
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib import metadata
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
 
 import spec_ref
-from conformance.checks import printable
+from conformance.checks import bounded
+from conformance.runner.processes import Child, Lost, log_of, watchdog
 from spec_ref import Backend, BackendUnavailable
 from spec_ref.backend import ENTRY_POINT_GROUP, OPERATORS
-from spec_ref.core.ranks import LAUNCHER_PREFIXES, LOCAL_RANK_VARIABLE, local_rank
 
 COPIED_DTYPES = ("float32", "uint8", "int8", "int64")
 # Odd, and past a page and a thread block, since copies go wrong at their ends.
 COPIED_SHAPES = ((1,), (3, 5), (7, 1231))
-LOG_LINES_SHOWN = 25
+LONGEST_NAME = 300
 
 
 @dataclass(frozen=True)
@@ -67,24 +64,34 @@ class Description:
     uses_host_memory: bool
     versions: dict[str, str]
 
+    @classmethod
+    def before_start(cls, choice: Choice) -> Description:
+        dtypes = {operator: ["float32"] for operator in OPERATORS}
+        return cls(choice.name, choice.device or "", "", False, False, {}, {}, [], dtypes, True, {})
+
+
+def _name(text: object) -> str:
+    return bounded(str(text), LONGEST_NAME)
+
 
 def describe(backend: Backend) -> Description:
+    """Plain data, so that reading it imports nothing of the backend's."""
     return Description(
-        name=backend.name,
-        device=backend.device,
-        device_name=printable(backend.device_name),
-        emulated=backend.emulated,
+        name=_name(backend.name),
+        device=_name(backend.device),
+        device_name=_name(backend.device_name),
+        emulated=bool(backend.emulated),
         # A namespace other than the reference's may hold native code without saying so.
-        isolate=backend.isolate or backend.flow is not spec_ref,
-        known_failures={p: printable(why) for p, why in backend.known_failures.items()},
-        unsupported=dict(backend.unsupported),
-        kernel_variants=list(backend.kernel_launches() if backend.kernel_launches else ()),
+        isolate=bool(backend.isolate) or backend.flow is not spec_ref,
+        known_failures={str(p): bounded(why) for p, why in backend.known_failures.items()},
+        unsupported={str(p): bounded(why) for p, why in backend.unsupported.items()},
+        kernel_variants=list(map(str, (backend.kernel_launches or dict)())),
         dtypes={
             operator: ["float32", *(d for d in backend.dtypes.get(operator, ()) if d != "float32")]
             for operator in OPERATORS
         },
         uses_host_memory=backend.uses_host_memory(),
-        versions=_library_versions() | {str(k): str(v) for k, v in backend.versions.items()},
+        versions=_library_versions() | {_name(k): _name(v) for k, v in backend.versions.items()},
     )
 
 
@@ -98,7 +105,7 @@ def _library_versions() -> dict[str, str]:
         version = getattr(module, "__dict__", {}).get("__version__")
         is_library = name.isidentifier() and name[0] != "_" and name not in sys.stdlib_module_names
         if is_library and isinstance(version, str) and module is not spec_ref:
-            found[name] = str(version)
+            found[name] = _name(version)
     for entry in metadata.entry_points(group=ENTRY_POINT_GROUP):
         if entry.dist and entry.module in sys.modules:
             found[entry.dist.name] = entry.dist.version
@@ -133,71 +140,48 @@ def _difference(got: np.ndarray, sent: np.ndarray) -> str:
     return ""
 
 
-def child_environment() -> dict[str, str]:
-    """A child process can import whatever this one can, and does not take itself for a rank."""
-    kept = {name: v for name, v in os.environ.items() if not name.startswith(LAUNCHER_PREFIXES)}
-    # It still uses this rank's device.
-    kept[LOCAL_RANK_VARIABLE] = str(local_rank())
-    paths = os.pathsep.join(map(os.path.abspath, sys.path))
-    # The working folder must not come before those: it may have a "conformance" of its own.
-    return {**kept, "PYTHONPATH": paths, "PYTHONSAFEPATH": "1"}
-
-
-def log_tail(path: Path) -> str:
-    """The last words of a process: up to the innermost frames of faulthandler's traceback."""
-    lines = path.read_text(errors="replace").splitlines() if path.exists() else []
-    told = [
-        line[:300]
-        for line in lines
-        if line.strip()
-        and not line.startswith("Extension modules:")
-        and not any(f"{os.sep}{name}{os.sep}" in line for name in ("_pytest", "pluggy", "execnet"))
-    ]
-    if len(told) > 2 * LOG_LINES_SHOWN:
-        told[LOG_LINES_SHOWN:-LOG_LINES_SHOWN] = ["..."]
-    return "\n".join(told)
-
-
-def run(choice: Choice, scratch: Path, seconds: float) -> Description:
-    answer, log = scratch / "preflight.json", scratch / "preflight.log"
-    command = [
-        sys.executable,
-        "-m",
-        __name__,
-        json.dumps(asdict(choice)),
-        str(answer),
-        str(seconds),
-    ]
-    with log.open("w") as output:
-        child = subprocess.run(
-            command, stdout=output, stderr=output, env=child_environment(), check=False
-        )
-    if not answer.exists():
-        raise BackendUnavailable(
-            f"preflight: backend {choice.name!r} crashed or hung while it started "
-            f"(exit status {child.returncode}):\n{log_tail(log)}"
-        )
-    found = json.loads(answer.read_text())
-    if "error" in found:
-        raise BackendUnavailable(found["error"])
-    return Description(**found)
-
-
-def _answer(choice: Choice) -> dict[str, object]:
+def started(choice: Choice) -> tuple[Backend, Description]:
+    """In the process that is to hold the backend. Whatever goes wrong is a BackendUnavailable."""
     try:
         backend = choice.load()
         check_copies(backend)
         description = describe(backend)
         if peer := choice.load_peer():
             check_copies(peer)
-        return asdict(description)
+        return backend, description
+    except BackendUnavailable:
+        raise
+    except (Exception, SystemExit):
+        trail = traceback.format_exc()
+        raise BackendUnavailable(f"backend {choice.name!r} failed to start:\n{trail}") from None
+
+
+def answer(pipe: Connection, choice: Choice, seconds: float | None) -> Backend | None:
+    """Start the backend in a `Child`, and tell the parent how that went."""
+    try:
+        with watchdog(seconds):
+            backend, description = started(choice)
     except BackendUnavailable as error:
-        return {"error": str(error)}
-    except Exception:
-        return {"error": f"backend {choice.name!r} failed to start:\n{traceback.format_exc()}"}
+        pipe.send(str(error))
+        return None
+    pipe.send(description)
+    return backend
 
 
-if __name__ == "__main__":
-    faulthandler.enable()
-    faulthandler.dump_traceback_later(float(sys.argv[3]), exit=True)
-    Path(sys.argv[2]).write_text(json.dumps(_answer(Choice(**json.loads(sys.argv[1])))))
+def await_answer(child: Child, choice: Choice, seconds: float | None) -> Description:
+    try:
+        found = child.receive(seconds)
+    except Lost as lost:
+        found = f"preflight: backend {choice.name!r} crashed or hung while it started: {lost}"
+    if isinstance(found, str):
+        raise BackendUnavailable(bounded(found))
+    return found
+
+
+def start(choice: Choice, scratch: Path, seconds: float) -> Child:
+    return Child(answer, choice, seconds, scratch=scratch, log=log_of(scratch, "preflight"))
+
+
+def run(choice: Choice, scratch: Path, seconds: float) -> Description:
+    with start(choice, scratch, seconds) as child:
+        return await_answer(child, choice, seconds)

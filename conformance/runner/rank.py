@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import faulthandler
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,8 +14,9 @@ import pytest
 from conformance.corpus import Case
 from conformance.runner import preflight
 from conformance.runner.outcome import Outcome, Status, failure_message
+from conformance.runner.processes import STDERR, watchdog
 from conformance.runner.supervisor import Supervisor
-from conformance.runner.worker import STDERR, Worker
+from conformance.runner.worker import Worker
 from conformance.timing.bench import Bench
 from spec_ref.core import ranks
 
@@ -51,7 +51,7 @@ def _worst(outcomes: Sequence[Outcome]) -> Outcome:
 
 
 class Rank(Worker):
-    """Nobody supervises it. If it exits, ``mpiexec`` ends the other ranks."""
+    """It is not started again. If it exits, ``mpiexec`` ends the other ranks."""
 
     def __init__(
         self, choice: preflight.Choice, scratch: Path, seconds: float, supervisor: Supervisor
@@ -71,11 +71,8 @@ class Rank(Worker):
 
     @contextmanager
     def _supervised(self, seconds: float) -> Iterator[None]:
-        faulthandler.dump_traceback_later(seconds, exit=True, file=self._terminal)
-        try:
+        with watchdog(seconds, self._terminal):
             yield
-        finally:
-            faulthandler.cancel_dump_traceback_later()
 
     def _run(self, case: Case, bench: Bench | None) -> Outcome:
         own = super()._run(case, bench)

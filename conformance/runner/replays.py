@@ -1,9 +1,12 @@
-"""Saves a replay file for each failure of a run."""
+"""Saves replay files for the failures of a run."""
 
 from __future__ import annotations
 
+import math
 import re
+import shlex
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,10 +15,15 @@ import numpy as np
 
 import spec_ref
 from conformance import replay_files
+from conformance.checks import printable
 from conformance.corpus import Case
 from conformance.kit import Kit
 from conformance.replay_files import Replay
 from conformance.runner.outcome import Outcome, run_kit
+
+# After this many, only the first failure of each clause gets a file.
+MOST_FILES = 200
+MOST_INPUT_BYTES = 40 * 2**20
 
 
 def _inputs_of(kit: Kit) -> dict[str, np.ndarray]:
@@ -33,6 +41,9 @@ class Replays:
     def __init__(self, run: Replay, scratch: Path, report_dir: Path | None) -> None:
         """`run` has what all of the run's files share."""
         self._run, self._scratch, self._report_dir = run, scratch, report_dir
+        self._clauses: set[str] = set()
+        self._input_bytes: dict[Path, float] = {}
+        self._room = MOST_INPUT_BYTES
 
     @cached_property
     def _folder(self) -> Path:
@@ -40,19 +51,42 @@ class Replays:
             return Path(tempfile.mkdtemp(prefix="oneflow-replays-"))
         return self._report_dir / "replays"
 
-    def saved(self, case: Case, outcome: Outcome) -> Outcome:
-        """The outcome, with the file and its command."""
-        inputs, size = {}, self._run.ranks
+    def saved(self, case: Case, outcome: Outcome, earlier: Sequence[str]) -> Outcome:
+        """The outcome, with the file and its command. `earlier` ran before it in its process."""
+        path = None
+        if len(self._input_bytes) >= MOST_FILES and case.clause.id in self._clauses:
+            note = (
+                f"not saved, after {MOST_FILES} others; run with {shlex.quote(f'--case={case.id}')}"
+            )
+        else:
+            try:
+                path = self._write(case, outcome.message, earlier)
+                note = replay_files.command(path, self._run.ranks)
+            except OSError as error:
+                note = f"not saved: {error}"
+        message = f"{outcome.message}\n  replay:   {printable(note)}"
+        return replace(outcome, message=message, replay=str(path or ""))
+
+    def _write(self, case: Case, message: str, earlier: Sequence[str]) -> Path:
+        inputs = {}
         if case.profile not in ("performance", "distributed"):
             # The backend may have crashed. On the reference, the case's seed gives the same inputs.
             kit = Kit(spec_ref.load_backend("reference"), case, self._scratch)
             run_kit(kit)
             inputs = _inputs_of(kit)
-        try:
-            path = self._folder / (re.sub(r"[^\w.+-]", "_", case.id) + ".npz")
-            own = replace(self._run, case=case.id, message=outcome.message, inputs=inputs)
-            replay_files.write(path, own)
-        except OSError as error:
-            return replace(outcome, message=f"{outcome.message}\n  replay:   not saved: {error}")
-        message = f"{outcome.message}\n  replay:   {replay_files.command(path, size)}"
-        return replace(outcome, message=message, replay=str(path))
+        size = sum(array.nbytes for array in inputs.values())
+        # Replaying makes them anew, so a file can do without.
+        if size > self._room:
+            inputs = {}
+        else:
+            self._room -= size
+        path = self._folder / (re.sub(r"[^\w.+-]", "_", case.id) + ".npz")
+        own = replace(self._run, case=case.id, message=message, inputs=inputs, earlier=[*earlier])
+        replay_files.write(path, own)
+        self._clauses.add(case.clause.id)
+        self._input_bytes[path] = math.inf if case.profile == "performance" else size
+        return path
+
+    def command_of_smallest(self) -> str:
+        smallest = min(self._input_bytes, key=self._input_bytes.__getitem__, default=None)
+        return replay_files.command(smallest, self._run.ranks) if smallest else ""

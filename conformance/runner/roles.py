@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import json
 import os
-import shutil
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from conformance import corpus
+from conformance.checks import printable
 from conformance.replay_files import Replay
-from conformance.runner import known_failures, phases, preflight
+from conformance.report import writing
+from conformance.runner import handover, known_failures, phases, preflight, processes
 from conformance.runner.ledger import Ledger
+from conformance.runner.preflight import Choice, Description
 from conformance.runner.rank import Rank
 from conformance.runner.replays import Replays
 from conformance.runner.supervisor import Supervisor, case_of
-from conformance.runner.worker import STARTUP_TIMEOUTS, Worker
+from conformance.runner.worker import Worker
 from conformance.timing.bandwidth import usable_cores
 from conformance.timing.measurement import Measurement, read_baseline
 from spec_ref import BackendUnavailable
@@ -31,53 +33,86 @@ BASELINE = pytest.StashKey[dict[str, Measurement]]()
 MOST_WORKERS = 4
 
 
-def assume(config: pytest.Config) -> None:
+def assume(config: pytest.Config) -> int | None:
+    """The run's exit status, if another process has done all of it."""
     option, plugins = config.option, config.pluginmanager
-    if not 0 < option.case_timeout < 1e6:
-        raise pytest.UsageError(f"--case-timeout must be a time in seconds: {option.case_timeout}")
-    choice = preflight.Choice(
-        option.backend or "reference", option.device, option.preload, option.peer
-    )
-    if not 0 <= option.min_bandwidth_share <= 1:
-        raise pytest.UsageError(
-            f"--min-bandwidth-share must be from 0 to 1, got {option.min_bandwidth_share}"
-        )
-    try:
-        saved = option.baseline and config.invocation_params.dir / option.baseline.expanduser()
-        config.stash[BASELINE] = read_baseline(saved) if saved else {}
-    except ValueError as error:
-        raise pytest.UsageError(f"--baseline: {error}") from None
-    for id in set(option.case) - corpus.all_cases().keys() if option.case else ():
-        raise pytest.UsageError(f"--case: no case has the id {id!r}; -k selects by part of one")
+    choice = Choice(option.backend or "reference", option.device, option.preload, option.peer)
+    _check_options(option)
     if option.case:
         plugins.register(_ChosenCases(option.case))
     if not plugins.has_plugin("benchmark"):
         plugins.register(_WithoutBenchmark())
 
-    if ranks.is_launched() and _world().size > 1:
-        _join_ranks(config, choice)
-        return
-    if handover := os.environ.pop(phases.HANDOVER, None):
-        folder, pipe = json.loads(handover)
-        scratch, name = Path(folder), phases.TIMING_WORKER
+    given = handover.received(config)
+    if given and given.timed:
         # The supervisor decides when to stop, and writes the files that cover both phases.
         vars(option).update(numprocesses=0, dist="no", tx=[], maxfail=0, xmlpath=None)
-        plugins.register(phases.TimingPhase(config, scratch, pipe))
+        config.stash[BASELINE] = given.baseline
+        plugins.register(phases.TimingPhase(config, given))
+        _work(config, choice, given.scratch, phases.TIMING_WORKER)
+    elif workerinput := getattr(config, "workerinput", None):
+        scratch = Path(workerinput["conformance_scratch"])
+        _check_behaviour(config, choice, scratch, workerinput["workerid"])
     else:
-        if workerinput := getattr(config, "workerinput", None):
-            scratch, name = Path(workerinput["conformance_scratch"]), workerinput["workerid"]
-        else:
-            scratch, name = _scratch(config), ""
-            _supervise(config, choice, scratch)
-        # Nothing is timed in this phase, and pytest-benchmark would warn of the workers.
-        vars(option).update(benchmark_disable=True, benchmark_enable=False, benchmark_only=False)
-        plugins.register(phases.BehaviourPhase(scratch))
+        return _lead(config, choice, given.scratch if given else None)
+    return None
 
-    if not any(vars(option).get(f"benchmark_{use}") for use in ("save", "autosave", "compare")):
-        # Otherwise pytest-benchmark leaves an empty folder where the user ran the command.
-        option.benchmark_storage = str(scratch / "benchmarks")
-    config.stash[WORKER] = Worker(choice, scratch, name, option.case_timeout)
-    plugins.register(config.stash[WORKER])
+
+def _check_options(option: Any) -> None:
+    if not 0 < option.case_timeout < 1e6:
+        raise pytest.UsageError(f"--case-timeout must be a time in seconds: {option.case_timeout}")
+    if not 0 <= option.min_bandwidth_share <= 1:
+        raise pytest.UsageError(
+            f"--min-bandwidth-share must be from 0 to 1, got {option.min_bandwidth_share}"
+        )
+    for id in set(option.case) - corpus.all_cases().keys() if option.case else ():
+        raise pytest.UsageError(f"--case: no case has the id {id!r}; -k selects by part of one")
+
+
+def _lead(config: pytest.Config, choice: Choice, scratch: Path | None) -> int | None:
+    """`scratch` is given if the process that the user started is watching this one."""
+    lasting = ExitStack()
+    config.add_cleanup(lasting.close)
+    needs_watching = scratch is None and _needs_watching(config, choice)
+    # A rank that unwound would wait for the others.
+    if needs_watching or not ranks.is_launched():
+        lasting.enter_context(processes.interruptible())
+    try:
+        scratch = scratch or lasting.enter_context(processes.scratch_folder())
+        if needs_watching:
+            return handover.watch_whole_run(config, scratch)
+        if ranks.is_launched() and _world().size > 1:
+            _join_ranks(config, choice, scratch)
+        else:
+            _supervise(config, choice, scratch)
+            _check_behaviour(config, choice, scratch, "")
+    except (BackendUnavailable, known_failures.KnownFailuresError, OSError) as error:
+        raise pytest.UsageError(printable(str(error))) from None
+    return None
+
+
+def _is_reference(choice: Choice) -> bool:
+    return (choice.name, choice.device, choice.preload) == ("reference", None, [])
+
+
+def _must_stay(config: pytest.Config) -> bool:
+    """Whether something in this very process is to see the backend's work."""
+    option = vars(config.option)
+    return bool(option.get("usepdb") or option.get("trace") or processes.is_debugged())
+
+
+def _shares_terminal(config: pytest.Config) -> bool:
+    return vars(config.option).get("capture") in ("no", "tee-sys")
+
+
+def _needs_watching(config: pytest.Config, choice: Choice) -> bool:
+    """Whether the backend might be loaded in this process, though another would do as well."""
+    lacks_workers = vars(config.option).get("numprocesses", 0) == 0 or ranks.is_launched()
+    # Neither a caller's plugin objects nor a running MPI can move to another process.
+    is_embedded = config.invocation_params.plugins or "mpi4py.MPI" in sys.modules
+    return (lacks_workers or _shares_terminal(config)) and not (
+        _is_reference(choice) or is_embedded or _must_stay(config)
+    )
 
 
 def _world() -> ranks.World:
@@ -87,35 +122,43 @@ def _world() -> ranks.World:
         raise pytest.UsageError(str(error)) from None
 
 
-def _join_ranks(config: pytest.Config, choice: preflight.Choice) -> None:
-    scratch = _scratch(config)
+def _join_ranks(config: pytest.Config, choice: Choice, scratch: Path) -> None:
     supervisor = _world().together("starting", lambda: _supervise(config, choice, scratch))
     if _world().rank > 0:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115 - pytest's terminal writes to it
         config.option.xmlpath = None
     worker = config.stash[WORKER] = Rank(choice, scratch, config.option.case_timeout, supervisor)
-    try:
-        _world().together("loading the backend", lambda: worker.backend)
-    except BackendUnavailable as error:
-        raise pytest.UsageError(str(error)) from None
+    _world().together("loading the backend", lambda: worker.backend)
     config.pluginmanager.register(worker)
 
 
-def _scratch(config: pytest.Config) -> Path:
-    scratch = Path(tempfile.mkdtemp(prefix="oneflow-conformance-"))
-    config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
-    return scratch
+def _check_behaviour(config: pytest.Config, choice: Choice, scratch: Path, name: str) -> None:
+    # Nothing is timed in this phase, and pytest-benchmark would warn of the workers.
+    vars(config.option).update(benchmark_disable=True, benchmark_enable=False, benchmark_only=False)
+    config.pluginmanager.register(phases.BehaviourPhase(scratch))
+    _work(config, choice, scratch, name)
 
 
-def _supervise(config: pytest.Config, choice: preflight.Choice, scratch: Path) -> Supervisor:
+def _work(config: pytest.Config, choice: Choice, scratch: Path, name: str) -> None:
+    option = config.option
+    if not any(vars(option).get(f"benchmark_{use}") for use in ("save", "autosave", "compare")):
+        # Otherwise pytest-benchmark leaves an empty folder where the user ran the command.
+        option.benchmark_storage = str(scratch / "benchmarks")
+    config.stash[WORKER] = Worker(choice, scratch, name, option.case_timeout)
+    config.pluginmanager.register(config.stash[WORKER])
+
+
+def _supervise(config: pytest.Config, choice: Choice, scratch: Path) -> Supervisor:
     option, here = config.option, config.invocation_params.dir
-    report_dir = option.report_dir and _writable_folder(here / option.report_dir.expanduser())
+    baseline = option.baseline and here / option.baseline.expanduser()
+    timing = handover.Handover.of(config, scratch)
     try:
-        listed = [known_failures.read(here / path.expanduser()) for path in option.known_failures]
-        backend = preflight.run(choice, scratch, STARTUP_TIMEOUTS * option.case_timeout)
-        known_failures.check_declared(backend.name, backend.known_failures | backend.unsupported)
-    except (BackendUnavailable, known_failures.KnownFailuresError) as error:
-        raise pytest.UsageError(str(error)) from None
+        timing.baseline = read_baseline(baseline) if baseline else {}
+    except ValueError as error:
+        raise pytest.UsageError(printable(f"--baseline: {error}")) from None
+    listed = [known_failures.read(here / path.expanduser()) for path in option.known_failures]
+    report_dir = option.report_dir and _writable_folder(here / option.report_dir.expanduser())
+    backend = _start(choice, scratch, option.case_timeout, report_dir)
 
     known = {p: why for reasons in (backend.known_failures, *listed) for p, why in reasons.items()}
     ledger = Ledger(backend, known)
@@ -124,15 +167,36 @@ def _supervise(config: pytest.Config, choice: preflight.Choice, scratch: Path) -
         choice,
         ranks=ranks.world().size,
         least_share=option.min_bandwidth_share,
-        baseline=option.baseline and str(here / option.baseline.expanduser()),
+        baseline=baseline and str(baseline),
     )
     supervisor = Supervisor(ledger, scratch, report_dir, Replays(run, scratch, report_dir))
-    config.pluginmanager.register(supervisor)
-    config.pluginmanager.register(phases.TimingLauncher(config, scratch, ledger))
+    for plugin in (supervisor, supervisor.workers):
+        config.pluginmanager.register(plugin)
+    if ranks.world().size == 1:
+        config.pluginmanager.register(phases.TimingLauncher(config, timing, ledger))
     if config.pluginmanager.has_plugin("xdist"):
-        _arrange_workers(option, backend.isolate)
-        config.pluginmanager.register(_ScratchSender(scratch))
+        _arrange_workers(config, choice, backend.isolate)
     return supervisor
+
+
+def _start(choice: Choice, scratch: Path, seconds: float, report_dir: Path | None) -> Description:
+    """From here on, however the run ends, an earlier report cannot pass for its own."""
+
+    def write_empty_report(problem: str) -> None:
+        if report_dir is not None and ranks.world().rank == 0:
+            try:
+                writing.start(Ledger(Description.before_start(choice), {}), report_dir, problem)
+            except OSError as error:
+                raise pytest.UsageError(writing.why_unwritten(error)) from None
+
+    write_empty_report("")
+    try:
+        backend = preflight.run(choice, scratch, processes.STARTUP_TIMEOUTS * seconds)
+        known_failures.check_declared(backend.name, backend.known_failures | backend.unsupported)
+    except (BackendUnavailable, known_failures.KnownFailuresError) as error:
+        write_empty_report(str(error))
+        raise
+    return backend
 
 
 def _writable_folder(folder: Path) -> Path:
@@ -147,11 +211,16 @@ def _writable_folder(folder: Path) -> Path:
     return folder
 
 
-def _arrange_workers(option: Any, isolate: bool) -> None:
+def _arrange_workers(config: pytest.Config, choice: Choice, isolate: bool) -> None:
+    option = config.option
     if ranks.is_launched():
         option.numprocesses = 0
-    elif isolate and option.numprocesses is None and not option.usepdb:
-        option.numprocesses = min(usable_cores(), MOST_WORKERS)
+    elif option.numprocesses is None and not option.usepdb:
+        if isolate:
+            option.numprocesses = min(usable_cores(), MOST_WORKERS)
+        elif not (_is_reference(choice) or _shares_terminal(config) or _must_stay(config)):
+            # It has not said that it can share its device among processes.
+            option.numprocesses = None if option.tx else 1
     if option.maxworkerrestart is None:
         option.maxworkerrestart = "10000"
 
@@ -172,11 +241,3 @@ class _WithoutBenchmark:
     @pytest.fixture
     def benchmark(self) -> None:
         """So that without pytest-benchmark the timed cases are not measured, instead of errors."""
-
-
-class _ScratchSender:
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-
-    def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["conformance_scratch"] = str(self._scratch)

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from conformance.checks import bounded, printable
 from conformance.runner.ledger import FAILURES, Ledger, verdict
 from conformance.runner.outcome import Status
 from conformance.runner.preflight import Description
@@ -29,13 +30,21 @@ def headline(backend: Description) -> str:
 
 
 def render(ledger: Ledger, width: int, colour: bool) -> str:
-    console = Console(width=max(width, 140), force_terminal=colour, no_color=not colour)
+    console = Console(
+        width=max(width, 140),
+        force_terminal=colour,
+        no_color=not colour,
+        # Names and reasons come from the backend, and are not Rich's to interpret.
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
     with console.capture() as capture:
         console.print(Text(headline(ledger.backend)), _class_table(ledger), sep="\n")
         for table in _speed_tables(ledger):
             console.print(table)
-        for line in (*_notes(ledger), *_verdicts(ledger)):
-            console.print(line, markup=False, highlight=False, soft_wrap=True)
+        for line in (*map(bounded, _notes(ledger)), *_verdicts(ledger)):
+            console.print(line, soft_wrap=True)
     return capture.get()
 
 
@@ -72,7 +81,7 @@ def _speed_tables(ledger: Ledger) -> Iterator[Table]:
     for heading, names in (("workload", others), ("workload, bound by the host", host_bound)):
         table = Table(heading, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for title in titles + [f"x {peer}"] * bool(peer):
-            table.add_column(Text(title), justify="right")
+            table.add_column(Text(printable(title)), justify="right")
         for name in names:
             mark = " (failed)" * (outcomes[name].status in FAILURES)
             table.add_row(name + mark, *(_figures(found[name]) if name in found else ()))

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import re
 import shutil
-import signal
-import threading
+import warnings
+from collections import defaultdict
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from conformance import corpus, replay_files
+from conformance import corpus
+from conformance.checks import bounded, printable
 from conformance.corpus import Case
 from conformance.report import writing
 from conformance.runner import summary
+from conformance.runner.crashes import Crashes
+from conformance.runner.kept_workers import KeptWorkers
 from conformance.runner.ledger import Ledger
-from conformance.runner.outcome import Outcome, Status, failure_message
-from conformance.runner.preflight import log_tail
+from conformance.runner.outcome import NO_ROOM, Outcome, Status, failure_message
+from conformance.runner.processes import Lost
 from conformance.runner.replays import Replays
-from conformance.runner.worker import case_log
 from spec_ref.core import ranks
 
-FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
+SUCCESSES = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
 def case_of(nodeid: str) -> Case | None:
@@ -32,18 +34,11 @@ def case_of(nodeid: str) -> Case | None:
     return corpus.all_cases().get(match[1]) if match else None
 
 
-def crash_message(nodeid: str, log: Path) -> str:
-    words = log_tail(log)
-    timeout = re.search(r"^Timeout \(([\d:.]+)\)!", words, re.MULTILINE)
-    fate = f"hung, and was ended after {timeout[1]} (--case-timeout)" if timeout else "crashed"
-    case = case_of(nodeid)
-    if case is None:
-        return f"the process {fate}\n{words}"
-    return failure_message(case, got=f"the process {fate}", output=words)
-
-
-def _restore(handler: Any) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL if handler is None else handler)
+def blame(report: Any, lost: Lost) -> None:
+    """Make it the report of the test that ended its process."""
+    report.fate, report.longrepr = lost.fate, str(lost)
+    if case := case_of(report.nodeid):
+        report.longrepr = failure_message(case, got=f"the process {lost.fate}", output=lost.words)
 
 
 class Supervisor:
@@ -51,16 +46,12 @@ class Supervisor:
         self, ledger: Ledger, scratch: Path, report_dir: Path | None, replays: Replays
     ) -> None:
         self._ledger, self._scratch, self._report_dir = ledger, scratch, report_dir
-        self._replays = replays
-
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        # If this process is killed, an earlier run's report must not pass for this one's.
-        if ranks.world().rank == 0:
-            self.write_report(complete=False)
-        if ranks.world().size == 1 and threading.current_thread() is threading.main_thread():
-            # As CI stops a job. It then ends as after Ctrl-C, with the results so far.
-            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            session.config.add_cleanup(lambda: _restore(before))
+        self._replays, self._crashes = replays, Crashes(scratch)
+        self.workers = KeptWorkers(scratch)
+        self._reached: set[str] = set()
+        self._histories: dict[str, list[str]] = defaultdict(list)
+        """The ids of the cases that each process has run."""
+        self._unwritten = ""
 
     def pytest_report_header(self) -> str:
         return summary.headline(self._ledger.backend)
@@ -69,52 +60,79 @@ class Supervisor:
     def pytest_handlecrashitem(self, crashitem: str, report: Any) -> None:
         report.when = "call"
         report.location = (*report.location[:2], crashitem.rpartition("::")[2])
-        report.longrepr = crash_message(crashitem, case_log(self._scratch, report.node.gateway.id))
+        blame(report, self.workers.lost(report.node.gateway.id))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        warning_message.message = bounded(str(warning_message.message))
 
     # A wrapper, so that pytest's own count of failures sees a known one as expected.
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None]:
-        self._record(report)
+        report.sections = [(title, bounded(text)) for title, text in report.sections]
+        self._reached.add(report.nodeid)
+        try:
+            self._record(report)
+        except OSError as error:
+            raise pytest.UsageError(printable(f"the run cannot go on: {error}")) from None
         yield
 
     def _record(self, report: pytest.TestReport) -> None:
-        case = case_of(report.nodeid)
+        case, extras = case_of(report.nodeid), vars(report)
         if case is None:
             return
-        if sent := vars(report).get("conformance"):
+        if sent := extras.get("conformance"):
             outcome = Outcome(**{**sent, "status": Status(sent["status"])})
         elif report.failed:
-            outcome = Outcome(Status.FAILED, report.longreprtext)
+            outcome = Outcome(Status.FAILED, bounded(report.longreprtext))
         else:
             return
-        outcome = self._with_replay(case, outcome)
+        if outcome.message.startswith(NO_ROOM):
+            raise OSError(outcome.message)
+
+        process = extras["node"].gateway.id if "node" in extras else extras.get("process", "")
+        outcome = self._with_replay(case, outcome, self._histories[process])
+        if outcome.status is not Status.NOT_RUN:
+            self._histories[process].append(case.id)
         if outcome.status is Status.FAILED:
             report.longrepr = outcome.message
         if self._ledger.record(case, outcome).status is Status.KNOWN:
             report.outcome = "skipped"
-            report.wasxfail = self._ledger.known_reason(case)
+            report.wasxfail = bounded(self._ledger.known_reason(case))
+        elif "fate" in extras:
+            self._crashes.count(case, extras["fate"])
 
-    def _with_replay(self, case: Case, outcome: Outcome) -> Outcome:
+    def _with_replay(self, case: Case, outcome: Outcome, earlier: list[str]) -> Outcome:
         is_unexpected = outcome.status is Status.FAILED and not self._ledger.known_reason(case)
         if is_unexpected and ranks.world().rank == 0:
-            return self._replays.saved(case, outcome)
+            return self._replays.saved(case, outcome, earlier)
         return outcome
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        if exitstatus == pytest.ExitCode.OK and self._ledger.stale_known_failures():
+        is_complete = (
+            exitstatus in (*SUCCESSES, pytest.ExitCode.TESTS_FAILED)
+            and not (session.shouldfail or session.shouldstop)
+            and len(self._reached) >= session.testscollected
+        )
+        has_stale_entries = exitstatus == pytest.ExitCode.OK and self._ledger.stale_known_failures()
+        if has_stale_entries or (exitstatus in SUCCESSES and not is_complete):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if ranks.world().rank == 0:
-            stopped = session.shouldfail or session.shouldstop
-            self.write_report(complete=exitstatus in FINISHED and not stopped)
+            self._write_report(is_complete)
+        if self._unwritten:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
 
-    def write_report(self, complete: bool) -> None:
-        if self._report_dir is not None:
-            writing.write(self._ledger, self._report_dir, complete)
+    def _write_report(self, complete: bool) -> None:
+        try:
+            if self._report_dir is not None:
+                writing.write(self._ledger, self._report_dir, complete)
+        except OSError as error:
+            self._unwritten = writing.why_unwritten(error)
 
     def end_early(self, case: Case, outcome: Outcome) -> None:
         """For a process that must exit without pytest's own ending."""
-        self._ledger.record(case, self._with_replay(case, outcome))
-        self.write_report(complete=False)
+        self._ledger.record(case, self._with_replay(case, outcome, self._histories[""]))
+        self._write_report(complete=False)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -126,11 +144,14 @@ class Supervisor:
             writer = terminalreporter.config.get_terminal_writer()
             terminalreporter.write_sep("=", "conformance")
             terminalreporter.write(summary.render(self._ledger, writer.fullwidth, writer.hasmarkup))
-            if saved := [Path(o.replay) for o in self._ledger.outcomes.values() if o.replay]:
-                smallest = min(saved, key=lambda path: path.stat().st_size if path.exists() else 0)
-                command = replay_files.command(smallest, ranks.world().size)
-                terminalreporter.write_line(f"start with the smallest failure: {command}")
-            if self._report_dir is not None:
-                terminalreporter.write_line(f"report: {self._report_dir / writing.PAGE}")
+            lines = []
+            if command := self._replays.command_of_smallest():
+                lines.append(f"start with the smallest failure: {command}")
+            if self._unwritten:
+                lines.append(f"ERROR: {self._unwritten}")
+            elif self._report_dir is not None:
+                lines.append(f"report: {self._report_dir / writing.PAGE}")
+            for line in lines:
+                terminalreporter.write_line(printable(line))
 
         vars(terminalreporter)["short_test_summary"] = list_failures_then_verdicts

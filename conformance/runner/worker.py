@@ -5,8 +5,8 @@ from __future__ import annotations
 import faulthandler
 import os
 import sys
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -14,21 +14,16 @@ from typing import TextIO
 
 import pytest
 
+from conformance.checks import bounded
 from conformance.corpus import Case
-from conformance.runner import preflight
+from conformance.runner import crashes, preflight
 from conformance.runner.outcome import Outcome, Status, run_case
+from conformance.runner.processes import STARTUP_TIMEOUTS, STDERR, log_of, read_log, watchdog
 from conformance.timing.bench import Bench
 from spec_ref import Backend, BackendUnavailable
 
-STDERR = 2
-# Backends may compile on first use, and starting is slower than any case.
-STARTUP_TIMEOUTS = 5
 # A timed case has many rounds, each with the reference in it.
 TIMED_TIMEOUTS = 3
-
-
-def case_log(scratch: Path, worker: str) -> Path:
-    return scratch / f"{worker}.log"
 
 
 class Worker:
@@ -48,8 +43,11 @@ class Worker:
         with self._supervised(STARTUP_TIMEOUTS * self._seconds):
             return self._choice.load_peer()
 
-    def execute(self, case: Case, bench: Bench | None = None) -> None:
-        outcome = self._latest = self._run(case, bench)
+    def execute(self, case: Case, make_bench: Callable[[], Bench | None] = lambda: None) -> None:
+        if reason := crashes.reason_to_skip(self._scratch, case):
+            outcome = self._latest = Outcome(Status.NOT_RUN, reason)
+        else:
+            outcome = self._latest = self._run(case, make_bench())
         if outcome.status is Status.FAILED:
             pytest.fail(outcome.message, pytrace=False)
         if outcome.status is Status.UNSUPPORTED:
@@ -77,7 +75,7 @@ class Worker:
 
     @cached_property
     def _log(self) -> TextIO:
-        return case_log(self._scratch, self._name).open("a+", errors="replace")
+        return log_of(self._scratch, self._name).open("a")
 
     @contextmanager
     def _supervised(self, seconds: float) -> Iterator[None]:
@@ -88,16 +86,14 @@ class Worker:
         log, captured = self._log, os.dup(STDERR)
         os.dup2(log.fileno(), STDERR)
         faulthandler.enable(log)
-        # This watchdog is a native thread, so it works while the GIL is held.
-        faulthandler.dump_traceback_later(seconds, exit=True, file=log)
         try:
-            yield
+            with watchdog(seconds, log.fileno()):
+                yield
         finally:
-            faulthandler.cancel_dump_traceback_later()
             os.dup2(captured, STDERR)
             os.close(captured)
-            log.seek(0)
-            sys.stderr.write(log.read())
+            with suppress(OSError):  # pytest keeps this in a file, and the disk may be full.
+                sys.stderr.write(bounded(read_log(Path(log.name))))
             log.truncate(0)
 
     @pytest.hookimpl(wrapper=True)

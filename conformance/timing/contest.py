@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import spec_ref
-from conformance.checks import Mismatch
+from conformance.checks import Mismatch, bounded
 from conformance.kit import Kit
 from conformance.timing.contestant import Contestant
 from conformance.timing.estimates import FEWEST_SAMPLES, Estimate, estimate
@@ -66,7 +66,7 @@ class Contest:
         self._copy_seconds: list[float] = []
         self._reference_scale = workload.shape[0] / (reference_samples or workload.shape[0])
         self._peer: Contestant | None = None
-        self._peer_name, self._peer_note = peer.name if peer else "", ""
+        self._peer_name, self._peer_note = bounded(peer.name, 60) if peer else "", ""
         self._first_call = 0.0
 
         reference = kit.on(spec_ref.load_backend("reference"))
@@ -127,7 +127,7 @@ class Contest:
         except Mismatch:
             self._peer, self._peer_note = None, "its results are wrong"
         except Exception as error:
-            self._peer, self._peer_note = None, str(error).partition("\n")[0]
+            self._peer, self._peer_note = None, bounded(str(error).partition("\n")[0], 300)
 
     def _lengthen_queues(self, time_copy: Callable[[int], float]) -> int:
         """Returns the most calls that a contestant now times."""

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from conformance.checks import Mismatch
+from conformance.checks import Mismatch, shown
 from conformance.report import document
 from conformance.timing.estimates import CONFIDENCE, Estimate
 
@@ -61,9 +61,15 @@ def measurements_in(report: dict[str, Any]) -> dict[str, Measurement]:
     """By case id."""
     try:
         saved = {case["id"]: case.get("measurement") for case in report["cases"]}
-        return {id: Measurement.from_json(entry) for id, entry in saved.items() if entry}
+        found = {id: Measurement.from_json(entry) for id, entry in saved.items() if entry}
+        for id, measured in found.items():
+            for figure in (measured.speedup, measured.share or measured.speedup):
+                # Comparing takes their logarithms and quotients.
+                if not (isinstance(figure, Estimate) and all(1e-30 < x < 1e30 for x in figure)):
+                    raise ValueError(f"the measurement of {id} is damaged: it has {shown(figure)}")
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"a measurement is damaged: {error!r}") from None
+    return found
 
 
 def read_baseline(path: Path) -> dict[str, Measurement]:

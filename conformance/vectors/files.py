@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import json
+import math
+import os
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import spec_ref
-from conformance import corpus
-from conformance.checks import Mismatch
+from conformance import array_files, corpus
+from conformance.checks import Mismatch, shown
 from conformance.corpus import Case
-from conformance.text_files import read_text
+from conformance.text_files import cause, parsed, read_listing
 from conformance.tolerances import Expected, compare
 from conformance.vectors.recording import Vector
+from spec_ref.backend import FLOAT_DTYPES
 from spec_ref.drafts import drafted
 
 FORMAT_VERSION = 1
 MANIFEST, VECTORS, OUTPUTS = "manifest.json", "vectors", "outputs"
-UNREADABLE = (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile, MemoryError)
 
 Entry = dict[str, Any]
 
@@ -69,26 +70,44 @@ def write_manifest(folder: Path, entries: list[Entry], cases: list[Case], left_o
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """A ValueError says what is wrong."""
-    text = read_text(folder / MANIFEST)
+    """A ValueError says what is wrong. Each of its vectors is for `check_entry` to judge."""
+    path = folder / MANIFEST
+    text = read_listing(path)
     try:
-        manifest = json.loads(text)
+        manifest = parsed(text, json.loads)
         if (version := manifest["version"]) == FORMAT_VERSION:
-            for entry in manifest["vectors"]:
-                shapes = [(due["dtype"], due["shape"]) for due in entry["outputs"].values()]
-                statement = manifest["clauses"][entry["clause"]]
-                if not (shapes and statement and entry["id"] and entry["kernel"] and entry["file"]):
-                    raise ValueError(f"{entry['id']!r} has an empty field")
+            if not (
+                isinstance(manifest["vectors"], list) and isinstance(manifest["clauses"], dict)
+            ):
+                raise ValueError("its vectors are not a list, or its clauses are not by id")
             return manifest
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a manifest of vectors: {cause(error)}") from None
+    raise ValueError(f"{path} has version {shown(version)}; this reads {FORMAT_VERSION}")
+
+
+def check_entry(entry: Entry, clauses: dict[str, str]) -> None:
+    name = "a vector"
+    try:
+        name = entry["id"]
+        texts = [name, entry["kernel"], entry["file"], clauses[entry["clause"]]]
+        for output, due in entry["outputs"].items():
+            texts += [due["expected"], due["allowed"]]
+            if due["dtype"] not in FLOAT_DTYPES:
+                raise ValueError(f"the dtype of {output} is {shown(due['dtype'])}")
+            shape = due["shape"]
+            if not (isinstance(shape, list) and all(type(n) is int and n >= 0 for n in shape)):
+                raise ValueError(f"the shape of {output} is {shown(shape)}, not a list of integers")
+        if not (entry["outputs"] and all(isinstance(text, str) and text for text in texts)):
+            raise ValueError("a field is empty, or is not text")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{folder / MANIFEST} is not a manifest of vectors: {error!r}") from None
-    raise ValueError(f"{folder / MANIFEST} has version {version!r}; this reads {FORMAT_VERSION}")
+        raise ValueError(f"{name} is damaged in {MANIFEST}: {cause(error)}") from None
 
 
 def output_files(folder: Path, entry: Entry) -> list[Path]:
     names = [f"{name}.{suffix}" for name in entry["outputs"] for suffix in ("npy", "bin")]
     paths = (folder / OUTPUTS / f"{entry['id']}.{name}" for name in ("npz", *names))
-    return [path for path in paths if path.exists()]
+    return list(filter(os.path.exists, paths))
 
 
 def _output(paths: list[Path], name: str, dtype: np.dtype, shape: list[int]) -> np.ndarray:
@@ -98,27 +117,35 @@ def _output(paths: list[Path], name: str, dtype: np.dtype, shape: list[int]) -> 
     (path,) = fitting
     try:
         if path.suffix == ".bin":
-            if (size := path.stat().st_size) != (due := dtype.itemsize * int(np.prod(shape))):
+            if (size := path.stat().st_size) != (due := dtype.itemsize * math.prod(shape)):
                 raise Mismatch(got=f"{size} bytes in {path.name}", expected=f"{due} bytes")
             return np.fromfile(path, dtype.newbyteorder("<")).reshape(shape)
-        with path.open("rb") as file:
-            loaded = np.load(file)
-            values = loaded if isinstance(loaded, np.ndarray) else loaded[name]
-    except UNREADABLE as error:
+        values = array_files.read_array(path, name)
+    except (OSError, ValueError) as error:
         raise Mismatch(problem=f"it cannot be read from {path.name}: {error}") from None
     if values.dtype.name != dtype.name:
         raise Mismatch(got=f"dtype {values.dtype}", expected=f"dtype {dtype}")
     return values
 
 
+def _expected(folder: Path, entry: Entry) -> dict[str, Expected]:
+    found = {}
+    try:
+        contents = array_files.read_zip(folder / entry["file"])
+        for name, due in entry["outputs"].items():
+            arrays = [array_files.member(contents, due[key]) for key in ("expected", "allowed")]
+            if any(list(array.shape) != due["shape"] for array in arrays):
+                raise ValueError(f"{name} does not have the shape that {MANIFEST} gives")
+            found[name] = Expected(*arrays)
+    except ValueError as error:
+        raise ValueError(f"{entry['file']} cannot be read ({error})") from None
+    return found
+
+
 def judge(folder: Path, entry: Entry, paths: list[Path]) -> None:
     """Raise Mismatch for the first wrong output, or ValueError if the vector itself is damaged."""
-    for name, due in entry["outputs"].items():
-        try:
-            with (folder / entry["file"]).open("rb") as file, np.load(file) as arrays:
-                expected = Expected(arrays[due["expected"]], arrays[due["allowed"]])
-        except UNREADABLE as error:
-            raise ValueError(f"{entry['file']} cannot be read ({error}); export it again") from None
+    for name, expected in _expected(folder, entry).items():
+        due = entry["outputs"][name]
         try:
             compare(_output(paths, name, np.dtype(due["dtype"]), due["shape"]), expected)
         except Mismatch as mismatch:

@@ -61,7 +61,10 @@ def test_text_from_a_backend_stays_text(tmp_path):
     statuses = [case["status"] for case in report["cases"]]
     assert int(root.get("tests")) == len(statuses)
     assert int(root.get("failures")) == statuses.count("failed") > 0
-    assert int(root.get("skipped")) == statuses.count("known") + statuses.count("not run")
+    skipped = sum(int(suite.get("skipped")) for suite in root)
+    assert skipped == statuses.count("known") + statuses.count("not run")
+    # All that Jenkins's schema allows there.
+    assert set(root.attrib) <= {"name", "time", "tests", "failures", "errors"}
     assert "<script>alert(1)</script>" in root.find(".//failure").text
 
 
