@@ -15,6 +15,7 @@ import pytest
 
 import spec_ref
 from conformance import corpus, replay_files
+from conformance.checks import bounded
 from conformance.cli import CommandError, run, say
 from conformance.corpus import Case
 from conformance.fuzz import executor, programs
@@ -27,7 +28,7 @@ from conformance.runner.preflight import Choice
 from conformance.runner.supervisor import case_of
 from spec_ref.core import ranks
 
-CULPRITS_SHOWN = 10
+CULPRITS_SHOWN, OUTPUT_SHOWN = 10, 50_000
 PASSES_ALONE = "note: the case passes alone"
 DEPENDS = f"{PASSES_ALONE}, so the fault lies in state that an earlier case left"
 
@@ -58,7 +59,7 @@ def _tell(*lines: str) -> None:
 
 def _show(result: Result, replay: Replay) -> int:
     if result.output:
-        say(result.output.rstrip("\n"))
+        say(bounded(result.output.rstrip("\n"), OUTPUT_SHOWN))
     lines = [*filter(None, [result.outcome.message]), *result.details]
     first = replay.inputs.get("input_0")
     if result.task is not replay.task:

@@ -172,10 +172,12 @@ def interruptible() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    is_stopping = False
+    owner, is_stopping = os.getpid(), False
 
     def interrupt(number: int, frame: object) -> None:
         nonlocal is_stopping
+        if os.getpid() != owner:  # A forked helper would unwind its copy of the run.
+            os._exit(keeper.SIGNALLED + number)
         # A parent passes on what its child may have had already. Only Ctrl-C cuts a clean-up short.
         if not is_stopping or number == signal.SIGINT:
             is_stopping = True

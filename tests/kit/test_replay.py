@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 
 from conformance import corpus, replay_files
+from conformance.replay_files import Replay
+from conformance.runner.preflight import Choice
 from tests.kit import doubles
 from tests.running import command, failures
 
 DOUBLES = "--backend=tests.kit.doubles:"
+UNRULY = "--backend=tests.runner.unruly:"
 STORED = Path(__file__).with_name("stored")
 CASE = "upsample.forward-resample.linear-worked-bilinear-float32"
 
@@ -100,3 +103,30 @@ def test_fuzz_leaves_nothing_behind_a_right_backend_and_does_not_pass_an_empty_o
     status, output = command("fuzz", empty, "--only=Quantization", cwd=tmp_path)
     assert status == 4 and "no program ran" in output
     assert not list(tmp_path.iterdir())
+
+
+def test_a_failure_that_needs_an_earlier_case_is_replayed_after_it(tmp_path):
+    options = (UNRULY + "keeps_stale_plans", "--report-dir=.", "-k", "resample.linear-worked")
+    path = printed_file(command("run", *options, cwd=tmp_path)[1])
+    status, output = command("replay", path, cwd=tmp_path)
+    assert status == 1 and "the case passes alone" in output and "are wrong" in output
+    (culprit,) = re.findall(r"it fails after (.*)", output)
+    assert culprit in replay_files.read(tmp_path / path).earlier
+    assert command("replay", path, "--alone", cwd=tmp_path)[0] == 0
+    assert command("replay", path, "--with-earlier", "--backend=reference", cwd=tmp_path)[0] == 0
+
+
+@pytest.mark.mutants
+def test_a_finding_that_needs_earlier_programs_keeps_them(tmp_path):
+    options = (UNRULY + "wears_out", "--only=upsample", "--seed=1")
+    status, output = command("fuzz", *options, cwd=tmp_path)
+    assert status == 1 and "it passes alone, and fails after" in output
+    assert "holds an earlier finding" in command("fuzz", *options, cwd=tmp_path)[1]
+    assert command("replay", "fuzz-1.npz", "--with-earlier", cwd=tmp_path)[0] == 1
+
+
+def test_a_timed_case_that_is_not_measured_does_not_replay_as_passed(tmp_path):
+    timed = Replay("InstanceNorm2d.forward-speed.norm-14x14", Choice("reference", None, []))
+    replay_files.write(tmp_path / "timed.npz", timed)
+    status, output = command("replay", "timed.npz", cwd=tmp_path)
+    assert status == 1 and "not measured" in output

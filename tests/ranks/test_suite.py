@@ -52,8 +52,7 @@ def test_an_error_on_one_rank_fails_that_case_on_all():
 @pytest.mark.parametrize("backend", ["aborts", "exits_quietly", "hangs"])
 def test_a_lost_rank_ends_the_run_on_all(backend):
     run = run_suite(DOUBLES + backend, *TWO_CASES, "--case-timeout=4", ranks=2)
-    # mpiexec passes on the status of the rank that was lost.
-    assert run.status != 0 or backend == "exits_quietly", run.output
+    assert run.status != 0, run.output
     assert run.report["complete"] is False
     assert run.report["verdicts"]["distributed"] != "conformant"
 
