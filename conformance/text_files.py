@@ -19,9 +19,9 @@ NESTING = Limit("the nesting of JSON or TOML", 100, "levels")
 def read_text(path: Path, limit: Limit = WRITTEN_BYTES) -> str:
     """With plain newlines. A ValueError says why there is none."""
     try:
-        limit.check(path.stat().st_size, str(path))
+        limit.check(size := path.stat().st_size, str(path))
         with path.open("rb") as file:
-            content = file.read(limit.most + 1)  # A pipe has no size.
+            content = file.read() if size else file.read(limit.most + 1)  # A pipe has no size.
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
     if len(content) > limit.most:

@@ -51,7 +51,7 @@ class Backend:
     emulated: bool = False
     """Results are labelled as emulated, and say nothing of speed."""
     isolate: bool = False
-    """Run in supervised workers, so that a crash or hang costs one case. For native code."""
+    """Run in several supervised workers at once, not in one, and in workers even under ``-s``."""
     known_failures: Mapping[str, str] = field(default_factory=dict)
     """A reason for each pattern of clause or case ids that is expected to fail."""
     unsupported: Mapping[str, str] = field(default_factory=dict)

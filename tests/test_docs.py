@@ -1,7 +1,9 @@
+import importlib
 import re
 
 import pytest
 
+from spec_ref.limits import Limit
 from tests import pages
 from tests.running import ROOT
 
@@ -14,3 +16,16 @@ def test_a_generated_page_is_current(name):
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
     assert listed == {path.name for path in (ROOT / "docs").glob("*.md")} - {"index.md"}
+
+
+def test_the_page_of_limits_has_each_declared_one_and_no_other():
+    declared = set()
+    for path in (*ROOT.glob("spec_ref/**/*.py"), *ROOT.glob("conformance/**/*.py")):
+        if "= Limit(" in path.read_text(encoding="utf-8"):
+            module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+            declared |= {value for value in vars(module).values() if isinstance(value, Limit)}
+    page = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8").replace("`", "")
+    rows = re.findall(r"\| ([^|,]+)[^|]* \| ([\d,]+(?: \w+)?) \|$", page, re.MULTILINE)
+    assert {(name.lower(), most) for name, most in rows} == {
+        (limit.name.partition(",")[0].lower(), str(limit)) for limit in declared
+    }

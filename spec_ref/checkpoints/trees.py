@@ -16,7 +16,7 @@ from spec_ref.nn.parameter import Parameter
 NESTING = Limit("the nesting of a checkpoint", 1_000, "levels")
 # A flat list of entries that each refer to the one before is deep only in this sense. Python
 # hashes a tuple by unchecked recursion, which at this depth takes under 1 MB of the C stack.
-SHARED_NESTING = Limit("the nesting of a checkpoint, shared containers included,", 10_000, "levels")
+SHARED_NESTING = Limit("the nesting of a checkpoint through shared containers", 10_000, "levels")
 
 Steps: TypeAlias = Generator[Any, Any, Any]
 

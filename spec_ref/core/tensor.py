@@ -173,6 +173,11 @@ class Tensor:
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.numpy.kind not in "iu":
+            raise TypeError("only a 0-d integer tensor can stand for a length or an index")
+        return int(self)
+
     def __getstate__(self) -> dict[str, Any]:
         values = self._values
         return {

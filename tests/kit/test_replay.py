@@ -106,7 +106,12 @@ def test_fuzz_leaves_nothing_behind_a_right_backend_and_does_not_pass_an_empty_o
 
 
 def test_a_failure_that_needs_an_earlier_case_is_replayed_after_it(tmp_path):
-    options = (UNRULY + "keeps_stale_plans", "--report-dir=.", "-k", "resample.linear-worked")
+    options = (
+        UNRULY + "keeps_stale_plans",
+        "--report-dir=.",
+        "-k",
+        "linear-linear-3d-up and float32",
+    )
     path = printed_file(command("run", *options, cwd=tmp_path)[1])
     status, output = command("replay", path, cwd=tmp_path)
     assert status == 1 and "the case passes alone" in output and "are wrong" in output

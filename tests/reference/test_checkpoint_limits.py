@@ -84,7 +84,7 @@ def test_save_and_load_agree_on_the_longest_chain(tmp_path):
     while len(history) < 9_999:
         history.append([history[-1]])
     flow.save(history, tmp_path / "saved")
-    with pytest.raises(ValueError, match="shared containers included, is past the limit of 10,000"):
+    with pytest.raises(ValueError, match="through shared containers is past the limit of 10,000"):
         flow.save([*history, [history[-1]]], tmp_path / "saved")
     back = flow.load(tmp_path / "saved")
     assert back[-1][0] is back[-2]

@@ -205,3 +205,11 @@ def test_a_machines_ranks_follow_those_of_the_machines_before_it(monkeypatch):
 def test_a_bad_dict_of_devices_is_refused(arguments, error, says):
     with pytest.raises(error, match=says):
         flow.placement("cpu", *arguments)
+
+
+def test_a_0_d_integer_tensor_is_a_length():
+    two = flow.tensor(2)
+    assert flow.zeros(two, 3).reshape(3, two).shape == (3, 2)
+    for other in (flow.tensor(2.0), flow.tensor([2, 3])):
+        with pytest.raises(TypeError, match="0-d integer tensor"):
+            flow.zeros(other)
