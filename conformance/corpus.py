@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import importlib
 import pkgutil
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -42,11 +43,17 @@ class Case:
     @property
     def errata(self) -> list[Erratum]:
         """The errata whose requirement this case pins."""
-        return [erratum for erratum in load_errata() if any(map(self.matches, erratum.cases))]
+        return [e for e, pins in _pinning() if pins.match(self.id) or pins.match(self.clause.id)]
 
     def matches(self, pattern: str) -> bool:
         """Whether a shell-style pattern fits this case's id or its clause's."""
         return fnmatchcase(self.id, pattern) or fnmatchcase(self.clause.id, pattern)
+
+
+@cache
+def _pinning() -> list[tuple[Erratum, re.Pattern[str]]]:
+    """Each erratum's patterns as one, since a report asks about every case."""
+    return [(e, re.compile("|".join(map(translate, e.cases)))) for e in load_errata() if e.cases]
 
 
 class UncoveredMembers(LookupError):
