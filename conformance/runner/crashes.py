@@ -14,6 +14,7 @@ from spec_ref.drafts import drafted
 LIKE_CRASHES = 12
 # Once one kernel has been given up, the same end of another is likely to be the same fault.
 FURTHER_CRASHES = 3
+GIVEN_UP = "given up:"
 FILE_NAME = "given-up.json"
 
 
@@ -47,9 +48,7 @@ class Crashes:
         if len(alike) < (FURTHER_CRASHES if fate in self._fatal else LIKE_CRASHES):
             return
         self._fatal.add(fate)
-        reason = (
-            f"not run: {_kernel(case)} was given up after {len(alike)} cases in which it {fate}"
-        )
+        reason = f"{GIVEN_UP} {_kernel(case)}, since case after case {fate}"
         for other in corpus.all_cases().values():
             if any(_resembles(other, crashed) for crashed in alike):
                 self._reasons.setdefault(other.id, reason)

@@ -176,6 +176,8 @@ def _supervise(config: pytest.Config, choice: Choice, scratch: Path) -> Supervis
         config.pluginmanager.register(phases.TimingLauncher(config, timing, ledger))
     if config.pluginmanager.has_plugin("xdist"):
         _arrange_workers(config, choice, backend.isolate)
+        # Otherwise pytest-xdist leaves a folder behind for each worker.
+        option.basetemp = option.basetemp or scratch / "pytest"
     return supervisor
 
 

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from conformance.checks import bounded, printable
+from conformance.runner.crashes import GIVEN_UP
 from conformance.runner.ledger import FAILURES, Ledger, verdict
 from conformance.runner.outcome import Status
 from conformance.runner.preflight import Description
@@ -117,9 +118,11 @@ def _notes(ledger: Ledger) -> list[str]:
         )
     notes += sorted(
         {
-            f"{ledger.cases[id].profile} {outcome.message}"
-            for id, outcome in ledger.outcomes.items()
-            if outcome.status is Status.NOT_RUN and outcome.message
+            o.message
+            if o.message.startswith(GIVEN_UP)
+            else f"{ledger.cases[id].profile} {o.message}"
+            for id, o in ledger.outcomes.items()
+            if o.status is Status.NOT_RUN and o.message
         }
     )
     if (size := ranks.world().size) > 1:

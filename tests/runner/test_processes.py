@@ -69,7 +69,7 @@ class Commands:
         return [p for p in found if p.pid in noted and p.info["status"] != psutil.STATUS_ZOMBIE]
 
     def leftovers(self):
-        return [*self.alive(), *self._temporary.glob("oneflow-conformance-*")]
+        return [*self.alive(), *self._temporary.iterdir()]
 
     def report(self):
         return json.loads((self.folder / "report.json").read_text())
@@ -204,8 +204,8 @@ def test_a_kernel_that_keeps_crashing_is_given_up_and_the_run_goes_on():
     assert (run.status, run.report["complete"]) == (1, True)
     assert run.counts["failed"] == crashes.LIKE_CRASHES
     assert run.counts["passed"] == len(corpus.matching("crop.mirror"))
-    assert sum("was given up" in case["message"] for case in run.cases("not run").values()) > 5
-    assert "resample was given up after 12 cases in which it crashed with SIGABRT" in run.output
+    assert sum("given up" in case["message"] for case in run.cases("not run").values()) > 5
+    assert run.output.count("given up: resample, since case after case crashed with SIGABRT") == 1
 
 
 def test_only_like_crashes_count_and_only_like_cases_are_given_up(tmp_path):
