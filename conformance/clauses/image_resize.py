@@ -36,6 +36,7 @@ GEOMETRIES = {
     "from-1": ((1, 1), (3, 2)),
     "to-1": ((9, 5), (1, 1)),
     "photo": ((375, 500), (224, 224)),
+    "thumbnail": ((45, 60), (168, 224)),
 }
 EACH_GEOMETRY = {name: given(old=old, new=new) for name, (old, new) in GEOMETRIES.items()}
 

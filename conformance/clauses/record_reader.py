@@ -110,7 +110,7 @@ def part_names(kit: Kit, names: list[str], **options: Any) -> None:
 @clause("large-records", "forward")
 def large_records(kit: Kit) -> None:
     """Records of any length are read whole, however they lie across a read buffer's ends."""
-    sizes = [1, 127, 128, 4096, 65531, 3, 110_000, 1_100_000, 2]
+    sizes = [1, 127, 128, 4096, 65531, 3, 110_000, 1_100_000, 2, 4_500_000]
     blobs = [kit.random.bytes(size) for size in sizes]
     part = b"".join(framed(entry("blob", feature("bytes", [blob]))) for blob in blobs)
     batch = kit.run(kit.make(write_parts(kit, part), batch_size=len(blobs) + 1))

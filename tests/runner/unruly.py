@@ -5,6 +5,7 @@ None sets ``isolate``. Each process that they are in or start is noted in the fo
 
 import ctypes
 import errno
+import functools
 import multiprocessing
 import os
 import sys
@@ -73,10 +74,10 @@ def hangs_at_start():
 def leaves_a_thread():
     """From its first kernel on, so the preflight is quick."""
 
+    @functools.cache
     def start():
-        if threading.active_count() < 3:
-            _note(os.getpid())
-            threading.Thread(target=time.sleep, args=[300], daemon=False).start()
+        _note(os.getpid())
+        threading.Thread(target=time.sleep, args=[300], daemon=False).start()
 
     return _before_kernels(start)
 
