@@ -13,7 +13,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from conformance.timing.measurement import Measurement, read_baseline
+from conformance.report.document import read_baseline
+from conformance.timing.measurement import Measurement
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "build" / "speed"

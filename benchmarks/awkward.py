@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import spec_ref
 from benchmarks import best_torch
 from conformance import corpus
-from conformance.checks import Mismatch
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import Mismatch
 from conformance.timing.contestant import Contestant
 from conformance.timing.estimates import estimate
 from conformance.timing.workload import WORKLOADS

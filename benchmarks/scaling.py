@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import spec_ref
 import spec_ref_numba
 from conformance import corpus
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
 from conformance.timing.contestant import Contestant
 from conformance.timing.workload import WORKLOADS, Workload
 

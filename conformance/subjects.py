@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from conformance import part_files
+from conformance.harness import part_files
 
 if TYPE_CHECKING:
-    from conformance.kit import Kit
+    from conformance.harness.kit import Kit
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from conformance import corpus
-from conformance.corpus import Case
+from conformance.model.clause import Case
 from conformance.runner.roles import BASELINE, WORKER
 from conformance.timing.bench import Bench
 

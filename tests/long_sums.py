@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
-from conformance.tolerances import Expected, compare, storage, summation
+from conformance.numerics.tolerances import Expected, compare, storage, summation
 
 TERMS = np.array([1, 0.1, 1 / 3, 0.7])
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import spec_ref
-from conformance.runner.outcome import Status, run_case
+from conformance.harness.execution import run_case
+from conformance.model.outcome import Status
 from tests.threads import run_on_ranks
 
 ROOT = Path(__file__).parent.parent

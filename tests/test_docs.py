@@ -4,8 +4,8 @@ import re
 import pytest
 
 from spec_ref.limits import Limit
-from tests import pages
 from tests.running import ROOT
+from tools import pages
 
 
 @pytest.mark.parametrize("name", ["errata", "faults"])

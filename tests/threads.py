@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from unittest import mock
 
-from conformance.runner import outcome
+from conformance.harness import execution
 from conformance.runner.rank import shared
 from spec_ref.core import ranks
 
@@ -47,14 +47,14 @@ def run_on_ranks(backend, case, scratch, size):
     def as_rank(rank):
         sys.settrace(tracer)
         own.worlds = {module: _world_class(module.World)(rank, boxes) for module in modules}
-        return shared(outcome.run_case(backend, case, scratch), None)
+        return shared(execution.run_case(backend, case, scratch), None)
 
     with ExitStack() as stack:
         for module in modules:
             stack.enter_context(mock.patch.object(module, "world", lambda m=module: own.worlds[m]))
         # It parses source, which Python 3.11 cannot do on two threads at once.
         stack.enter_context(
-            mock.patch.object(outcome, "_explain", _one_at_a_time(outcome._explain))
+            mock.patch.object(execution, "_explain", _one_at_a_time(execution._explain))
         )
         # run_case changes the filters, and its threads would restore each other's.
         stack.enter_context(warnings.catch_warnings())

@@ -14,7 +14,7 @@ import numpy as np
 import spec_ref as flow
 from conformance.expected import crop_mirror_normalize, observer, quantization, resample
 from conformance.expected.instance_norm import Normalization
-from conformance.tolerances import Expected, compare
+from conformance.numerics.tolerances import Expected, compare
 from spec_ref import nn
 
 ELEMENTS = 2**31

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import spec_ref
 from benchmarks.gpu.workloads import Prepared, tensor_cases
-from conformance.checks import Mismatch
+from conformance.numerics.checks import Mismatch
 from conformance.timing.bandwidth import usable_cores
 
 MOST_PROCESSES = 10

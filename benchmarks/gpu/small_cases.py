@@ -11,7 +11,7 @@ import numpy as np
 
 import spec_ref as flow
 from conformance.expected import resample
-from conformance.tolerances import compare
+from conformance.numerics.tolerances import compare
 from spec_ref import nn
 from spec_ref_cupy import tuning
 

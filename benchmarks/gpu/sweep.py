@@ -11,7 +11,7 @@ from typing import Any
 
 import spec_ref
 from benchmarks.gpu.workloads import Prepared, tensor_cases
-from conformance.corpus import Case
+from conformance.model.clause import Case
 from spec_ref.drafts import drafted
 from spec_ref_cupy import tuning
 

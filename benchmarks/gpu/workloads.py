@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from conformance import corpus
-from conformance.corpus import Case
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
+from conformance.model.clause import Case
 from conformance.timing.workload import WORKLOADS
 from spec_ref import Backend
 

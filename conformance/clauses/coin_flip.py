@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, holds
-from conformance.clause import Chapter, given
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
+from conformance.model.clause import Chapter, given
+from conformance.numerics.checks import equal, holds
 
 clause = Chapter("coin-flip", ["CoinFlip"])
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from conformance import part_files
-from conformance.checks import equal, holds, same
-from conformance.clause import Chapter
-from conformance.kit import Kit
+from conformance.harness import part_files
+from conformance.harness.kit import Kit
+from conformance.model.clause import Chapter
+from conformance.numerics.checks import equal, holds, same
 from conformance.subjects import FIVE, SUBJECTS
 
 NORM: dict[str, Any] = {

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, same
-from conformance.clause import FLOAT32, FLOATS, Chapter, given
 from conformance.expected import crop_mirror_normalize as expected
-from conformance.kit import Kit, environment
-from conformance.layouts import VIEWS
+from conformance.harness.kit import Kit, environment
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.numerics.checks import equal, same
+from conformance.numerics.layouts import VIEWS
 
 clause = Chapter("crop", ["CropMirrorNormalize"])
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from conformance import pictures
-from conformance.checks import equal, holds
-from conformance.clause import Chapter, given
 from conformance.clauses.record_reader import read, reader
-from conformance.kit import Kit
-from conformance.part_files import entry, feature, framed, ids, numbered, write_parts
-from conformance.spreading import Ranks
+from conformance.harness import pictures
+from conformance.harness.kit import Kit
+from conformance.harness.part_files import entry, feature, framed, ids, numbered, write_parts
+from conformance.harness.ranks import Ranks
+from conformance.model.clause import Chapter, given
+from conformance.numerics.checks import equal, holds
 
 readers = Chapter("global", ["OFRecordReader"], kind="distributed")
 flips = Chapter("global", ["CoinFlip"], kind="distributed")

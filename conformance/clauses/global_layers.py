@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal
-from conformance.clause import Chapter, given
 from conformance.clauses.instance_norm import norm, output_gradient, planes
+from conformance.clauses.module_trees import snapshot
 from conformance.clauses.observer import AFFINE, EACH_RULE
 from conformance.expected import crop_mirror_normalize, observer, quantization, resample
 from conformance.expected.instance_norm import Normalization, running_update
-from conformance.kit import Kit
-from conformance.scaffolding import snapshot
-from conformance.spreading import Ranks
+from conformance.harness.kit import Kit
+from conformance.harness.ranks import Ranks
+from conformance.model.clause import Chapter, given
+from conformance.numerics.checks import equal
 from conformance.subjects import TENSOR_LAYERS
 
 

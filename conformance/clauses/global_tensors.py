@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, same
-from conformance.clause import Chapter, given
-from conformance.kit import Kit
-from conformance.scaffolding import furnished, tensors
-from conformance.spreading import SBPS, Ranks
+from conformance.clauses.module_trees import furnished, tensors
+from conformance.harness.kit import Kit
+from conformance.harness.ranks import SBPS, Ranks
+from conformance.model.clause import Chapter, given
+from conformance.numerics.checks import equal, same
 from conformance.subjects import FIVE
 
 alone = Chapter("global", ["flow"])

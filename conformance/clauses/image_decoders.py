@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from conformance import pictures
-from conformance.checks import Mismatch, equal, holds
-from conformance.clause import Chapter, given
 from conformance.clauses.record_decoders import batch_of
-from conformance.kit import Kit
-from conformance.part_files import entry, feature
-from conformance.pictures import LUMA, as_libjpeg_decodes, encoded, noisy, smooth
-from conformance.tolerances import Expected
+from conformance.harness import pictures
+from conformance.harness.kit import Kit
+from conformance.harness.part_files import entry, feature
+from conformance.harness.pictures import LUMA, as_libjpeg_decodes, encoded, noisy, smooth
+from conformance.model.clause import Chapter, given
+from conformance.numerics.checks import Mismatch, equal, holds
+from conformance.numerics.tolerances import Expected
 
 both = Chapter("image-decoder", ["OFRecordImageDecoder", "OFRecordImageDecoderRandomCrop"])
 cropping = Chapter("random-crop", ["OFRecordImageDecoderRandomCrop"])

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from conformance import part_files, pictures
-from conformance.checks import equal, same
-from conformance.clause import Chapter, given
 from conformance.clauses.record_decoders import batch_of
 from conformance.expected import crop_mirror_normalize as expected_crop
-from conformance.kit import Kit
-from conformance.pictures import encoded, noisy
-from conformance.tolerances import Expected, storage, summation
+from conformance.harness import part_files, pictures
+from conformance.harness.kit import Kit
+from conformance.harness.pictures import encoded, noisy
+from conformance.model.clause import Chapter, given
+from conformance.numerics.checks import equal, same
+from conformance.numerics.tolerances import Expected, storage, summation
 from spec_ref.kernels import image_resize as oracle
 
 clause = Chapter("resize", ["Resize"])

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, holds, same
-from conformance.clause import FLOAT32, FLOATS, Chapter, given
 from conformance.expected.instance_norm import Normalization
-from conformance.kit import Kit
-from conformance.layouts import VIEWS
-from conformance.tolerances import Expected
+from conformance.harness.kit import Kit
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.numerics.checks import equal, holds, same
+from conformance.numerics.layouts import VIEWS
+from conformance.numerics.tolerances import Expected
 
 clause = Chapter("norm", ["InstanceNorm2d"])
 

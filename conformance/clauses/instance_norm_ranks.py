@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, same
-from conformance.clause import FLOATS, Chapter, given
 from conformance.clauses import instance_norm_state
 from conformance.clauses.instance_norm import (
     WORKED_NORMALIZED,
@@ -16,9 +14,11 @@ from conformance.clauses.instance_norm import (
     output_gradient,
     planes,
 )
+from conformance.clauses.module_trees import snapshot
 from conformance.expected.instance_norm import Normalization, running_update
-from conformance.kit import Kit
-from conformance.scaffolding import snapshot
+from conformance.harness.kit import Kit
+from conformance.model.clause import FLOATS, Chapter, given
+from conformance.numerics.checks import equal, same
 
 RANKS = {"InstanceNorm1d": 3, "InstanceNorm3d": 5}
 

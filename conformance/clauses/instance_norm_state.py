@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, same, same_items
-from conformance.clause import FLOAT32, FLOATS, given
 from conformance.clauses.instance_norm import WORKED_PLANE, clause, norm, output_gradient, planes
+from conformance.clauses.module_trees import snapshot, tensors
 from conformance.expected.instance_norm import Normalization, running_update
-from conformance.kit import Kit
-from conformance.scaffolding import snapshot, tensors
-from conformance.tolerances import Expected
+from conformance.harness.kit import Kit
+from conformance.model.clause import FLOAT32, FLOATS, given
+from conformance.numerics.checks import equal, same, same_items
+from conformance.numerics.tolerances import Expected
 
 KINDS = {
     "plain": given(affine=False, track_running_stats=False),

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from conformance.checks import equal
-from conformance.clause import Chapter
-from conformance.kit import Kit
-from conformance.scaffolding import one_rank, snapshot
+from conformance.clauses.module_trees import one_rank, snapshot
+from conformance.harness.kit import Kit
+from conformance.model.clause import Chapter
+from conformance.numerics.checks import equal
 from conformance.subjects import COMPANION_LAYERS, FIVE, TENSOR_LAYERS
 from spec_ref import DeviceKernels
 

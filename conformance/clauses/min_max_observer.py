@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, holds
-from conformance.clause import FLOAT32, FLOATS, Chapter, given
 from conformance.clauses.observer import AFFINE, BITS, CAMBRICON, EACH_RULE
 from conformance.expected import quantization as expected
-from conformance.kit import Kit
-from conformance.layouts import VIEWS
+from conformance.harness.kit import Kit
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.numerics.checks import equal, holds
+from conformance.numerics.layouts import VIEWS
 
 clause = Chapter("min-max", ["MinMaxObserver"])
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from conformance.checks import equal, holds, same, same_items
-from conformance.kit import Kit
-from conformance.scaffolding import clause, furnished, names, parameter
+from conformance.clauses.module_trees import clause, furnished, names, parameter
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import equal, holds, same, same_items
 
 REGISTRIES = {
     "register_parameter": "_parameters",

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, holds, same, warns
-from conformance.clause import Chapter
-from conformance.kit import Kit
-from conformance.scaffolding import clause, listed, noting, parameter, trainable
+from conformance.clauses.module_trees import clause, listed, noting, parameter, trainable
+from conformance.harness.kit import Kit
+from conformance.model.clause import Chapter
+from conformance.numerics.checks import equal, holds, same, warns
 
 differentiable = Chapter("module", ("InstanceNorm2d", "upsample"))
 

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, holds, same, same_items
-from conformance.kit import Kit
-from conformance.scaffolding import (
+from conformance.clauses.module_trees import (
     clause,
     furnished,
     give_gradients,
@@ -17,6 +15,8 @@ from conformance.scaffolding import (
     snapshot,
     tensors,
 )
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import equal, holds, same, same_items
 
 CASTS = {"half": "float16", "float": "float32", "double": "float64"}
 

@@ -6,9 +6,9 @@ import copy
 import pickle
 from typing import Any
 
-from conformance.checks import equal, holds, same, same_items, warns
-from conformance.kit import Kit
-from conformance.scaffolding import clause, furnished, give_gradients, noting, snapshot
+from conformance.clauses.module_trees import clause, furnished, give_gradients, noting, snapshot
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import equal, holds, same, same_items, warns
 
 
 def duplicate(kit: Kit, module: Any) -> Any:

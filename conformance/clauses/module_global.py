@@ -4,10 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from conformance.checks import equal, holds, same
-from conformance.clause import given
-from conformance.kit import Kit
-from conformance.scaffolding import clause, furnished, give_gradients, one_rank, snapshot, tensors
+from conformance.clauses.module_trees import (
+    clause,
+    furnished,
+    give_gradients,
+    one_rank,
+    snapshot,
+    tensors,
+)
+from conformance.harness.kit import Kit
+from conformance.model.clause import given
+from conformance.numerics.checks import equal, holds, same
 
 
 def global_kinds(module: Any) -> set[bool]:

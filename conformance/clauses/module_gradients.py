@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, holds, same, same_items, warns
-from conformance.kit import Kit
-from conformance.scaffolding import clause, furnished, give_gradients, parameter, snapshot
+from conformance.clauses.module_trees import clause, furnished, give_gradients, parameter, snapshot
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import equal, holds, same, same_items, warns
 
 FLOATS_IN_512_BYTES = 128
 

@@ -6,9 +6,9 @@ import operator
 
 import numpy as np
 
-from conformance.checks import equal, holds, same
-from conformance.kit import Kit
-from conformance.scaffolding import clause, furnished, plain
+from conformance.clauses.module_trees import clause, furnished, plain
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import equal, holds, same
 
 
 def typical_text(kit: Kit) -> str:

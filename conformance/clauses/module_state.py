@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, holds, same, same_items
-from conformance.kit import Kit
-from conformance.scaffolding import (
+from conformance.clauses.module_trees import (
     all_keys,
     clause,
     furnished,
@@ -21,6 +19,8 @@ from conformance.scaffolding import (
     snapshot,
     tensors,
 )
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import equal, holds, same, same_items
 
 
 def other_state(kit: Kit, module: Any) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from conformance.checks import equal, holds, same, same_items
-from conformance.kit import Kit
-from conformance.scaffolding import clause, furnished, names, parameter, plain
+from conformance.clauses.module_trees import clause, furnished, names, parameter, plain
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import equal, holds, same, same_items
 
 
 def tree(kit: Kit) -> Any:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, holds, same, same_items
-from conformance.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.clauses.module_trees import snapshot
 from conformance.expected import observer as expected
-from conformance.kit import Kit
-from conformance.layouts import VIEWS
-from conformance.scaffolding import snapshot
+from conformance.harness.kit import Kit
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.numerics.checks import equal, holds, same, same_items
+from conformance.numerics.layouts import VIEWS
 
 clause = Chapter("observer", ["MovingAverageMinMaxObserver"])
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import same
-from conformance.clause import FLOAT32, FLOATS, Chapter, given
 from conformance.clauses.observer import AFFINE, BAD_SETTINGS, BITS, CAMBRICON, EACH_RULE
 from conformance.expected import quantization as expected
-from conformance.kit import Kit
-from conformance.layouts import VIEWS
-from conformance.tolerances import Expected, storage
+from conformance.harness.kit import Kit
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.numerics.checks import same
+from conformance.numerics.layouts import VIEWS
+from conformance.numerics.tolerances import Expected, storage
 
 clause = Chapter("quantize", ["Quantization", "FakeQuantization"])
 fake = Chapter("quantize", ["FakeQuantization"])

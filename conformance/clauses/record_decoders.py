@@ -6,11 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from conformance import part_files
-from conformance.checks import equal
-from conformance.clause import Chapter, given
-from conformance.kit import Kit
-from conformance.part_files import KINDS, VARINT, entry, feature, field, framed, packed, unpacked
+from conformance.harness import part_files
+from conformance.harness.kit import Kit
+from conformance.harness.part_files import (
+    KINDS,
+    VARINT,
+    entry,
+    feature,
+    field,
+    framed,
+    packed,
+    unpacked,
+)
+from conformance.model.clause import Chapter, given
+from conformance.numerics.checks import equal
 
 raw = Chapter("raw-decoder", ["OFRecordRawDecoder"])
 strings = Chapter("bytes-decoder", ["OFRecordBytesDecoder"])

@@ -8,10 +8,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from conformance.checks import equal, holds, same
-from conformance.clause import Chapter, given
-from conformance.kit import Kit
-from conformance.part_files import entry, feature, framed, ids, numbered, write_parts
+from conformance.harness.kit import Kit
+from conformance.harness.part_files import entry, feature, framed, ids, numbered, write_parts
+from conformance.model.clause import Chapter, given
+from conformance.numerics.checks import equal, holds, same
 
 clause = Chapter("reader", ["OFRecordReader"])
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import Mismatch, equal
-from conformance.clause import FLOAT32, FLOATS, Arguments, Chapter, given
 from conformance.expected import resample as expected
-from conformance.kit import Kit
-from conformance.layouts import VIEWS
-from conformance.tolerances import Expected, summation
+from conformance.harness.kit import Kit
+from conformance.model.clause import FLOAT32, FLOATS, Arguments, Chapter, given
+from conformance.numerics.checks import Mismatch, equal
+from conformance.numerics.layouts import VIEWS
+from conformance.numerics.tolerances import Expected, summation
 from spec_ref.kernels.resample import Axis
 
 clause = Chapter("resample", ["upsample"])

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import equal, same
-from conformance.clause import FLOATS, Chapter, given
 from conformance.clauses.resample import RANKS, TYPICAL, clause, signal
 from conformance.expected import resample as expected
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
+from conformance.model.clause import FLOATS, Chapter, given
+from conformance.numerics.checks import equal, same
 
 function = Chapter("interpolate", ["interpolate"])
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from conformance.checks import equal
-from conformance.clause import FLOATS, Chapter, given
 from conformance.clauses.resample import GEOMETRIES, signal
 from conformance.expected import resample as expected
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
+from conformance.model.clause import FLOATS, Chapter, given
+from conformance.numerics.checks import equal
 
 FIXED: dict[str, dict[str, Any]] = {
     "UpsamplingNearest2d": {"mode": "nearest", "align_corners": None},

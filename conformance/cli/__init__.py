@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Sequence
 
 import spec_ref
-from conformance.checks import printable
+from conformance.numerics.checks import printable
 from conformance.runner.processes import interruptible
 
 # Each is a module here, with `describe(parser)` and `main(options)`.

@@ -6,9 +6,9 @@ import argparse
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from conformance.checks import Mismatch, bounded
 from conformance.cli import USAGE_ERROR, CommandError, say
-from conformance.runner.outcome import Status
+from conformance.model.outcome import Status
+from conformance.numerics.checks import Mismatch, bounded
 from conformance.vectors import files
 
 DAMAGED = "damaged"

@@ -7,8 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from conformance import corpus
-from conformance.autosummary import Page, read_page
 from conformance.cli import CommandError, say
+from conformance.model.pages import Page, read_page
 from conformance.subjects import FIVE, SUBJECTS
 
 Clauses = dict[tuple[str, str], set[str]]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from conformance.cli import CommandError, say
 from conformance.report import document
-from conformance.report.document import Report
-from conformance.timing.measurement import measurements_in, slowdown
+from conformance.report.document import Report, measurements_in
+from conformance.timing.measurement import slowdown
 
 PASSES, FAILURES = ("passed", "inherited"), ("failed", "known")
 WORSE = ("newly fails", "no longer run", "slowed")

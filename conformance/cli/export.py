@@ -13,7 +13,7 @@ import numpy as np
 from rich.progress import track
 
 from conformance.cli import CommandError, say
-from conformance.corpus import Case
+from conformance.model.clause import Case
 from conformance.vectors import files, recording
 from conformance.vectors.recording import Vector
 from spec_ref.backend import FLOAT_DTYPES

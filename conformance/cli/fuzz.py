@@ -10,12 +10,11 @@ from pathlib import Path
 import hypothesis.configuration
 from rich.console import Console
 
-from conformance import replay_files
 from conformance.cli import CommandError, say
 from conformance.fuzz import programs, strategies
-from conformance.fuzz.executor import Executor
 from conformance.fuzz.search import Search
-from conformance.runner import preflight, processes
+from conformance.runner import preflight, processes, replay_files
+from conformance.runner.executor import Executor
 from conformance.subjects import SUBJECTS
 
 # So that a finding's file stays well within what `replay` reads.

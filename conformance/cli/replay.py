@@ -14,17 +14,18 @@ from pathlib import Path
 import pytest
 
 import spec_ref
-from conformance import corpus, replay_files
-from conformance.checks import bounded
+from conformance import corpus
 from conformance.cli import CommandError, run, say
-from conformance.corpus import Case
-from conformance.fuzz import executor, programs
-from conformance.fuzz.executor import Executor, Result
-from conformance.replay_files import Replay, Task
-from conformance.runner import preflight, processes
-from conformance.runner.ledger import PASSES
-from conformance.runner.outcome import Status, run_case
+from conformance.fuzz import programs
+from conformance.harness.execution import run_case
+from conformance.model.clause import Case
+from conformance.model.outcome import Status
+from conformance.numerics.checks import bounded
+from conformance.report.ledger import PASSES
+from conformance.runner import executor, preflight, processes, replay_files
+from conformance.runner.executor import Executor, Result
 from conformance.runner.preflight import Choice
+from conformance.runner.replay_files import Replay, Task
 from conformance.runner.supervisor import case_of
 from spec_ref.core import ranks
 

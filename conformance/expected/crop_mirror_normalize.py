@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformance.tolerances import Expected, storage, unit
+from conformance.numerics.tolerances import Expected, storage, unit
 from spec_ref.kernels import crop_mirror_normalize as oracle
 from spec_ref.kernels.rounding import ieee
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from conformance.tolerances import Expected, storage, summation, unit
+from conformance.numerics.tolerances import Expected, storage, summation, unit
 from spec_ref.kernels import instance_norm as oracle
 from spec_ref.kernels.rounding import ieee, wide
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from conformance.tolerances import Expected, storage
+from conformance.numerics.tolerances import Expected, storage
 from spec_ref.kernels import observer as oracle
 from spec_ref.kernels.observer import Observation
 from spec_ref.kernels.rounding import ieee, wide

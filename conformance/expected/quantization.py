@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformance.expected import observer
-from conformance.tolerances import Expected, storage, unit
+from conformance.numerics.tolerances import Expected, storage, unit
 from spec_ref.kernels import quantization as oracle
 from spec_ref.kernels.rounding import ieee, wide
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from conformance.tolerances import Expected, storage, summation, unit
+from conformance.numerics.tolerances import Expected, storage, summation, unit
 from spec_ref.kernels import resample as oracle
 from spec_ref.kernels.resample import Axis
 from spec_ref.kernels.rounding import ieee, wide

@@ -12,14 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from conformance import part_files
-from conformance.checks import equal
-from conformance.clause import Clause
-from conformance.corpus import Case
 from conformance.expected import crop_mirror_normalize, observer, quantization, resample
 from conformance.expected.instance_norm import Normalization, running_update
-from conformance.kit import Kit
-from conformance.part_files import entry, feature, framed
+from conformance.harness import part_files
+from conformance.harness.kit import Kit
+from conformance.harness.part_files import entry, feature, framed
+from conformance.model.clause import Case, Clause
+from conformance.numerics.checks import equal
 from spec_ref.backend import FLOAT_DTYPES
 from spec_ref.limits import Limit
 

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 
-from conformance import replay_files
 from conformance.fuzz import programs, strategies
-from conformance.fuzz.executor import Executor
 from conformance.fuzz.programs import Program
-from conformance.replay_files import Replay, Task
-from conformance.runner.outcome import Status
+from conformance.model.outcome import Status
+from conformance.runner import replay_files
+from conformance.runner.executor import Executor
 from conformance.runner.preflight import Choice
+from conformance.runner.replay_files import Replay, Task
 from spec_ref import BackendUnavailable
 
 PROGRAMS_A_TURN = 60

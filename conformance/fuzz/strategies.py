@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from conformance.expected.resample import axes_for
 from conformance.fuzz.programs import Program
-from conformance.layouts import VIEWS
+from conformance.numerics.layouts import VIEWS
 
 Draw = Callable[[st.SearchStrategy[Any]], Any]
 Step = dict[str, Any]

@@ -12,12 +12,14 @@ from typing import Any
 
 import spec_ref
 from conformance import corpus
-from conformance.checks import shown
-from conformance.corpus import Case
-from conformance.runner.ledger import Ledger, verdict
-from conformance.runner.outcome import Status
+from conformance.files.text import cause, parsed, read_listing
+from conformance.model.clause import Case
+from conformance.model.outcome import Status
+from conformance.numerics.checks import shown
+from conformance.report.ledger import Ledger, verdict
 from conformance.subjects import SUBJECTS
-from conformance.text_files import cause, parsed, read_listing
+from conformance.timing.estimates import Estimate
+from conformance.timing.measurement import Measurement
 from spec_ref.core import ranks
 
 FORMAT_VERSION = 1
@@ -129,3 +131,25 @@ def read(path: Path) -> Report:
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not a report of this suite: {cause(error)}") from None
     raise ValueError(f"{path} has version {shown(version)}; this suite reads {FORMAT_VERSION}")
+
+
+def measurements_in(report: dict[str, Any]) -> dict[str, Measurement]:
+    """By case id."""
+    try:
+        saved = {case["id"]: case.get("measurement") for case in report["cases"]}
+        found = {id: Measurement.from_json(entry) for id, entry in saved.items() if entry}
+        for id, measured in found.items():
+            for figure in (measured.speedup, measured.share or measured.speedup):
+                # Comparing takes their logarithms and quotients.
+                if not (isinstance(figure, Estimate) and all(1e-30 < x < 1e30 for x in figure)):
+                    raise ValueError(f"the measurement of {id} is damaged: it has {shown(figure)}")
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"a measurement is damaged: {error!r}") from None
+    return found
+
+
+def read_baseline(path: Path) -> dict[str, Measurement]:
+    """The figures in an earlier run's report, or in the folder that has it."""
+    if found := measurements_in(read(path)):
+        return found
+    raise ValueError(f"{path} holds no timings")

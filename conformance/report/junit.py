@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from conformance.checks import printable
+from conformance.numerics.checks import printable
 from conformance.report.document import Report
 from conformance.report.standing import standing
 

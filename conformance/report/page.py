@@ -10,10 +10,10 @@ from typing import Any
 
 import jinja2
 
-from conformance.checks import LONGEST_MESSAGE, bounded, printable
+from conformance.numerics.checks import LONGEST_MESSAGE, bounded, printable
 from conformance.report.document import Report, column_of
 from conformance.report.standing import standing
-from conformance.runner.summary import duration
+from conformance.report.summary import duration
 from conformance.timing.measurement import Measurement
 
 Entry = dict[str, Any]

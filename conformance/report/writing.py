@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from conformance.checks import printable
+from conformance.numerics.checks import printable
 from conformance.report import document, junit, page
-from conformance.runner.ledger import Ledger
+from conformance.report.ledger import Ledger
 from spec_ref.drafts import drafted
 
 PAGE, JUNIT = "report.html", "junit.xml"

@@ -7,14 +7,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from conformance import corpus
-from conformance.corpus import Case
+from conformance.model.clause import Case
+from conformance.model.outcome import GIVEN_UP
 from conformance.subjects import SUBJECTS
 from spec_ref.drafts import drafted
 
 LIKE_CRASHES = 12
 # Once one kernel has been given up, the same end of another is likely to be the same fault.
 FURTHER_CRASHES = 3
-GIVEN_UP = "given up:"
 FILE_NAME = "given-up.json"
 
 

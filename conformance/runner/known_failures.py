@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance import corpus
-from conformance.text_files import NESTING, parsed, read_text
+from conformance.files.text import NESTING, parsed, read_text
 
 if sys.version_info >= (3, 11):
     import tomllib

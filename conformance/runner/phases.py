@@ -14,8 +14,8 @@ from typing import Any
 
 import pytest
 
+from conformance.report.ledger import Ledger
 from conformance.runner.handover import Handover, run_pytest
-from conformance.runner.ledger import Ledger
 from conformance.runner.processes import STARTUP_TIMEOUTS, Child, Lost, log_of
 from conformance.runner.supervisor import blame, case_of
 from conformance.runner.worker import TIMED_TIMEOUTS

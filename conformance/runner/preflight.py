@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import spec_ref
-from conformance.checks import bounded
+from conformance.model.outcome import Description
+from conformance.numerics.checks import bounded
 from conformance.runner.processes import Child, Lost, log_of, watchdog
 from spec_ref import Backend, BackendUnavailable
 from spec_ref.backend import ENTRY_POINT_GROUP, OPERATORS
@@ -45,29 +46,6 @@ class Choice:
         if peer.emulated:
             raise BackendUnavailable(f"--peer: {name} is emulated, so it has no speed to compare")
         return peer
-
-
-@dataclass(frozen=True)
-class Description:
-    """What the supervising process needs to know of a backend that it never loads."""
-
-    name: str
-    device: str
-    device_name: str
-    emulated: bool
-    isolate: bool
-    known_failures: dict[str, str]
-    unsupported: dict[str, str]
-    kernel_variants: list[str]
-    dtypes: dict[str, list[str]]
-    """For each operator, float32 first."""
-    uses_host_memory: bool
-    versions: dict[str, str]
-
-    @classmethod
-    def before_start(cls, choice: Choice) -> Description:
-        dtypes = {operator: ["float32"] for operator in OPERATORS}
-        return cls(choice.name, choice.device or "", "", False, False, {}, {}, [], dtypes, True, {})
 
 
 def _name(text: object) -> str:

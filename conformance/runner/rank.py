@@ -11,9 +11,10 @@ from typing import NoReturn
 
 import pytest
 
-from conformance.corpus import Case
+from conformance.harness.execution import failure_message
+from conformance.model.clause import Case
+from conformance.model.outcome import Outcome, Status
 from conformance.runner import preflight
-from conformance.runner.outcome import Outcome, Status, failure_message
 from conformance.runner.processes import STDERR, watchdog
 from conformance.runner.supervisor import Supervisor
 from conformance.runner.worker import Worker

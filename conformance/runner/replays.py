@@ -14,12 +14,13 @@ from pathlib import Path
 import numpy as np
 
 import spec_ref
-from conformance import replay_files
-from conformance.checks import printable
-from conformance.corpus import Case
-from conformance.kit import Kit
-from conformance.replay_files import Replay
-from conformance.runner.outcome import Outcome, run_kit
+from conformance.harness.execution import run_kit
+from conformance.harness.kit import Kit
+from conformance.model.clause import Case
+from conformance.model.outcome import Outcome
+from conformance.numerics.checks import printable
+from conformance.runner import replay_files
+from conformance.runner.replay_files import Replay
 
 # After this many, only the first failure of each clause gets a file.
 MOST_FILES = 200

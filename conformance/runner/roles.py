@@ -12,18 +12,20 @@ from typing import Any
 import pytest
 
 from conformance import corpus
-from conformance.checks import printable
-from conformance.replay_files import Replay
+from conformance.model.outcome import Description
+from conformance.numerics.checks import printable
 from conformance.report import writing
+from conformance.report.document import read_baseline
+from conformance.report.ledger import Ledger
 from conformance.runner import handover, known_failures, phases, preflight, processes
-from conformance.runner.ledger import Ledger
-from conformance.runner.preflight import Choice, Description
+from conformance.runner.preflight import Choice
 from conformance.runner.rank import Rank
+from conformance.runner.replay_files import Replay
 from conformance.runner.replays import Replays
 from conformance.runner.supervisor import Supervisor, case_of
 from conformance.runner.worker import Worker
 from conformance.timing.bandwidth import usable_cores
-from conformance.timing.measurement import Measurement, read_baseline
+from conformance.timing.measurement import Measurement
 from spec_ref import BackendUnavailable
 from spec_ref.core import ranks
 
@@ -187,7 +189,11 @@ def _start(choice: Choice, scratch: Path, seconds: float, report_dir: Path | Non
     def write_empty_report(problem: str) -> None:
         if report_dir is not None and ranks.world().rank == 0:
             try:
-                writing.start(Ledger(Description.before_start(choice), {}), report_dir, problem)
+                writing.start(
+                    Ledger(Description.before_start(choice.name, choice.device), {}),
+                    report_dir,
+                    problem,
+                )
             except OSError as error:
                 raise pytest.UsageError(writing.why_unwritten(error)) from None
 

@@ -13,14 +13,14 @@ from typing import Any
 import pytest
 
 from conformance import corpus
-from conformance.checks import bounded, printable
-from conformance.corpus import Case
-from conformance.report import writing
-from conformance.runner import summary
+from conformance.harness.execution import failure_message
+from conformance.model.clause import Case
+from conformance.model.outcome import NO_ROOM, Outcome, Status
+from conformance.numerics.checks import bounded, printable
+from conformance.report import summary, writing
+from conformance.report.ledger import Ledger
 from conformance.runner.crashes import Crashes
 from conformance.runner.kept_workers import KeptWorkers
-from conformance.runner.ledger import Ledger
-from conformance.runner.outcome import NO_ROOM, Outcome, Status, failure_message
 from conformance.runner.processes import Lost
 from conformance.runner.replays import Replays
 from spec_ref.core import ranks

@@ -14,10 +14,11 @@ from typing import TextIO
 
 import pytest
 
-from conformance.checks import bounded
-from conformance.corpus import Case
+from conformance.harness.execution import run_case
+from conformance.model.clause import Case
+from conformance.model.outcome import Outcome, Status
+from conformance.numerics.checks import bounded
 from conformance.runner import crashes, preflight
-from conformance.runner.outcome import Outcome, Status, run_case
 from conformance.runner.processes import STARTUP_TIMEOUTS, STDERR, log_of, read_log, watchdog
 from conformance.timing.bench import Bench
 from spec_ref import Backend, BackendUnavailable

@@ -12,7 +12,7 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
 from conformance.timing.contestant import clocked, let_threads_rest
 from conformance.timing.workload import PAST_CACHE_BYTES
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import spec_ref
-from conformance.checks import NotMeasured
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import NotMeasured
 from conformance.timing import bandwidth
 from conformance.timing.contest import Contest
 from conformance.timing.measurement import Measurement, judge

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 import spec_ref
-from conformance.checks import Mismatch, bounded
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
+from conformance.numerics.checks import Mismatch, bounded
+from conformance.numerics.tolerances import Expected
 from conformance.timing.contestant import Contestant
 from conformance.timing.estimates import FEWEST_SAMPLES, Estimate, estimate
 from conformance.timing.measurement import Measurement, too_slow
 from conformance.timing.workload import Inputs, Windows, Workload
-from conformance.tolerances import Expected
 from spec_ref import Backend, UnsupportedOperator
 
 CASE_SECONDS = 2.0

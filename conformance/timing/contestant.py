@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
 from conformance.timing.workload import Inputs, Outputs, Windows, Workload
 
 REST_SECONDS, RESTS_AT_MOST = 0.005, 20

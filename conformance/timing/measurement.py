@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
-from conformance.checks import Mismatch, shown
-from conformance.report import document
+from conformance.numerics.checks import Mismatch
 from conformance.timing.estimates import CONFIDENCE, Estimate
 
 REGRESSION_MARGIN = 1.25
@@ -55,28 +53,6 @@ class Measurement:
             k: Estimate(**v) if isinstance(v, dict) else v for k, v in saved.items()
         }
         return cls(**{name: fields[name] for name in cls.__dataclass_fields__ if name in fields})
-
-
-def measurements_in(report: dict[str, Any]) -> dict[str, Measurement]:
-    """By case id."""
-    try:
-        saved = {case["id"]: case.get("measurement") for case in report["cases"]}
-        found = {id: Measurement.from_json(entry) for id, entry in saved.items() if entry}
-        for id, measured in found.items():
-            for figure in (measured.speedup, measured.share or measured.speedup):
-                # Comparing takes their logarithms and quotients.
-                if not (isinstance(figure, Estimate) and all(1e-30 < x < 1e30 for x in figure)):
-                    raise ValueError(f"the measurement of {id} is damaged: it has {shown(figure)}")
-    except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"a measurement is damaged: {error!r}") from None
-    return found
-
-
-def read_baseline(path: Path) -> dict[str, Measurement]:
-    """The figures in an earlier run's report, or in the folder that has it."""
-    if found := measurements_in(document.read(path)):
-        return found
-    raise ValueError(f"{path} holds no timings")
 
 
 def slowdown(earlier: Measurement, later: Measurement) -> Estimate | None:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance.clause import Arguments, Chapter, given
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
+from conformance.model.clause import Arguments, Chapter, given
 
 LARGE = (
     "On a large workload the backend is not slower than the reference. Its timed results are "

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 import spec_ref
-from conformance import array_files, corpus
-from conformance.checks import Mismatch, shown
-from conformance.corpus import Case
-from conformance.text_files import cause, parsed, read_listing
-from conformance.tolerances import Expected, compare
+from conformance import corpus
+from conformance.files import array_files
+from conformance.files.text import cause, parsed, read_listing
+from conformance.model.clause import Case
+from conformance.numerics.checks import Mismatch, shown
+from conformance.numerics.tolerances import Expected, compare
 from conformance.vectors.recording import Vector
 from spec_ref.backend import FLOAT_DTYPES
 from spec_ref.drafts import drafted

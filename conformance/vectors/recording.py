@@ -12,12 +12,12 @@ import numpy as np
 
 import spec_ref
 from conformance import corpus
-from conformance.corpus import Case
 from conformance.expected import crop_mirror_normalize, observer, quantization, resample
 from conformance.expected.instance_norm import Normalization, running_update
-from conformance.runner.outcome import run_case
+from conformance.harness.execution import run_case
+from conformance.model.clause import Case
+from conformance.numerics.tolerances import Expected
 from conformance.subjects import SUBJECTS
-from conformance.tolerances import Expected
 from spec_ref.core.devices import kernels_for
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.host import OracleKernels

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.clauses.crop_mirror_normalize import IMAGENET, crop
 from conformance.expected import crop_mirror_normalize as expected
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
 from conformance.timing.workload import Inputs, Outputs, Workload, timed
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformance.expected.instance_norm import Normalization
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
 from conformance.timing.workload import Inputs, Outputs, Workload, timed
 
 # Checking two such channels in each round would take longer than all the rest.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformance.expected import observer as expected
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
 from conformance.timing.workload import Inputs, Outputs, Workload, timed
 
 # Without momentum, each result follows from its own input alone.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from conformance.checks import holds
-from conformance.kit import Kit
-from conformance.part_files import entry, feature, framed, write_parts
+from conformance.harness.kit import Kit
+from conformance.harness.part_files import entry, feature, framed, write_parts
+from conformance.numerics.checks import holds
 from conformance.timing.workload import Inputs, Outputs, Workload, timed
 
 FLOATS, INTEGERS = 13, 26

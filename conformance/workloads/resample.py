@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from conformance.expected import resample as expected
-from conformance.kit import Kit
+from conformance.harness.kit import Kit
 from conformance.timing.workload import Inputs, Outputs, Workload, timed
 
 DOUBLED = {"shape": (8, 64, 128, 128), "scale_factor": 2.0}

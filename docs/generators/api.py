@@ -13,7 +13,7 @@ from sphinx.ext.napoleon import GoogleDocstring
 
 import spec_ref
 from conformance import corpus
-from conformance.autosummary import Page, read_pages
+from conformance.model.pages import Page, read_pages
 from conformance.subjects import SUBJECTS
 
 OTHERS = {

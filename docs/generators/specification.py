@@ -13,9 +13,9 @@ from typing import Any
 
 import spec_ref
 from conformance import corpus
-from conformance.corpus import Case
-from conformance.kit import Kit
-from conformance.runner.outcome import run_kit
+from conformance.harness.execution import run_kit
+from conformance.harness.kit import Kit
+from conformance.model.clause import Case
 
 if sys.version_info >= (3, 11):
     import tomllib

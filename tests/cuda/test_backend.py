@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests import results
 from tests.running import ROOT, python, run_python, run_suite
+from tools import results
 
 pytestmark = pytest.mark.cupy
 

@@ -8,7 +8,7 @@ import pytest
 from spec_ref_cupy import sources
 from spec_ref_cupy_emulated.device_memory import DeviceMemory
 from spec_ref_cupy_emulated.emulator import EmulatedKernel
-from tests.cuda.gate import compiled, counted, machine_code
+from tools.cuda_gate import compiled, counted, machine_code
 
 SOURCE = sources.program(sources.PRELUDE).rpartition("#line")[0]
 SOURCE += '#line 1 "wasteful.cu"\n' + Path(__file__).with_name("wasteful.cu").read_text()

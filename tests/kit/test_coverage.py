@@ -1,7 +1,7 @@
 import pytest
 
-from conformance.autosummary import PAGES
 from conformance.cli import main
+from conformance.model.pages import PAGES
 
 CONVOLUTION = """
 .. autoclass:: oneflow.nn.Conv2d

@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from conformance import array_files, cli, replay_files
-from conformance.replay_files import Replay
-from conformance.runner import known_failures
+from conformance import cli
+from conformance.files import array_files
+from conformance.report.document import read_baseline
+from conformance.runner import known_failures, replay_files
 from conformance.runner.preflight import Choice
-from conformance.timing.measurement import read_baseline
+from conformance.runner.replay_files import Replay
 from spec_ref.kernels.host import OracleKernels
 from tests.kit.simulator import simulate
 

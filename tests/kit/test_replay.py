@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from conformance import corpus, replay_files
-from conformance.replay_files import Replay
+from conformance import corpus
+from conformance.runner import replay_files
 from conformance.runner.preflight import Choice
+from conformance.runner.replay_files import Replay
 from tests.kit import doubles
 from tests.running import command, failures
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import spec_ref as flow
 from conformance.expected import resample as expected
 from conformance.expected.instance_norm import Normalization, running_update
-from conformance.tolerances import compare
+from conformance.numerics.tolerances import compare
 from spec_ref.kernels import resample as oracle
 
 # Collection comes before `-m "not numba"` can leave this file out.

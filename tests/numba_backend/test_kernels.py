@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 import spec_ref as flow
 from conformance.expected import crop_mirror_normalize, resample
 from conformance.expected.instance_norm import Normalization
-from conformance.tolerances import compare
-from tests import results
+from conformance.numerics.tolerances import compare
 from tests.long_sums import each_long_sum
 from tests.numba_backend.values import RANDOM, dtypes, normal, seeded, there
 from tests.running import run_python, run_suite
+from tools import results
 
 pytestmark = pytest.mark.numba
 

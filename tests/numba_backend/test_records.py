@@ -8,7 +8,7 @@ import random
 import pytest
 
 import spec_ref as flow
-from conformance.part_files import KINDS, field, framed, numbered, packed, unpacked, varint
+from conformance.harness.part_files import KINDS, field, framed, numbered, packed, unpacked, varint
 from tests.running import run_python
 
 pytestmark = pytest.mark.numba

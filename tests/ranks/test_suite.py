@@ -3,8 +3,8 @@
 import pytest
 
 from conformance import corpus
-from tests import results
 from tests.running import run_suite
+from tools import results
 
 pytestmark = pytest.mark.mpi
 

@@ -3,7 +3,7 @@
 import pytest
 
 import spec_ref as flow
-from conformance.part_files import entry, feature, framed, numbered
+from conformance.harness.part_files import entry, feature, framed, numbered
 from spec_ref.kernels.record_stream import PartCycle
 from tests.running import run_python
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageFile, PngImagePlugin
 
 import spec_ref as flow
-from conformance.pictures import encoded, smooth
+from conformance.harness.pictures import encoded, smooth
 from spec_ref.kernels import image_decoding, image_resize
 
 

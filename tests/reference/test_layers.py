@@ -10,7 +10,8 @@ import pytest
 
 import spec_ref as flow
 from conformance import corpus
-from conformance.runner.outcome import Status, run_case
+from conformance.harness.execution import run_case
+from conformance.model.outcome import Status
 from spec_ref import nn
 from spec_ref.core.creation import buffer_of
 from spec_ref.kernels import instance_norm, resample

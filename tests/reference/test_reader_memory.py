@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from conformance.part_files import DELIMITED, framed, numbered, varint
+from conformance.harness.part_files import DELIMITED, framed, numbered, varint
 from tests.running import run_python
 
 DEVICES = ["cpu", pytest.param("numba", marks=pytest.mark.numba)]

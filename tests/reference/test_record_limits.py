@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 import spec_ref as flow
-from conformance.part_files import entry, feature, field, framed, numbered
+from conformance.harness.part_files import entry, feature, field, framed, numbered
 
 DEVICES = ["cpu", pytest.param("numba", marks=pytest.mark.numba)]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
-from conformance.part_files import entry, feature, framed, numbered
+from conformance.harness.part_files import entry, feature, framed, numbered
 
 
 def ids(batch):

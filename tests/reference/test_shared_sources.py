@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import spec_ref as flow
-from conformance.part_files import entry, feature, framed, numbered
+from conformance.harness.part_files import entry, feature, framed, numbered
 from spec_ref.kernels.host import OracleKernels
 from spec_ref.kernels.record_stream import PartCycle
 from spec_ref.nn import sources

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from conformance import corpus
-from tests import results
 from tests.running import run_suite
+from tools import results
 
 DOUBLES = "--backend=tests.runner.doubles:"
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from conformance.checks import Mismatch
-from conformance.runner.ledger import verdict
-from conformance.runner.outcome import Status
-from conformance.tolerances import Expected, compare
+from conformance.model.outcome import Status
+from conformance.numerics.checks import Mismatch
+from conformance.numerics.tolerances import Expected, compare
+from conformance.report.ledger import verdict
 
 NAN, INF = np.nan, np.inf
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from conformance import corpus, replay_files
-from conformance.replay_files import Replay
+from conformance import corpus
+from conformance.model.outcome import Outcome, Status
 from conformance.report import document, page
-from conformance.runner import replays
-from conformance.runner.outcome import Outcome, Status
+from conformance.runner import replay_files, replays
 from conformance.runner.preflight import Choice
+from conformance.runner.replay_files import Replay
 from tests.running import ROOT, command, python, run_suite
 
 UNRULY = "--backend=tests.runner.unruly:"

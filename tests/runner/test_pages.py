@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from conformance import corpus
-from conformance.autosummary import PAGES, read_page, read_pages
+from conformance.model.pages import PAGES, read_page, read_pages
 from conformance.subjects import FIVE
 from tests.running import ROOT, run_suite
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from conformance import corpus, replay_files
-from conformance.replay_files import Replay
-from conformance.runner import crashes
+from conformance import corpus
+from conformance.runner import crashes, replay_files
 from conformance.runner.preflight import Choice
+from conformance.runner.replay_files import Replay
 from tests.running import ROOT, run_suite
 
 UNRULY = "--backend=tests.runner.unruly:"

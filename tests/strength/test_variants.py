@@ -3,7 +3,8 @@
 import pytest
 
 from conformance import corpus
-from conformance.runner.outcome import Status, run_case
+from conformance.harness.execution import run_case
+from conformance.model.outcome import Status
 from conformance.subjects import SUBJECTS
 from tests.strength import variants
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from conformance.runner.outcome import run_case
+from conformance.harness.execution import run_case
 from conformance.timing import bandwidth, bench, contest, contestant
 from conformance.timing.workload import PAST_CACHE_BYTES, WORKLOADS
 from spec_ref.kernels.host import OracleKernels

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from conformance import corpus
-from conformance.runner.outcome import Status
+from conformance.model.outcome import Status
 from conformance.timing.measurement import Measurement
 from tests.timing.simulated import ORACLE, simulate
 

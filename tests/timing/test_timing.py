@@ -6,9 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from conformance.checks import Mismatch
+from conformance.numerics.checks import Mismatch
+from conformance.report.document import read_baseline
 from conformance.timing.estimates import Estimate, estimate
-from conformance.timing.measurement import Measurement, judge, read_baseline
+from conformance.timing.measurement import Measurement, judge
 from tests.running import command, run_suite
 
 CHEATS = "--backend=tests.timing.cheats:"

@@ -9,7 +9,7 @@ import pytest
 import spec_ref
 from benchmarks.gpu.workloads import Prepared, tensor_cases
 from benchmarks.host_cost import bare_launch, without_a_device
-from conformance.runner.outcome import Status
+from conformance.model.outcome import Status
 from conformance.timing.measurement import Measurement
 from tests.timing.simulated import shrunk, simulate
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import spec_ref as flow
 from conformance.expected import resample
 from conformance.expected.instance_norm import Normalization
-from conformance.tolerances import compare
+from conformance.numerics.tolerances import compare
 from spec_ref_cupy import tuning
 
 FLOATS = st.sampled_from(["float16", "float32", "float64"])

@@ -1,0 +1,1 @@
+"""Reading text and arrays from files that a user gives."""

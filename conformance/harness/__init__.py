@@ -1,0 +1,1 @@
+"""What a check works with, and running one case on one backend."""

@@ -1,0 +1,263 @@
+"""All that a check may use: one backend's namespace and device, for one case."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from conformance.model.clause import Case
+from conformance.numerics import layouts
+from conformance.numerics.checks import Mismatch, NotMeasured, shown
+from conformance.numerics.tolerances import Expected, compare
+from conformance.subjects import SUBJECTS
+from spec_ref import Backend, UnsupportedOperator
+
+CASTS = {"float16": "half", "float64": "double"}
+
+
+class Timer(Protocol):
+    """What the timing process hands to a timed case."""
+
+    def measure(self, kit: Kit, kind: Any, large: bool, **arguments: Any) -> None: ...
+
+
+class Kit:
+    random: np.random.RandomState
+
+    def __init__(
+        self, backend: Backend, case: Case, scratch: Path, bench: Timer | None = None
+    ) -> None:
+        self.backend, self.case = backend, case
+        self.flow: Any = backend.flow
+        self.synchronize = backend.synchronize
+        self.device = backend.device
+        self.record_device = backend.device if backend.reads_records else "cpu"
+        self.class_name, self.member, self.dtype = case.class_name, case.member, case.dtype
+        self.subject = SUBJECTS[case.class_name]
+        # NumPy keeps this generator's stream the same in every release.
+        self.random = np.random.RandomState(zlib.crc32(case.id.encode()))
+        self.last_call = ""
+        self.allowance_used = 0.0
+        self.is_exact = True
+        self.inputs: list[np.ndarray] = []
+        """The values of each tensor that it has made, unless the case is timed."""
+        self.folders: list[Path] = []
+        self.error: BaseException | None = None
+        self.read_from_device = False
+        self.measurement: dict[str, Any] | None = None
+        self._scratch, self._bench = scratch, bench
+        self._texts: dict[int, tuple[object, str]] = {}
+        self._unchanging: list[tuple[str, Any, np.ndarray]] = []
+
+    @property
+    def nn(self) -> Any:
+        return self.flow.nn
+
+    @property
+    def cls(self) -> Any:
+        return attrgetter(self.subject.path)(self.flow)
+
+    def on(self, backend: Backend, kind: type[Kit] | None = None) -> Kit:
+        """The same case on another backend."""
+        return (kind or Kit)(backend, self.case, self._scratch)
+
+    def unsupported_reason(self) -> str:
+        backend, operator = self.backend, self.subject.operator
+        for pattern, reason in backend.unsupported.items():
+            if self.case.matches(pattern):
+                return reason
+        if operator and not backend.supports(operator, self.dtype):
+            return f"{backend.name} does not declare {self.dtype} for {operator}"
+        return ""
+
+    def require_bench(self) -> Timer:
+        if self._bench is None:
+            raise NotMeasured("this is not the timing process")
+        return self._bench
+
+    def folder(self) -> Path:
+        """A new empty folder. It outlives the case, since a reader may still be reading ahead."""
+        self.folders.append(Path(tempfile.mkdtemp(dir=self._scratch)))
+        return self.folders[-1]
+
+    # Values
+
+    def array(self, values: Any) -> np.ndarray:
+        """`values` in the case's dtype, without the subnormals that a device may flush."""
+        rounded = np.array(values, dtype=self.dtype)
+        rounded[np.abs(rounded) < np.finfo(self.dtype).smallest_normal] = 0
+        return rounded
+
+    def normal(self, shape: Any, mean: Any = 0.0, spread: Any = 1.0) -> np.ndarray:
+        return self.array(self.random.standard_normal(shape) * spread + mean)
+
+    def tensor(self, values: Any, dtype: str | None = None, device: str | None = None) -> Any:
+        """A tensor on the device. An array keeps its dtype; anything else takes the case's."""
+        host = np.array(values, dtype or getattr(values, "dtype", self.dtype), order="C")
+        if self.case.profile != "performance":
+            self.inputs.append(host)
+        flow_dtype = getattr(self.flow, host.dtype.name)
+        return self.flow.tensor(host, dtype=flow_dtype, device=device or self.device)
+
+    def input(
+        self, values: Any, layout: str = "dense", *, gradient: bool = False, device: str = ""
+    ) -> Any:
+        """A tensor in one of the layouts. The case fails if its memory is ever changed."""
+        host = values if isinstance(values, np.ndarray) else self.array(values)
+        memory, view = layouts.embedded(host, layout)
+        base = self.tensor(memory, device=device)
+        self._unchanging.append(("an input must not be changed", base, memory.copy()))
+        tensor = view(base).requires_grad_() if gradient else view(base)
+        content = f"={host.tolist()}" if 0 < host.size <= 8 else ""
+        manner = "" if layout == "dense" else f" {layout}"
+        return self.named(tensor, f"{host.dtype}{list(host.shape)}{content}{manner}")
+
+    def assign(self, target: Any, values: Any) -> None:
+        with self.flow.no_grad():
+            target.copy_(self.tensor(values))
+
+    def host(self, tensor: Any) -> np.ndarray:
+        values = self._values(tensor)
+        place = tensor.placement if getattr(tensor, "is_global", False) else tensor.device
+        self.read_from_device |= place.type != "cpu"
+        return values
+
+    def _values(self, tensor: Any) -> np.ndarray:
+        if not isinstance(tensor, self.flow.Tensor):
+            raise Mismatch(got=shown(tensor), expected="a tensor")
+        return np.array(tensor.detach().cpu().numpy())
+
+    # Calls
+
+    def named(self, value: Any, text: str) -> Any:
+        """Say how a failure message is to show `value`."""
+        self._texts[id(value)] = value, text
+        return value
+
+    def _call_text(self, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        texts = [self._text(value) for value in args]
+        texts += [f"{name}={self._text(value)}" for name, value in kwargs.items()]
+        return f"{function}({', '.join(texts)})"
+
+    def _text(self, value: object) -> str:
+        return self._texts[id(value)][1] if id(value) in self._texts else shown(value)
+
+    def construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self.record_device != "cpu" and cls.__name__ == "OFRecordReader":
+            kwargs = (
+                kwargs
+                if kwargs.keys() & {"device", "placement", "sbp"}
+                else kwargs | {"device": self.device}
+            )
+        self.last_call = self._call_text(cls.__name__, args, kwargs)
+        return self.named(cls(*args, **kwargs), self.last_call)
+
+    def make(self, *args: Any, **kwargs: Any) -> Any:
+        """An instance of the case's class, on the device and in the case's dtype."""
+        return self._placed(self.construct(self.cls, *args, **kwargs))
+
+    def module(self, **overrides: Callable[..., Any]) -> Any:
+        """A typical instance of the case's class, or of a subclass with these methods."""
+        cls = type(self.cls.__name__, (self.cls,), overrides) if overrides else self.cls
+        return self._placed(self.construct(cls, **self.subject.arguments(self)))
+
+    def _placed(self, module: Any) -> Any:
+        if self.device != "cpu":
+            module.to(self.device)
+        if self.dtype in CASTS:
+            getattr(module, CASTS[self.dtype])()
+        return module
+
+    def run(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a module or function. The case fails if a later call changes what it returned."""
+        name = getattr(function, "__name__", None) or self._text(function)
+        mode = ".eval()" if getattr(function, "training", True) is False else ""
+        self.last_call = self._call_text(name + mode, args, kwargs)
+        result = function(*args, **kwargs)
+        self.synchronize()
+        for output in result if isinstance(result, tuple) else (result,):
+            if isinstance(output, self.flow.Tensor) and output.dtype.is_floating_point:
+                promise = "an output must keep its values while it is held"
+                self._unchanging.append((promise, output, self._values(output)))
+        return result
+
+    def backward(self, output: Any, gradient: np.ndarray, layout: str = "dense") -> None:
+        seed = self.input(gradient, layout)
+        self.last_call += self._call_text(".backward", (seed,), {})
+        output.backward(seed)
+        self.synchronize()
+
+    # Expectations
+
+    def on_device(self, tensor: Any, device: str = "") -> None:
+        due = self.flow.device(device) if device else self._device_object
+        if tensor.device.type != due.type or (tensor.device.index or 0) != (due.index or 0):
+            raise Mismatch(got=f"a tensor on {tensor.device}", expected=f"one on {due}")
+
+    @cached_property
+    def _device_object(self) -> Any:
+        return self.tensor([0]).device
+
+    def expect(self, tensor: Any, expected: Any, dtype: str = "", device: str = "") -> None:
+        """The tensor is on the device, in the case's dtype, and has these values.
+
+        `expected` is an `Expected`, or else values that are due exactly.
+        """
+        got = self.host(tensor)
+        self.on_device(tensor, device)
+        if tensor.dtype != getattr(self.flow, dtype or self.dtype):
+            raise Mismatch(got=f"dtype {tensor.dtype}", expected=f"dtype {dtype or self.dtype}")
+        self.expect_values(got, expected)
+
+    def expect_values(self, got: Any, expected: Any) -> None:
+        bounded = expected if isinstance(expected, Expected) else Expected(expected)
+        self.is_exact &= not np.any(bounded.allowed)
+        self.allowance_used = max(self.allowance_used, compare(np.asarray(got), bounded))
+
+    @contextmanager
+    def raises(self, *types: type[Exception], naming: tuple[str, ...] = ()) -> Iterator[None]:
+        """The block raises one of these types, with each of `naming` in the message."""
+        due = " or ".join(kind.__name__ for kind in types)
+        due += f" that mentions {' and '.join(map(repr, naming))}" if naming else ""
+        try:
+            yield
+            self.synchronize()
+        except (Mismatch, UnsupportedOperator):
+            raise
+        except Exception as error:
+            if not isinstance(error, types) or not all(text in str(error) for text in naming):
+                raise Mismatch(got=shown(error), expected=due) from None
+        else:
+            raise Mismatch(got="no exception", expected=due)
+
+    def finish(self) -> None:
+        """Wait for the device, and check that no input and no earlier output has changed."""
+        self.synchronize()
+        for promise, tensor, values in self._unchanging:
+            try:
+                compare(self._values(tensor), Expected(values))
+            except Mismatch as mismatch:
+                raise Mismatch(mismatch.difference, problem=promise, **mismatch.lines) from None
+
+
+@contextmanager
+def environment(name: str, value: str | None) -> Iterator[None]:
+    """Set or, with None, unset an environment variable for a while."""
+    before = os.environ.pop(name, None)
+    if value is not None:
+        os.environ[name] = value
+    try:
+        yield
+    finally:
+        os.environ.pop(name, None)
+        if before is not None:
+            os.environ[name] = before

@@ -1,0 +1,1 @@
+"""What the specification is made of: pages, layers, clauses, cases and outcomes."""

@@ -1,0 +1,120 @@
+"""A clause is one normative sentence, with the cases and the check that test it."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase, translate
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+from conformance.subjects import FIVE
+from spec_ref.backend import FLOAT_DTYPES
+from spec_ref.errata import Erratum
+from spec_ref.errata import load as load_errata
+
+FLOAT32 = ("float32",)
+FLOATS = FLOAT_DTYPES
+
+Check = TypeVar("Check", bound=Callable[..., None])
+
+
+class Arguments(NamedTuple):
+    values: Mapping[str, Any]
+    dtypes: Sequence[str] | None
+
+
+def given(dtypes: Sequence[str] | None = None, /, **values: Any) -> Arguments:
+    """The keyword arguments of a check, and the dtypes to run in if not all of the clause's."""
+    return Arguments(values, dtypes)
+
+
+@dataclass(frozen=True)
+class Clause:
+    id: str
+    statement: str
+    classes: Sequence[str]
+    members: Sequence[str]
+    check: Callable[..., None]
+    cases: Mapping[str, Arguments] = field(default_factory=dict)
+    dtypes: Sequence[str] = FLOAT32
+    kind: str = "behaviour"
+    accelerators_only: bool = False
+    """A device with the host's memory has no such cases, nor one that lacks their dtype."""
+
+
+REGISTRY: dict[str, Clause] = {}
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """A decorator that makes clauses about some classes. A check's docstring is its statement."""
+
+    prefix: str
+    classes: Sequence[str]
+    kind: str = "behaviour"
+    accelerators_only: bool = False
+
+    def __call__(
+        self,
+        name: str,
+        *members: str,
+        cases: Mapping[str, Arguments] | None = None,
+        dtypes: Sequence[str] = FLOAT32,
+    ) -> Callable[[Check], Check]:
+        """The check runs for each class, member, case and dtype, with a `Kit` and the case."""
+
+        def register(check: Check) -> Check:
+            id, statement = f"{self.prefix}.{name}", " ".join((inspect.getdoc(check) or "").split())
+            if id in REGISTRY:
+                raise ValueError(f"two clauses have the id {id}")
+            REGISTRY[id] = Clause(
+                id,
+                statement,
+                self.classes,
+                members,
+                check,
+                cases or {},
+                dtypes,
+                self.kind,
+                self.accelerators_only,
+            )
+            return check
+
+        return register
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    """``Class.member-clause``, then the case's name and dtype where the clause has several."""
+    clause: Clause
+    class_name: str
+    member: str
+    dtype: str
+    arguments: Mapping[str, Any]
+
+    @property
+    def profile(self) -> str:
+        if self.clause.kind in ("performance", "distributed"):
+            return self.clause.kind
+        if self.class_name not in FIVE:
+            return "companions"
+        return "core" if self.dtype == "float32" else self.dtype
+
+    @property
+    def errata(self) -> list[Erratum]:
+        """The errata whose requirement this case pins."""
+        return [e for e, pins in _pinning() if pins.match(self.id) or pins.match(self.clause.id)]
+
+    def matches(self, pattern: str) -> bool:
+        """Whether a shell-style pattern fits this case's id or its clause's."""
+        return fnmatchcase(self.id, pattern) or fnmatchcase(self.clause.id, pattern)
+
+
+@cache
+def _pinning() -> list[tuple[Erratum, re.Pattern[str]]]:
+    """Each erratum's patterns as one, since a report asks about every case."""
+    return [(e, re.compile("|".join(map(translate, e.cases)))) for e in load_errata() if e.cases]

@@ -1,0 +1,61 @@
+"""What a run finds out: about the backend, and about each case."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from spec_ref.backend import OPERATORS
+
+NO_ROOM = "the disk is full"
+"""How the message begins if a case could not write its files, which is not the backend's fault."""
+GIVEN_UP = "given up:"
+"""How the message begins if a case is not run because its kernel keeps crashing."""
+
+
+class Status(str, Enum):
+    PASSED = "passed"
+    INHERITED = "inherited"
+    """Passed, by way of the reference's code alone."""
+    FAILED = "failed"
+    KNOWN = "known"
+    """Failed, as a known failure says it would."""
+    UNSUPPORTED = "unsupported"
+    NOT_RUN = "not run"
+    """Filtered out, skipped, or not reached."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    message: str = ""
+    allowance_used: float = 0.0
+    kernels: list[str] = field(default_factory=list)
+    """The kernel variants that the case launched, if the backend counts them."""
+    measurement: dict[str, Any] | None = None
+    replay: str = ""
+    """The file from which a failure can be run again."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the supervising process needs to know of a backend that it never loads."""
+
+    name: str
+    device: str
+    device_name: str
+    emulated: bool
+    isolate: bool
+    known_failures: dict[str, str]
+    unsupported: dict[str, str]
+    kernel_variants: list[str]
+    dtypes: dict[str, list[str]]
+    """For each operator, float32 first."""
+    uses_host_memory: bool
+    versions: dict[str, str]
+
+    @classmethod
+    def before_start(cls, name: str, device: str | None) -> Description:
+        dtypes = {operator: ["float32"] for operator in OPERATORS}
+        return cls(name, device or "", "", False, False, {}, {}, [], dtypes, True, {})

@@ -1,0 +1,1 @@
+"""Allowed errors, memory layouts and comparisons. Nothing here knows a case or an operator."""

@@ -1,0 +1,164 @@
+"""The table and the verdicts at the end of a run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from conformance.model.outcome import GIVEN_UP, Description, Status
+from conformance.numerics.checks import bounded, printable
+from conformance.report.ledger import FAILURES, Ledger, verdict
+from conformance.subjects import FIVE, SUBJECTS
+from conformance.timing.estimates import CONFIDENCE
+from conformance.timing.measurement import Measurement
+from spec_ref.core import ranks
+
+COLOURS = {"conformant": "green", "nonconformant": "red", "partial": "yellow", "not run": "dim"}
+NAMES_SHOWN = 12
+
+
+def headline(backend: Description) -> str:
+    hardware = f" ({backend.device_name})" if backend.device_name else ""
+    label = "; emulated, so it says nothing of speed" if backend.emulated else ""
+    return f"backend {backend.name} on {backend.device}{hardware}{label}"
+
+
+def render(ledger: Ledger, width: int, colour: bool) -> str:
+    console = Console(
+        width=max(width, 140),
+        force_terminal=colour,
+        no_color=not colour,
+        # Names and reasons come from the backend, and are not Rich's to interpret.
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
+    with console.capture() as capture:
+        console.print(Text(headline(ledger.backend)), _class_table(ledger), sep="\n")
+        for table in _speed_tables(ledger):
+            console.print(table)
+        for line in (*map(bounded, _notes(ledger)), *_verdicts(ledger)):
+            console.print(line, soft_wrap=True)
+    return capture.get()
+
+
+def _class_table(ledger: Ledger) -> Table:
+    order = (Status.PASSED, Status.FAILED, Status.KNOWN, Status.UNSUPPORTED, Status.INHERITED)
+    columns = (*order, Status.NOT_RUN)
+    table = Table("class", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for status in columns:
+        table.add_column(status.value, justify="right")
+    tally = ledger.tally(lambda case: case.class_name)
+    for name in sorted(tally, key=list(SUBJECTS).index):
+        row = (str(tally[name][status]) for status in columns)
+        table.add_row(name, *row, end_section=name == FIVE[-1])
+    return table
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _speed_tables(ledger: Ledger) -> Iterator[Table]:
+    """Calls that the host bounds stand apart. A case that failed before it was timed has a row."""
+    outcomes = {
+        id.partition("-speed.")[2]: outcome
+        for id, outcome in ledger.outcomes.items()
+        if outcome.measurement or (outcome.status in FAILURES and "-speed." in id)
+    }
+    found = {n: Measurement.from_json(o.measurement) for n, o in outcomes.items() if o.measurement}
+    peer = next((m.peer for m in found.values()), "")
+    titles = ["time", f"{CONFIDENCE:.0%} interval", "first call", "x reference", "of copy", "GB/s"]
+    host_bound = [name for name, m in found.items() if m.is_host_bound]
+    others = [name for name in outcomes if name not in host_bound]
+    for heading, names in (("workload", others), ("workload, bound by the host", host_bound)):
+        table = Table(heading, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for title in titles + [f"x {peer}"] * bool(peer):
+            table.add_column(Text(printable(title)), justify="right")
+        for name in names:
+            mark = " (failed)" * (outcomes[name].status in FAILURES)
+            table.add_row(name + mark, *(_figures(found[name]) if name in found else ()))
+        if names:
+            yield table
+
+
+def _figures(m: Measurement) -> list[str]:
+    interval = " ".join(f"{end / m.seconds.value - 1:+.0%}" for end in m.seconds[1:])
+    inexact = "*" * bool(m.peer_note)
+    return [
+        duration(m.seconds.value),
+        "cut short" if m.cut_short else interval,
+        duration(m.first_call),
+        f"{m.speedup.value:.3g}",
+        *((f"{m.share.value:.0%}", f"{m.gigabytes_per_second:.4g}") if m.share else ("", "")),
+        *[f"{m.peer_speedup.value:.3g}{inexact}" if m.peer_speedup else "none"] * bool(m.peer),
+    ]
+
+
+def _notes(ledger: Ledger) -> list[str]:
+    failed = [ledger.cases[id] for id, o in ledger.outcomes.items() if o.status is Status.FAILED]
+    known = [ledger.cases[id] for id, o in ledger.outcomes.items() if o.status is Status.KNOWN]
+    notes = []
+    if failed:
+        members = Counter(f"{case.class_name}.{case.member}" for case in failed)
+        notes.append(f"members to fix: {_some([f'{m} ({n})' for m, n in members.items()])}")
+    if known:
+        origins = Counter(map(ledger.known_origin, known))
+        notes.append(
+            f"known failures: {origins['erratum']} of OneFlow's errata, "
+            f"{origins['0.9.0']} where 0.9.0 differs, {origins['backend']} of the backend's own"
+        )
+    notes += sorted(
+        {
+            o.message
+            if o.message.startswith(GIVEN_UP)
+            else f"{ledger.cases[id].profile} {o.message}"
+            for id, o in ledger.outcomes.items()
+            if o.status is Status.NOT_RUN and o.message
+        }
+    )
+    if (size := ranks.world().size) > 1:
+        notes.append(f"on {size} ranks only the distributed cases run; the others need no mpiexec")
+    timed = {id: o.measurement for id, o in ledger.outcomes.items() if o.measurement}
+    notes += sorted(
+        {
+            f"* the peer on {id.partition('-speed.')[2]}: {m['peer_note']}"
+            if m["peer_speedup"]
+            else f"a peer has no figure where: {m['peer_note']}"
+            for id, m in timed.items()
+            if m["peer_note"]
+        }
+    )
+    for pattern in ledger.stale_known_failures():
+        notes.append(f"ERROR: every case of the known failure {pattern!r} passes; remove it")
+    if total := len(ledger.backend.kernel_variants):
+        idle = ledger.idle_kernel_variants()
+        rest = f"; not executed: {_some(idle)}" if 0 < len(idle) <= NAMES_SHOWN else ""
+        notes.append(f"kernel variants executed: {total - len(idle)} of {total}{rest}")
+    return notes
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more
+
+
+def _verdicts(ledger: Ledger) -> list[Text]:
+    lines = []
+    for profile, counts in ledger.by_profile().items():
+        word = verdict(counts)
+        label = " (emulated)" if ledger.backend.emulated and word != "not run" else ""
+        ordered = sorted(counts, key=lambda status: (status not in FAILURES, status))
+        detail = ", ".join(f"{counts[status]} {status.value}" for status in ordered)
+        lines.append(
+            Text.assemble(
+                f"{profile + ':':<13}", (word + label, COLOURS[word]), f"  [{detail or 'no cases'}]"
+            )
+        )
+    return lines

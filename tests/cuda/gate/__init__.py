@@ -1,1 +1,0 @@
-"""What can be counted of the CUDA kernels without a GPU: ``python -m tests.cuda.gate``."""

@@ -1,5 +1,0 @@
-"""Mutation testing of the suite: ``python -m tests.strength.mutation [FILE ...]``.
-
-Each mutant is a whole copy of the reference under another name, run as a backend. The oracle that
-judges it stays intact, as it would for a vendor's fault.
-"""

@@ -1,0 +1,1 @@
+"""Programs that maintain and measure the project. They are not installed."""

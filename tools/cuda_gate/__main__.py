@@ -1,0 +1,200 @@
+"""Fails if a count misses its target, or its page is out of date. ``--docs`` writes the page."""
+
+import importlib
+import math
+import multiprocessing
+import sys
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+import spec_ref as flow
+from conformance.timing.bandwidth import usable_cores
+from spec_ref_cupy_emulated.emulator import Manner
+from spec_ref_cupy_emulated.interception import install
+from tests.running import ROOT
+from tools.cuda_gate import compiled, counted, machine_code
+from tools.cuda_gate.calls import Call, all_calls
+from tools.pages import table
+
+PAGE = ROOT / "docs" / "cuda-counts.md"
+DTYPES = ("float16", "float32")
+COLUMNS = (
+    "Call",
+    "Bytes allowed",
+    "Bytes",
+    "Coalescing",
+    "Instructions allowed",
+    "Instructions",
+    "Loads in flight",
+    "Launches",
+    "Blocks",
+)
+H100_MULTIPROCESSORS = 132
+STREAMED = {"x", "y", "dx", "dy", "images", "output"}
+GATHERING = ("resample_nearest", "resample_stencil", "double_nearest", "double_smoothly")
+NOT_STORING = ("norm_chunk_moments", "norm_chunk_sums", "observer_ranges")
+
+stand_in = install()
+flow.load_backend("cupy-emulated")
+launcher = importlib.import_module("spec_ref_cupy.launcher")
+memory = importlib.import_module("spec_ref_cupy.memory")
+sources = importlib.import_module("spec_ref_cupy.sources")
+tuning = importlib.import_module("spec_ref_cupy.tuning")
+VARIANTS = {variant.expression: variant for variant in launcher.VARIANTS}
+
+
+def has_full_packs(variant):
+    dtype, *rest = variant.arguments
+    return variant.kernel == "observer_ranges" or rest[:1] == [16 // dtype.itemsize]
+
+
+def compile_file(task):
+    file, architecture = task
+    expressions = [name for name, variant in VARIANTS.items() if variant.file == file]
+    return compiled.compile_all(sources.program(file), expressions, architecture, launcher.OPTIONS)
+
+
+def compiler_faults(kernel):
+    variant = VARIANTS[kernel.expression]
+    yield from compiled.resource_faults(kernel, may_use_stack=variant.arguments[0] == np.float64)
+    if variant.file != launcher.PLUMBING and has_full_packs(variant):
+        loads, stores = variant.kernel not in GATHERING, variant.kernel not in NOT_STORING
+        stores &= variant.kernel != "resample_separable" or variant.arguments[2] > 1
+        yield from compiled.width_faults(kernel, loads, stores)
+
+
+def warm_launches(call, shape, dtype, multiprocessors, manner):
+    """What a second call does, and its compulsory bytes."""
+    stand_in.multiprocessors, stand_in.manner = multiprocessors, manner._replace(counted=False)
+    memory.multiprocessors.cache_clear()
+    tuning.use(tuning.Tuning())
+    run, compulsory = call.make(shape, getattr(flow, dtype))
+    run()
+    stand_in.manner, stand_in.waits = manner, 0
+    stand_in.recent_launches.clear()
+    stand_in.recent_copies.clear()
+    run()
+    return list(stand_in.recent_launches), stand_in.waits + len(stand_in.recent_copies), compulsory
+
+
+class Result(NamedTuple):
+    call: Call
+    dtype: str
+    counts: counted.Counts
+    launches: list
+    compulsory: int
+    blocks: int
+    faults: list[str]
+
+
+def count(task):
+    call, dtype = task
+    planned, _, _ = warm_launches(
+        call, call.shape, dtype, H100_MULTIPROCESSORS, Manner(last_blocks=0)
+    )
+    few = (*call.few, *call.shape[len(call.few) :])
+    launches, interruptions, compulsory = warm_launches(call, few, dtype, 2, Manner(counted=True))
+    streamed, others = [], []
+    for launch in launches:
+        variant = VARIANTS[launch.expression]
+        for position, traffic in launch.traffic.items():
+            name = variant.parameters[position].name
+            is_gathered = name == "x" and variant.kernel in (*GATHERING, "double_backward")
+            streams = name in STREAMED and traffic.touched and not is_gathered
+            (streamed if streams else others).append(traffic)
+    counts = counted.summed(streamed, others, compulsory, by_blocks=call.most_moved == 1.25)
+
+    is_aligned = dtype not in call.unaligned
+    faults = list(
+        counted.traffic_faults(counts, call.most_moved, is_aligned, call.least_coalescing)
+    )
+    if len(launches) > call.most_launches:
+        faults.append(f"takes {len(launches)} launches, over {call.most_launches}")
+    if interruptions:
+        faults.append(f"copies or waits {interruptions} times in a warm call")
+    if planned[0].blocks < H100_MULTIPROCESSORS:
+        faults.append(f"has {planned[0].blocks} blocks for {H100_MULTIPROCESSORS} multiprocessors")
+    first, full = launches[0], planned[0]
+    if (first.expression, *first[3:5]) != (full.expression, *full[3:5]):
+        faults.append(f"is counted on other blocks than it has on a GPU: {first[3:5]}, {full[3:5]}")
+    return Result(call, dtype, counts, launches, compulsory, full.blocks, faults)
+
+
+def read_code(result, code):
+    """The main kernel's instructions for each byte, and how many of its loads precede any use."""
+    launch = result.launches[0]
+    warps = launch.blocks * -(-math.prod(launch.block) // machine_code.WARP)
+    counts = code[launch.expression], launch.sites, warps
+    names = [parameter.name for parameter in VARIANTS[launch.expression].parameters]
+    streamed = [position for position, name in enumerate(names) if name in STREAMED]
+    per_byte = machine_code.instructions_run(*counts) / result.compulsory
+    return per_byte, *machine_code.loads_in_flight(*counts, streamed)
+
+
+def page(kernels, results, readings):
+    by_call, registers = defaultdict(list), defaultdict(lambda: defaultdict(int))
+    for result, (per_byte, issued, _) in zip(results, readings, strict=True):
+        call, counts = result.call, result.counts
+        traffic = call.most_moved, f"{counts.moved:.2f}", f"{counts.coalescing:.0%}"
+        instructions = call.most_instructions or "", f"{per_byte:.1f}", issued
+        by_call[call.name].append((*traffic, *instructions, len(result.launches), result.blocks))
+    for kernel in kernels:
+        variant = VARIANTS[kernel.expression]
+        if variant.arguments[0] != np.float64 and variant.file != launcher.PLUMBING:
+            most = registers[variant.kernel]
+            most[kernel.architecture] = max(most[kernel.architecture], kernel.registers)
+    rows = (
+        [
+            name,
+            *(" / ".join(map(str, dict.fromkeys(f))) for f in zip(*pair, strict=True)),
+        ]
+        for name, pair in by_call.items()
+    )
+    parts = [
+        "<!-- Written by: python -m tools.cuda_gate --docs -->",
+        "# Counts of the CUDA kernels",
+        "**These are counts, not timings.** [CUDA](cuda.md#the-gate) says how each is made. Where "
+        "float16 and float32 differ, they stand in that order.",
+        table(COLUMNS, rows),
+        f"All {len(VARIANTS)} variants compile for each architecture. These are the most registers "
+        "that a float16 or float32 variant takes, with no spills and no stack:",
+        table(
+            ["Kernel", *(f"sm_{number}" for number in compiled.ARCHITECTURES)],
+            ([f"`{name}`", *most.values()] for name, most in sorted(registers.items())),
+        ),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def main():
+    files = sorted({variant.file for variant in VARIANTS.values()})
+    with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("fork")) as pool:
+        built = pool.map(compile_file, product(files, compiled.ARCHITECTURES))
+        results = list(pool.map(count, product(all_calls(), DTYPES)))
+        kernels = [kernel for of_file in built for kernel in of_file]
+    faults = [
+        f"{k.expression} on sm_{k.architecture} {f}" for k in kernels for f in compiler_faults(k)
+    ]
+    code = {kernel.expression: kernel.code for kernel in kernels if kernel.code}
+    readings = [read_code(result, code) for result in results]
+    for result, (per_byte, *loads) in zip(results, readings, strict=True):
+        found = (
+            *result.faults,
+            *counted.code_faults(per_byte, result.call.most_instructions, *loads),
+        )
+        faults += [f"{result.call.name} in {result.dtype} {fault}" for fault in found]
+    text = page(kernels, results, readings)
+    if "--docs" in sys.argv:
+        PAGE.write_text(text, encoding="utf-8")
+    elif not faults and PAGE.read_text(encoding="utf-8") != text:
+        faults.append(f"{PAGE.name} is out of date; run: python -m tools.cuda_gate --docs")
+    print(text, *faults, f"the gate finds {len(faults)} faults", sep="\n")
+    return int(bool(faults))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,151 @@
+"""The calls that are counted: the benchmark workloads, and other paths through the kernels."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import spec_ref as flow
+from tools.cuda_gate.counted import LEAST_COALESCING
+
+
+class Call(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    """On a GPU."""
+    few: tuple[int, ...]
+    """The leading lengths for the emulator."""
+    make: Callable
+    """From a shape and a dtype, it gives the call to count, and its compulsory bytes."""
+    most_moved: float
+    most_launches: int
+    unaligned: tuple[str, ...] = ()
+    """The dtypes in which its rows do not start on 16 bytes."""
+    most_instructions: int | None = 8
+    """For each compulsory byte. At a copy's speed an H100 has time for 11, and an H200 for 8."""
+    least_coalescing: float = LEAST_COALESCING
+
+
+def ones(shape, dtype):
+    return flow.ones(shape, dtype=dtype, device="cuda")
+
+
+def nbytes(*tensors):
+    return sum(tensor.numel() * tensor.dtype.numpy.itemsize for tensor in tensors)
+
+
+def layer(module, backward, shape, dtype, saved_inputs=0):
+    x = ones(shape, dtype).requires_grad_(backward)
+    y = module(x)
+    if not backward:
+        return lambda: module(x), nbytes(x, y)
+    dy = ones(y.shape, dtype)
+
+    def gradient():
+        x.grad = None
+        module.zero_grad(set_to_none=True)
+        y.backward(dy, retain_graph=True)
+
+    return gradient, nbytes(x, dy) + saved_inputs * nbytes(x)
+
+
+def norm(shape, dtype, backward=False, training=True, **options):
+    module = flow.nn.InstanceNorm2d(shape[1], **options).to(dtype).cuda().train(training)
+    return layer(module, backward, shape, dtype, saved_inputs=1)
+
+
+def resample(shape, dtype, backward=False, **options):
+    return layer(flow.nn.Upsample(**options), backward, shape, dtype)
+
+
+def crop(shape, dtype, **options):
+    module = flow.nn.CropMirrorNormalize(crop_h=224, crop_w=224, output_dtype=dtype, **options)
+    images = ones(shape, flow.uint8)
+    mirror = flow.tensor([n % 2 for n in range(shape[0])], flow.int8, "cuda")
+    y = module(images, mirror)
+    return lambda: module(images, mirror), y.numel() + nbytes(y)
+
+
+def observer(shape, dtype):
+    module = flow.nn.MovingAverageMinMaxObserver(quantization_scheme="affine").to(dtype).cuda()
+    x, step = ones(shape, dtype), flow.tensor([0], device="cuda")
+    return lambda: module(x, step), nbytes(x)
+
+
+def min_max(shape, dtype, per_layer):
+    module, x = flow.nn.MinMaxObserver(per_layer_quantization=per_layer), ones(shape, dtype)
+    return lambda: module(x), nbytes(x)
+
+
+def quantizer(shape, dtype, cls, per_slice):
+    module, x = cls(quantization_scheme="affine"), ones(shape, dtype)
+    scale = ones(shape[:1] if per_slice else (1,), dtype)
+    return lambda: module(x, scale, scale), 2 * nbytes(x)
+
+
+def _norm_calls():
+    planes = [
+        ((16, 64, 128, 128), (1, 2), 1.1, ()),
+        ((32, 256, 14, 14), (8, 32), 1.1, ("float16",)),
+        ((1, 3, 1024, 1024), (1, 1), 1.7, ()),
+    ]
+    for shape, few, most, unaligned in planes:
+        forms = [
+            ("", 1, {"affine": True}),
+            (", running statistics", 2, {"track_running_stats": True}),
+            (", eval", 1, {"track_running_stats": True, "training": False}),
+            (", backward", 1, {"backward": True}),
+            (", affine backward", 2, {"backward": True, "affine": True}),
+        ]
+        for suffix, launches, options in forms:
+            name, launches = f"Norm {shape[2]}x{shape[3]}{suffix}", launches if most < 1.7 else 3
+            yield Call(name, shape, few, partial(norm, **options), most, launches, unaligned)
+
+
+def _resampling_calls():
+    doubled, resized = ((8, 64, 128, 128), (1, 2)), ((8, 32, 171, 171), (1, 2))
+    volumes, twice = ((2, 16, 32, 32, 32), (1, 2)), {"scale_factor": 2.0}
+    for name, (shape, few), options, unaligned in [
+        ("Nearest 2x", doubled, {"mode": "nearest", **twice}, [(), ()]),
+        ("Bilinear 2x", doubled, {"mode": "bilinear", **twice}, [(), ()]),
+        ("Bicubic 2x", doubled, {"mode": "bicubic", **twice}, [(), ()]),
+        (
+            "Bilinear 2x, corners",
+            doubled,
+            {"mode": "bilinear", "align_corners": True, **twice},
+            [(), ()],
+        ),
+        (
+            "Bilinear 171 to 300",
+            resized,
+            {"mode": "bilinear", "size": 300},
+            [("float16",), ("float16", "float32")],
+        ),
+        ("Bicubic 171 to 300", resized, {"mode": "bicubic", "size": 300}, [("float16",)]),
+        ("Nearest 171 to 300", resized, {"mode": "nearest", "size": 300}, [("float16",)]),
+        ("Trilinear 2x", volumes, {"mode": "trilinear", **twice}, [()]),
+        ("Area 128 to 64", doubled, {"mode": "area", "size": 64}, [()]),
+    ]:
+        for backward, dtypes in enumerate(unaligned):
+            make = partial(resample, backward=bool(backward), **options)
+            call = Call(name + ", backward" * backward, shape, few, make, 1.25, 1, dtypes)
+            # The gradient of bicubic doubling has no kernel of its own.
+            if not name.endswith("2x") or call.name == "Bicubic 2x, backward":
+                call = call._replace(most_instructions=11 if "Bilinear" in name else None)
+            # A warp stores 64 bytes of an odd float16 row, and those mostly lie in three sectors.
+            if call.name == "Bilinear 171 to 300, backward":
+                call = call._replace(least_coalescing=0.65)
+            yield call
+
+
+def all_calls():
+    yield from _norm_calls()
+    yield from _resampling_calls()
+    images, activations = ((128, 256, 256, 3), (2,)), ((32, 64, 112, 112), (2, 8))
+    yield Call("Crop", *images, crop, 1.1, 1)
+    yield Call("Crop, channels last", *images, partial(crop, output_layout="NHWC"), 1.1, 1)
+    yield Call("Moving observer", *activations, observer, 1.1, 3)
+    yield Call("MinMaxObserver", *activations, partial(min_max, per_layer=True), 1.1, 3)
+    yield Call("MinMaxObserver, slices", *activations, partial(min_max, per_layer=False), 1.1, 3)
+    for cls, per_slice in ((flow.nn.Quantization, False), (flow.nn.FakeQuantization, True)):
+        make = partial(quantizer, cls=cls, per_slice=per_slice)
+        yield Call(cls.__name__ + ", slices" * per_slice, *activations, make, 1.1, 3, (), None)
