@@ -1,4 +1,4 @@
-"""The tape and its backward pass. It knows no operator."""
+"""The autograd graph and its backward pass. It knows no operator and no tensor class."""
 
 from __future__ import annotations
 
@@ -8,14 +8,28 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from spec_ref.core import hooks
+from spec_ref.core.placement import Layout
+from spec_ref.core.values import Values
 
-if TYPE_CHECKING:
-    from spec_ref.core.tensor import Tensor
 
-Gradients: TypeAlias = "tuple[Tensor | None, ...]"
+class Gradient(Protocol):
+    """What the backward pass and the nodes' rules use of a gradient. Hooks see it as a tensor."""
+
+    _values: Values
+    _is_spare: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def _require_layout(self, member: str) -> Layout: ...
+
+    def __add__(self, other: Any) -> Gradient: ...
+
+
+Gradients: TypeAlias = tuple[Gradient | None, ...]
 
 _recording = ContextVar("recording", default=True)
 
@@ -108,10 +122,10 @@ def replaced(gradients: Gradients, answer: object) -> Gradients:
     return tuple(answer)
 
 
-def run_backward(root: Edge, gradient: Tensor, retain_graph: bool) -> None:
+def run_backward(root: Edge, gradient: Gradient, retain_graph: bool) -> None:
     """Run each node once all of its users have run; of those ready, the latest first."""
     users = _count_users(root.node)
-    pending: dict[Edge, Tensor] = {root: gradient}
+    pending: dict[Edge, Gradient] = {root: gradient}
     ready = [(-root.node._time, root.node)]
     with no_grad():
         while ready:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spec_ref.core.devices import Device, kernels_for
+from spec_ref.core.tensor_base import TensorBase
 from spec_ref.core.values import Values
 from spec_ref.kernels.protocol import Array
-
-if TYPE_CHECKING:
-    from spec_ref.core.tensor import Tensor
 
 # By DLDeviceType: the CPU, CUDA, pinned host memory, and CUDA's managed memory.
 DLPACK_DEVICES = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
 
 
-def exported(tensor: Tensor) -> Array:
+def exported(tensor: TensorBase) -> Array:
     if tensor.requires_grad:
         raise BufferError("a tensor that requires a gradient cannot be shared; detach() it")
     if tensor.is_global:

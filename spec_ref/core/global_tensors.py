@@ -6,49 +6,46 @@ Every rank makes every call, even one that the placement leaves out.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from spec_ref.core import operations, ranks, redistribution
-from spec_ref.core import tensor as tensors
 from spec_ref.core.dtypes import DType
 from spec_ref.core.operations import Result
 from spec_ref.core.placement import Layout, Placement, Sbp, broadcast, partial_sum, split
+from spec_ref.core.tape import record
+from spec_ref.core.tensor_base import T, TensorBase
 from spec_ref.core.values import Values, broadcast_shape
-
-if TYPE_CHECKING:
-    from spec_ref.core.tensor import Tensor
 
 Sbps = tuple[Sbp, ...]
 
 
-def layout_of(tensor: Tensor) -> Layout:
+def layout_of(tensor: TensorBase) -> Layout:
     return tensor._require_layout("this operation")
 
 
-def filled(value: float, dtype: DType, layout: Layout, beside: Tensor) -> Tensor:
-    """A constant. `layout` has no partial sum."""
-    device = redistribution.own_device(layout.placement.type, beside._values.device)
-    piece = Values.full(layout.piece_shape(ranks.world().rank), value, dtype, device)
-    return tensors.Tensor._of(piece, layout)
+def full_like(tensor: TensorBase[T], value: float, layout: Layout) -> T:
+    """A constant with the tensor's dtype. `layout` has no partial sum."""
+    device = redistribution.own_device(layout.placement.type, tensor._values.device)
+    piece = Values.full(layout.piece_shape(ranks.world().rank), value, tensor.dtype, device)
+    return tensor._of(piece, layout)
 
 
 # The three conversions. On the way back, a gradient has its tensor's layout, summed.
 
 
-def relaid(tensor: Tensor, target: Layout) -> Tensor:
+def relaid(tensor: TensorBase[T], target: Layout) -> T:
     source = layout_of(tensor)
     if source == target:
-        return tensor
+        return cast(T, tensor)
 
     def backward(g: Values) -> list[Values]:
         return [redistribution.converted(g, target.summed(), source.summed())]
 
     values = redistribution.converted(tensor._values, source, target)
-    return tensors.record(Result("to_global", values, backward, layout=target), tensor)
+    return record(Result("to_global", values, backward, layout=target), tensor)
 
 
-def piece(tensor: Tensor, gradient_sbp: Sbps | None = None) -> Tensor:
+def piece(tensor: TensorBase[T], gradient_sbp: Sbps | None = None) -> T:
     """This rank's piece. `gradient_sbp` says how the ranks' gradients of it make one tensor."""
     summed = layout_of(tensor).summed()
     arriving = summed.with_sbp(gradient_sbp or summed.sbp)
@@ -56,10 +53,10 @@ def piece(tensor: Tensor, gradient_sbp: Sbps | None = None) -> Tensor:
     def backward(g: Values) -> list[Values]:
         return [redistribution.converted(g, arriving, summed)]
 
-    return tensors.record(Result("to_local", tensor._values, backward), tensor)
+    return record(Result("to_local", tensor._values, backward), tensor)
 
 
-def from_pieces(tensor: Tensor, placement: Placement, sbp: Sbps) -> Tensor:
+def from_pieces(tensor: TensorBase[T], placement: Placement, sbp: Sbps) -> T:
     """Each rank's local tensor as a piece. A broadcast takes the data of its first rank."""
     own = tensor._values
     found = ranks.world().gather(f"to_global as {sbp} on {placement}", (own.shape, own.dtype))
@@ -72,13 +69,13 @@ def from_pieces(tensor: Tensor, placement: Placement, sbp: Sbps) -> Tensor:
     return _labelled(tensor, values, layout)
 
 
-def _labelled(local: Tensor, values: Values, layout: Layout) -> Tensor:
+def _labelled(local: TensorBase[T], values: Values, layout: Layout) -> T:
     is_member, shape = layout.holds(ranks.world().rank), local._values.shape
 
     def backward(g: Values) -> list[Values]:
         return [g if is_member else Values.full(shape, 0, g.dtype, g.device)]
 
-    return tensors.record(Result("to_global", values, backward, layout=layout), local)
+    return record(Result("to_global", values, backward, layout=layout), local)
 
 
 # Any local operation
@@ -92,7 +89,7 @@ class _Description(NamedTuple):
 
 def on_pieces(
     function: Callable[..., Any],
-    operands: Sequence[tuple[Tensor | None, Sbps]],
+    operands: Sequence[tuple[TensorBase | None, Sbps]],
     result_sbp: Sbps,
 ) -> Any:
     """Call `function` on each operand's piece in the sbp beside it; join the pieces that it gives.
@@ -106,7 +103,7 @@ def on_pieces(
     # Where the work is divided, each rank finds only a term of a shared operand's gradient.
     divided = [entry != broadcast for entry in result_sbp]
 
-    def local(tensor: Tensor, sbp: Sbps) -> Tensor:
+    def local(tensor: TensorBase, sbp: Sbps) -> TensorBase:
         pairs = zip(sbp, divided, strict=True)
         arriving = tuple(partial_sum if s == broadcast and shares else s for s, shares in pairs)
         return piece(relaid(tensor, layout_of(tensor).with_sbp(sbp)), arriving)
@@ -119,7 +116,7 @@ def on_pieces(
     found = world.gather(step, (isinstance(result, tuple), own))
     is_tuple, descriptions = found[layout.ranks()[0]]
 
-    joined: list[Tensor | None] = []
+    joined: list[TensorBase | None] = []
     for place, description in enumerate(descriptions):
         if description is None:
             joined.append(None)
@@ -133,17 +130,19 @@ def on_pieces(
     return tuple(joined) if is_tuple else joined[0]
 
 
-def _stand_in(description: _Description, pieces: list[Tensor | None]) -> Tensor:
+def _stand_in(description: _Description, pieces: Sequence[TensorBase[T] | None]) -> T:
     """The result on a rank that holds nothing. It keeps that rank in the backward pass."""
     inputs = [tensor for tensor in pieces if tensor is not None]
     nothing, count = Values.empty((0,), description.dtype, inputs[0]._values.device), len(inputs)
     if not description.requires_grad:
-        return tensors.Tensor._of(nothing)
-    return tensors.record(Result("absent", nothing, lambda g: [g] * count), *inputs)
+        return inputs[0]._of(nothing)
+    return record(Result("absent", nothing, lambda g: [g] * count), *inputs)
 
 
 def batchwise(
-    function: Callable[..., Any], *batches: Tensor | None, shared: Sequence[Tensor | None] = ()
+    function: Callable[..., Any],
+    *batches: TensorBase | None,
+    shared: Sequence[TensorBase | None] = (),
 ) -> Any:
     """``function(*batches, *shared)``, where it treats each row of the batches on its own.
 
@@ -160,25 +159,25 @@ def batchwise(
     )
 
 
-def gathered(function: Callable[..., Any], *operands: Tensor) -> Any:
+def gathered(function: Callable[..., Any], *operands: TensorBase) -> Any:
     """``function(*operands)`` on whole tensors, on every rank of their placement."""
     copies = layout_of(operands[0]).copied().sbp
     return on_pieces(function, [(tensor, copies) for tensor in operands], copies)
 
 
-def elementwise(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+def elementwise(function: Callable[..., T], *operands: TensorBase[T]) -> T:
     """``function(*operands)``, which broadcasts as arithmetic does. A split is kept."""
     shape: tuple[int, ...] = ()
     for tensor in operands:
         shape = broadcast_shape(shape, tuple(tensor.shape))
 
-    def in_result(tensor: Tensor, entry: Sbp) -> Sbp | None:
+    def in_result(tensor: TensorBase, entry: Sbp) -> Sbp | None:
         if entry.dim is None:
             return None
         dim = entry.dim + len(shape) - tensor.ndim
         return Sbp("split", dim) if tensor.shape[entry.dim] == shape[dim] else None
 
-    def in_operand(tensor: Tensor, entry: Sbp) -> Sbp:
+    def in_operand(tensor: TensorBase, entry: Sbp) -> Sbp:
         dim = -1 if entry.dim is None else entry.dim - len(shape) + tensor.ndim
         is_full = dim >= 0 and tensor.shape[dim] == shape[dim - tensor.ndim]
         return Sbp("split", dim) if is_full else broadcast
@@ -190,7 +189,7 @@ def elementwise(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
     return on_pieces(function, [(t, tuple(in_operand(t, s) for s in sbp)) for t in operands], sbp)
 
 
-def total(tensor: Tensor, dim: int | Sequence[int] | None, keepdim: bool) -> Tensor:
+def total(tensor: TensorBase[T], dim: int | Sequence[int] | None, keepdim: bool) -> T:
     axes, sbp = operations.axis_numbers(dim, tensor.ndim), layout_of(tensor).summed().sbp
 
     def after(entry: Sbp) -> Sbp:
@@ -200,16 +199,7 @@ def total(tensor: Tensor, dim: int | Sequence[int] | None, keepdim: bool) -> Ten
             return partial_sum
         return entry if keepdim else split(entry.dim - sum(a < entry.dim for a in set(axes)))
 
-    return on_pieces(lambda t: t.sum(dim, keepdim), [(tensor, sbp)], tuple(map(after, sbp)))
+    def sum_piece(local: TensorBase[T]) -> T:
+        return record(operations.total(local._values, dim, keepdim), local)
 
-
-def fitted_to(source: Tensor, target: Tensor) -> Tensor:
-    """`source` with the dtype, shape and layout of `target`, so that their pieces match."""
-    layout = layout_of(target)
-    source = source.to(target.dtype)
-    if source.shape != target.shape:
-        if broadcast_shape(tuple(source.shape), layout.shape) != layout.shape:
-            raise RuntimeError(f"shape {tuple(source.shape)} does not broadcast to {layout.shape}")
-        copies = replace(layout.copied(), shape=tuple(source.shape))
-        source = filled(1, target.dtype, layout.summed(), target) * relaid(source, copies)
-    return relaid(source, layout)
+    return on_pieces(sum_piece, [(tensor, sbp)], tuple(map(after, sbp)))

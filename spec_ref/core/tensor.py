@@ -1,9 +1,8 @@
-"""Tensor: values on a device, with their history."""
+"""Tensor: the methods and operators that a user calls."""
 
 from __future__ import annotations
 
 import builtins
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
@@ -11,14 +10,16 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from spec_ref.core import dtypes, exchange, global_tensors, operations, redistribution, size
-from spec_ref.core.autograd import Edge, Gradients, Node, is_grad_enabled, run_backward
+from spec_ref.core.autograd import is_grad_enabled, run_backward
 from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
 from spec_ref.core.dtypes import DType
 from spec_ref.core.operations import Result
 from spec_ref.core.placement import Layout, Placement, Sbp, checked_sbp
 from spec_ref.core.printing import tensor_text
 from spec_ref.core.size import Size
-from spec_ref.core.values import Values
+from spec_ref.core.tape import gradient_edge, record
+from spec_ref.core.tensor_base import TensorBase
+from spec_ref.core.values import Values, broadcast_shape
 
 T = TypeVar("T", bound="Tensor")
 Number: TypeAlias = builtins.float
@@ -27,23 +28,11 @@ Binary: TypeAlias = Callable[[Values, Values], Result]
 NUMBERS = (int, builtins.float, np.integer, np.floating, np.bool_)
 
 
-class Tensor:
+class Tensor(TensorBase["Tensor"]):
     """An array on a device. ``Tensor(data)`` and ``Tensor(*sizes)`` make one of float32."""
 
     # NumPy must defer to the reflected operators, or ``np.float32(2) * x`` would lose x's history.
     __array_ufunc__ = None
-
-    _values: Values
-    """Of a global tensor, this rank's piece."""
-    _layout: Layout | None = None
-    _requires_grad = False
-    _grad: Tensor | None = None
-    _history: Edge | None = None
-    _accumulator: Node | None = None
-    _is_spare = False
-    """It is a gradient that nobody else has seen, so a leaf may keep it without a copy."""
-    _view_of: tuple[Tensor, Edge | None] | None = None
-    """The tensor that owns this view's memory, and its history when the view was taken."""
 
     def __init__(self, *data: Any, device: DeviceLike | None = None) -> None:
         if len(data) == 1 and not isinstance(data[0], (int, np.integer, Size)):
@@ -52,53 +41,13 @@ class Tensor:
             host = np.zeros(size.lengths(data or [0]), dtype=np.float32)
         self._values = Values.from_host(host, CPU if device is None else as_device(device))
 
-    @classmethod
-    def _of(cls: type[T], values: Values, layout: Layout | None = None) -> T:
-        tensor = object.__new__(cls)
+    @staticmethod
+    def _of(values: Values, layout: Layout | None = None) -> Tensor:
+        tensor = object.__new__(Tensor)
         tensor._values, tensor._layout = values, layout
         return tensor
 
-    # Description
-
-    @property
-    def shape(self) -> Size:
-        return Size((self._layout or self._values).shape)
-
-    @property
-    def ndim(self) -> int:
-        return len((self._layout or self._values).shape)
-
-    @property
-    def dtype(self) -> DType:
-        return self._values.dtype
-
-    @property
-    def device(self) -> Device:
-        if self._layout is not None:
-            raise RuntimeError("a global tensor has a placement, not a device")
-        return self._values.device
-
-    def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[operations.axis_number(dim, self.ndim)]
-
-    def dim(self) -> int:
-        return self.ndim
-
-    def numel(self) -> int:
-        return self._values.size if self._layout is None else self.shape.numel()
-
-    def stride(self, dim: int | None = None) -> Any:
-        strides = self._values.strides
-        return strides if dim is None else strides[operations.axis_number(dim, self.ndim)]
-
-    def storage_offset(self) -> int:
-        return self._values.offset
-
-    def is_contiguous(self) -> bool:
-        return self._values.is_contiguous
-
-    def is_floating_point(self) -> bool:
-        return self._values.dtype.is_floating_point
+    # Python and NumPy values
 
     def __len__(self) -> int:
         if self.ndim == 0:
@@ -121,8 +70,6 @@ class Tensor:
         if self.requires_grad:
             notes.append("requires_grad=True" if self.is_leaf else f"grad_fn={self.grad_fn}")
         return tensor_text(self._whole(), notes)
-
-    # Python and NumPy values
 
     def _whole(self) -> np.ndarray:
         if self._layout is None:
@@ -206,29 +153,9 @@ class Tensor:
 
     # Gradients
 
-    @property
-    def requires_grad(self) -> bool:
-        return self._requires_grad or self._history is not None
-
-    @requires_grad.setter
-    def requires_grad(self, wanted: bool) -> None:
-        if wanted and not self.is_floating_point():
-            raise RuntimeError(f"only floating tensors can require a gradient, not {self.dtype}")
-        if not wanted and not self.is_leaf:
-            raise RuntimeError("only a leaf can stop requiring a gradient; use detach()")
-        self._requires_grad = bool(wanted)
-
     def requires_grad_(self: T, requires_grad: bool = True) -> T:
         self.requires_grad = requires_grad
         return self
-
-    @property
-    def is_leaf(self) -> bool:
-        return self._history is None
-
-    @property
-    def grad_fn(self) -> Node | None:
-        return None if self._history is None else self._history.node
 
     @property
     def grad(self) -> Tensor | None:
@@ -266,7 +193,7 @@ class Tensor:
 
     def backward(self, gradient: Tensor | None = None, retain_graph: bool = False) -> None:
         """Add the gradient of this tensor into ``grad`` of each leaf that it depends on."""
-        edge = self._edge()
+        edge = gradient_edge(self)
         if edge is None:
             raise RuntimeError("this tensor depends on none that requires a gradient")
         layout = self._layout and self._layout.summed()
@@ -282,16 +209,6 @@ class Tensor:
             gradient = global_tensors.relaid(gradient.detach(), layout) if layout else gradient
             seed = gradient._values.like(self._values)
         run_backward(edge, Tensor._of(seed, layout), retain_graph)
-
-    def _edge(self) -> Edge | None:
-        """Where this tensor's gradient goes."""
-        if self._view_of is not None and self._view_of[0]._history is not self._view_of[1]:
-            raise RuntimeError("this view's base was changed in place since; take the view again")
-        if self._history is not None or not self._requires_grad:
-            return self._history
-        if self._accumulator is None:
-            self._accumulator = _accumulator(weakref.ref(self))
-        return Edge(self._accumulator, 0)
 
     # Conversion
 
@@ -369,9 +286,6 @@ class Tensor:
             return global_tensors.gathered(lambda whole: whole._viewed(operation, how), self)
         return record(operation(self._values, how), self)
 
-    def _become_view_of(self, source: Tensor) -> None:
-        self._view_of = source._view_of or (source, source._history)
-
     # Arithmetic
 
     def _operand(self, other: Operand) -> Tensor:
@@ -440,7 +354,7 @@ class Tensor:
         if require_tensor(source, "source").is_global != self.is_global:
             raise RuntimeError("cannot copy between a global tensor and a local one")
         if self._layout is not None:
-            source = global_tensors.fitted_to(source, self)
+            source = source._broadcast_like(self)
         if not self._tracks_change(source):
             self._values.assign(source._values)
             return self
@@ -451,6 +365,18 @@ class Tensor:
         self._history = history
         self._requires_grad = False
         return self
+
+    def _broadcast_like(self, target: Tensor) -> Tensor:
+        """This global tensor in `target`'s dtype, shape and layout, so that their pieces match."""
+        layout = global_tensors.layout_of(target)
+        source = self.to(target.dtype)
+        if source.shape != target.shape:
+            shape = tuple(source.shape)
+            if broadcast_shape(shape, layout.shape) != layout.shape:
+                raise RuntimeError(f"shape {shape} does not broadcast to {layout.shape}")
+            ones = global_tensors.full_like(target, 1, layout.summed())
+            source = ones * global_tensors.relaid(source, replace(layout.copied(), shape=shape))
+        return global_tensors.relaid(source, layout)
 
     def _tracks_change(self, source: Tensor) -> bool:
         if not is_grad_enabled() or not (self.requires_grad or source.requires_grad):
@@ -498,27 +424,6 @@ class Tensor:
 
     # Global tensors
 
-    @property
-    def is_global(self) -> bool:
-        return self._layout is not None
-
-    @property
-    def is_local(self) -> bool:
-        return self._layout is None
-
-    @property
-    def placement(self) -> Placement:
-        return self._require_layout("placement").placement
-
-    @property
-    def sbp(self) -> tuple[Sbp, ...]:
-        return self._require_layout("sbp").sbp
-
-    def _require_layout(self, member: str) -> Layout:
-        if self._layout is None:
-            raise RuntimeError(f"{member} needs a global tensor, and this one is local")
-        return self._layout
-
     def to_global(
         self,
         placement: Any = None,
@@ -556,64 +461,6 @@ class Tensor:
         """This rank's piece. On a rank outside the placement it has shape ``(0,)``."""
         self._require_layout("to_local")
         return global_tensors.piece(self.clone() if copy else self)
-
-
-def _accumulator(leaf_reference: weakref.ref[Tensor]) -> Node:
-    def accumulate(gradients: Gradients) -> Gradients:
-        leaf, gradient = leaf_reference(), gradients[0]
-        if leaf is not None and leaf.requires_grad and gradient is not None:
-            if leaf._layout is not None:
-                gradient = global_tensors.relaid(gradient, leaf._layout)
-            values = gradient._values.like(leaf._values)
-            if leaf._grad is None:
-                own = values if gradient._is_spare else values.clone()
-                leaf._grad = Tensor._of(own, leaf._layout)
-            else:
-                leaf._grad._values.assign(leaf._grad._values.add(values))
-        return ()
-
-    return Node("accumulate_grad", accumulate)
-
-
-def record(result: Result, first: Tensor, *others: Tensor | None) -> Tensor:
-    """Make a tensor of an operation's result, and put the operation on the tape if need be."""
-    values = result.values
-    output = Tensor._of(values, result.layout)
-    if values.storage is first._values.storage:
-        output._become_view_of(first)
-    inputs = (first, *others)
-    for tensor in inputs:
-        if tensor is not None and (tensor._requires_grad or tensor._history or tensor._view_of):
-            break
-    else:
-        return output
-    if is_grad_enabled() and values.dtype.is_floating_point:
-        edges = [None if tensor is None else tensor._edge() for tensor in inputs]
-        if any(edges):
-            output._history = Edge(_node(result, inputs, edges), 0)
-    return output
-
-
-def _node(result: Result, inputs: Sequence[Tensor | None], edges: list[Edge | None]) -> Node:
-    name, values, backward = result.name, result.values, result.backward
-    # The tape holds only these descriptions, so that it does not keep every value alive.
-    kinds = [None if t is None else (t.dtype, t._values.device, t._layout) for t in inputs]
-    dtype, device = values.dtype, values.device
-    versions = [(read.storage, read.storage.version) for read in result.reads]
-
-    def rule(grad_outputs: Gradients) -> Gradients:
-        if any(storage.version != version for storage, version in versions):
-            raise RuntimeError(f"the gradient of {name} needs a tensor that was changed in place")
-        assert grad_outputs[0] is not None
-        gradients = backward(grad_outputs[0]._values.cast(dtype).moved(device))
-        return tuple(
-            Tensor._of(gradient.cast(kind[0]).moved(kind[1]), kind[2] and kind[2].summed())
-            if edge and kind and gradient
-            else None
-            for edge, kind, gradient in zip(edges, kinds, gradients, strict=True)
-        )
-
-    return Node(f"{name}_backward", rule, edges, allocates=result.allocates)
 
 
 def require_tensor(value: object, name: str) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 
 from spec_ref.core.autograd import Edge, Gradients, Node, is_grad_enabled, replaced
 from spec_ref.core.hooks import Hook
+from spec_ref.core.tape import gradient_edge
 from spec_ref.core.tensor import Tensor
 
 
@@ -58,7 +59,7 @@ def _through_node(
     name: str, values: tuple[Any, ...], rule: Callable[[Gradients], Gradients]
 ) -> tuple[Any, ...]:
     """`values`, with each tensor that needs a gradient replaced by a view out of one new node."""
-    edges = [value._edge() if _needs_gradient(value) else None for value in values]
+    edges = [gradient_edge(value) if _needs_gradient(value) else None for value in values]
     node = Node(name, rule, edges, outputs=len(values))
     views = list(values)
     for place, (value, edge) in enumerate(zip(values, edges, strict=True)):
@@ -93,7 +94,7 @@ def why_incomplete(args: Any, result: Any, grad_fn: Node) -> str | None:
         return "the input is not a tensor or a tuple of tensors"
     if {tensor.grad_fn for tensor in outputs} - {None} != {grad_fn}:
         return "the outputs do not all come from one operation"
-    sources = {edge.node for tensor in inputs if (edge := tensor._edge())}
+    sources = {edge.node for tensor in inputs if (edge := gradient_edge(tensor))}
     if sources != {node for node, _ in grad_fn.next_functions} - {None}:
         return "the last operation is not fed by the module's inputs alone"
     return None

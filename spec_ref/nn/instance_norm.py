@@ -13,7 +13,8 @@ from spec_ref.core.autograd import no_grad
 from spec_ref.core.creation import ones, zeros
 from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.operations import Result
-from spec_ref.core.tensor import Tensor, record, require_tensor, require_together
+from spec_ref.core.tape import record
+from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import Values
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.nn import arguments

@@ -7,7 +7,8 @@ from functools import partial
 from spec_ref.core import global_tensors
 from spec_ref.core.autograd import is_grad_enabled
 from spec_ref.core.operations import Result
-from spec_ref.core.tensor import Tensor, record, require_tensor, require_together
+from spec_ref.core.tape import record
+from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.quantization import Scheme
 from spec_ref.nn import arguments

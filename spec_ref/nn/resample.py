@@ -12,7 +12,8 @@ import numpy as np
 from spec_ref.core import dtypes
 from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.operations import Result
-from spec_ref.core.tensor import Tensor, record, require_tensor
+from spec_ref.core.tape import record
+from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.core.values import Values
 from spec_ref.kernels.resample import Axis, is_copy
 from spec_ref.limits import Limit

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from spec_ref.core.autograd import no_grad
 from spec_ref.core.tensor import Tensor
-
-if TYPE_CHECKING:
-    from spec_ref.nn.module import Module
+from spec_ref.nn.parameter import Parameter
 
 VERSION = 1
+
+
+class ModuleLike(Protocol):
+    """What saving and loading use of a module."""
+
+    _parameters: OrderedDict[str, Parameter | None]
+    _buffers: OrderedDict[str, Tensor | None]
+    _modules: OrderedDict[str, Any]
+    _non_persistent_buffers_set: set[str]
+
+    def _get_name(self) -> str: ...
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None: ...
 
 
 class IncompatibleKeys(NamedTuple):
@@ -34,14 +45,14 @@ def new_state_dict() -> OrderedDict[str, Any]:
     return state
 
 
-def own_state(module: Module) -> dict[str, Tensor]:
+def own_state(module: ModuleLike) -> dict[str, Tensor]:
     """A module's parameters, then its persistent buffers, without those of its children."""
     slots = (*module._parameters.items(), *module._buffers.items())
     transient = module._non_persistent_buffers_set
     return {name: tensor for name, tensor in slots if tensor is not None and name not in transient}
 
 
-def load_tree(root: Module, state_dict: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
+def load_tree(root: ModuleLike, state_dict: Mapping[str, Any], strict: bool) -> IncompatibleKeys:
     if not isinstance(state_dict, Mapping):
         raise TypeError(f"state_dict must map names to tensors, got {type(state_dict).__name__}")
     for key in state_dict:
@@ -54,7 +65,7 @@ def load_tree(root: Module, state_dict: Mapping[str, Any], strict: bool) -> Inco
     metadata = vars(working)["_metadata"] = getattr(state_dict, "_metadata", None) or {}
     keys, errors = IncompatibleKeys([], []), list[str]()
 
-    def load(module: Module, prefix: str) -> None:
+    def load(module: ModuleLike, prefix: str) -> None:
         local_metadata = dict(metadata.get(prefix[:-1], {}))
         module._load_from_state_dict(working, prefix, local_metadata, True, *keys, errors)
         for name, child in module._modules.items():
