@@ -12,18 +12,13 @@ from dataclasses import dataclass, field, replace
 from importlib.metadata import entry_points
 from typing import Any
 
+import spec_ref.nn  # noqa: F401 - its layers declare the operators
 from spec_ref.core.devices import loaded_kernels
+from spec_ref.kernels import operators
 
 ENTRY_POINT_GROUP = "spec_ref.backends"
 
-OPERATORS = (
-    "instance_norm",
-    "resample",
-    "crop_mirror_normalize",
-    "observer",
-    "min_max_observer",
-    "quantization",
-)
+OPERATORS = tuple(operators.OPERATORS)
 FLOAT_DTYPES = ("float16", "float32", "float64")
 
 

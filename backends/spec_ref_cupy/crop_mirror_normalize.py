@@ -8,8 +8,8 @@ import cupy
 import numpy as np
 
 from spec_ref.kernels.crop_mirror_normalize import Crop, inverse_std
-from spec_ref.kernels.protocol import Array
 from spec_ref_cupy import memory, tuning
+from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import BLOCK, EACH_FLOAT_AND_WIDTH, Grid, Launch, ceil_div, declare
 from spec_ref_cupy.memory import PACK_BYTES
 

@@ -15,7 +15,6 @@ from spec_ref.core import ranks
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.observer import Observation
-from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.resample import Axis
 from spec_ref_cupy import (
@@ -27,6 +26,7 @@ from spec_ref_cupy import (
     strided,
     uploading,
 )
+from spec_ref_cupy.arrays import Array
 
 T = TypeVar("T")
 

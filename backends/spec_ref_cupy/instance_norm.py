@@ -8,8 +8,8 @@ import cupy
 import numpy as np
 
 from spec_ref.kernels.instance_norm import RunningStatistics
-from spec_ref.kernels.protocol import Array
 from spec_ref_cupy import memory, sources, tuning
+from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import (
     BLOCK,
     EACH_FLOAT,

@@ -14,7 +14,7 @@ import cupy
 import numpy as np
 
 import spec_ref
-from spec_ref.kernels.protocol import Array
+from spec_ref_cupy.arrays import Array
 
 PACK_BYTES = 16
 BYTE = np.dtype(np.uint8)

@@ -8,9 +8,9 @@ import cupy
 import numpy as np
 
 from spec_ref.kernels.observer import Observation
-from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.quantization import Scheme
 from spec_ref_cupy import memory, tuning
+from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import (
     BLOCK,
     EACH_FLOAT,

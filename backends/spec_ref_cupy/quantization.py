@@ -5,9 +5,9 @@ from __future__ import annotations
 import cupy
 import numpy as np
 
-from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.quantization import Scheme
 from spec_ref_cupy import memory
+from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import (
     BLOCK,
     EACH_FLOAT_AND_WIDTH,

@@ -10,9 +10,9 @@ import cupy
 import numpy as np
 
 from spec_ref import UnsupportedOperator
-from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.resample import Axis
 from spec_ref_cupy import memory, resample_doubled, resample_sparse, resample_stencil, uploading
+from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import FLOATS, Launch
 from spec_ref_cupy.resample_stencil import Axes, Tables
 from spec_ref_cupy.tuning import planner

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from spec_ref.kernels.protocol import Array
 from spec_ref.kernels.rounding import ieee
 from spec_ref_cupy import memory, sources
+from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import (
     BLOCK,
     FLOATS,

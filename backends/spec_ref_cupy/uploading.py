@@ -10,7 +10,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from spec_ref.kernels.protocol import Array
+from spec_ref_cupy.arrays import Array
 
 # The host fills one piece while the device takes the one before. This also bounds what is pinned.
 PIECE_BYTES = 16 * 2**20

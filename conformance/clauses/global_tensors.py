@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.clauses.module_trees import furnished, tensors
+from conformance.clauses.module_trees import tensors, with_extra_state
 from conformance.harness.kit import Kit
 from conformance.harness.ranks import SBPS, Ranks
 from conformance.model.clause import Chapter, given
@@ -232,7 +232,7 @@ def local_gradients(kit: Kit) -> None:
 def module_state(kit: Kit, sbp: str) -> None:
     """Module.to_global takes each rank's parameters and buffers as pieces: a broadcast has rank
     0's, a split joins them and a partial sum adds them. to_local gives each rank its piece."""
-    ranks, module = Ranks(kit), furnished(kit)
+    ranks, module = Ranks(kit), with_extra_state(kit)
     if hasattr(module, "num_batches_tracked"):
         module.num_batches_tracked = None
     pieces = np.array([[rank + 1, 10 * rank] for rank in range(ranks.count)], np.float32)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from conformance.clauses.module_trees import clause, furnished, names, parameter
+from conformance.clauses.module_trees import clause, names, parameter, with_extra_state
 from conformance.harness.kit import Kit
 from conformance.numerics.checks import equal, holds, same, same_items
 
@@ -50,7 +50,7 @@ def new(kit: Kit) -> None:
 def init(kit: Kit) -> None:
     """A new module is a Module in training mode, with no children and only its class's own state,
     in registries that no other instance shares. Module itself takes no arguments."""
-    module, other = kit.module(), furnished(kit)
+    module, other = kit.module(), with_extra_state(kit)
     holds(isinstance(module, kit.nn.Module), "an instance of nn.Module")
     same(module.training, True)
     equal(names(module.named_parameters()), list(kit.subject.parameters))
@@ -82,12 +82,12 @@ def assign_kinds(kit: Kit) -> None:
 def assign_evicts(kit: Kit) -> None:
     """A Parameter takes its name from a plain attribute, buffer or child; a Module takes it from
     a plain attribute or buffer."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.note = 1
     for name in ("note", "b", "child"):
         setattr(module, name, parameter(kit, 1))
         equal(kinds_of(module, name), ["_parameters"])
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.note = 1
     for name in ("note", "b"):
         setattr(module, name, kit.nn.Module())
@@ -98,7 +98,7 @@ def assign_evicts(kit: Kit) -> None:
 def assign_slots(kit: Kit) -> None:
     """A slot takes None or a value of its own kind, and keeps its place and a buffer's
     persistence. Another value is a TypeError, and changes nothing."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.last = parameter(kit, 0)
     module.register_buffer("scratch", kit.tensor([0]), persistent=False)
     w = module.w
@@ -122,7 +122,7 @@ def assign_slots(kit: Kit) -> None:
 def find_slots(kit: Kit) -> None:
     """__getattr__ finds parameters, buffers and children, and gives None for an empty slot. For
     another name its AttributeError reads: 'X' object has no attribute 'y'."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.register_buffer("hole", None)
     same_items(
         [module.__getattr__(name) for name in ("w", "b", "child", "hole")],
@@ -135,7 +135,7 @@ def find_slots(kit: Kit) -> None:
 @clause("find-attributes", "__getattribute__")
 def find_attributes(kit: Kit) -> None:
     """__getattribute__ finds plain attributes and methods, and leaves slots to __getattr__."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.note = note = object()
     same(module.__getattribute__("note"), note)
     same(module.__getattribute__("forward").__self__, module)
@@ -148,7 +148,7 @@ def find_attributes(kit: Kit) -> None:
 def delete(kit: Kit) -> None:
     """del removes a plain attribute or a slot of any kind, empty or not, with a buffer's mark as
     non-persistent. An unknown name is an AttributeError."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.note = 1
     module.register_parameter("hole", None)
     module.register_buffer("scratch", kit.tensor([0]), persistent=False)
@@ -164,7 +164,7 @@ def delete(kit: Kit) -> None:
 @clause("dir", "__dir__")
 def listing(kit: Kit) -> None:
     """dir lists methods and plain attributes, and no parameter, buffer or child."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.note = 1
     asked = {"forward", "state_dict", "training", "note", "w", "b", "child"}
     equal(asked & set(dir(module)), {"forward", "state_dict", "training", "note"})
@@ -189,7 +189,7 @@ def register(kit: Kit) -> None:
 def register_refuses(kit: Kit) -> None:
     """A name that is no str, or a value of another kind, is a TypeError. A name that is empty,
     dotted or taken by another kind of attribute is a KeyError. Neither changes anything."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     add, slots = getattr(module, kit.member), getattr(module, REGISTRIES[kit.member])
     before = list(slots)
     with kit.raises(TypeError):

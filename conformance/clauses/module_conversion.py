@@ -8,12 +8,12 @@ import numpy as np
 
 from conformance.clauses.module_trees import (
     clause,
-    furnished,
     give_gradients,
     noting,
     plain,
     snapshot,
     tensors,
+    with_extra_state,
 )
 from conformance.harness.kit import Kit
 from conformance.numerics.checks import equal, holds, same, same_items
@@ -23,7 +23,7 @@ CASTS = {"half": "float16", "float": "float32", "double": "float64"}
 
 def assorted(kit: Kit) -> Any:
     """Furnished, and with integers, a non-persistent buffer, ties, and a plain tensor."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.register_buffer("count", kit.tensor([7], "int64"))
     module.register_buffer("scratch", kit.tensor([8]), persistent=False)
     module.child.tied = module.w
@@ -50,7 +50,7 @@ def expect_state(
 def apply_to_tensors(kit: Kit) -> None:
     """_apply converts the children, the parameters and then the buffers, and returns the module. A
     parameter stays the same leaf with the same requires_grad; a buffer's slot gets the result."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.child.v.requires_grad = False
     before, old = snapshot(kit, module), tensors(module)
     met: list[Any] = []
@@ -74,7 +74,7 @@ def apply_to_tensors(kit: Kit) -> None:
 @clause("apply-keeps-ties", "_apply")
 def apply_keeps_ties(kit: Kit) -> None:
     """A tensor that fills several slots is converted once, and still fills them all."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.child.tied = module.w
     module.child.register_buffer("tied_buffer", module.b)
     module._apply(lambda tensor: tensor * 2)
@@ -86,7 +86,7 @@ def apply_keeps_ties(kit: Kit) -> None:
 @clause("apply-two-parents", "_apply")
 def apply_two_parents(kit: Kit) -> None:
     """The tensors of a module with two parents are converted once."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.other = kit.nn.Module()
     module.other.child = module.child
     module._apply(lambda tensor: tensor * 2)
@@ -107,7 +107,7 @@ def apply_after_error(kit: Kit) -> None:
 @clause("convert-gradients", "_apply", "double", "cpu", "to")
 def convert_gradients(kit: Kit) -> None:
     """A conversion converts each parameter's gradient too."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     give_gradients(module)
     arguments = {"_apply": [lambda tensor: tensor.double()], "to": [kit.flow.float64]}
     getattr(module, kit.member)(*arguments.get(kit.member, []))
@@ -215,14 +215,14 @@ def to_refuses(kit: Kit) -> None:
 def to_lone_argument(kit: Kit) -> None:
     """A lone argument of to that is no device, dtype or tensor is a ValueError."""
     with kit.raises(ValueError):
-        furnished(kit).to(1.5)
+        with_extra_state(kit).to(1.5)
 
 
 @clause("to-other-forms", "to")
 def to_other_forms(kit: Kit) -> None:
     """These are TypeErrors: an unknown keyword, a dtype before a device, a dtype or memory format
     as text, a device given twice, and a dtype beside a tensor."""
-    module, double = furnished(kit), kit.flow.float64
+    module, double = with_extra_state(kit), kit.flow.float64
     calls: list[tuple[list[Any], dict[str, Any]]] = [
         ([], {"bogus": 1}),
         ([double], {"device": "cpu"}),
@@ -273,7 +273,7 @@ def memory_format_walk(kit: Kit) -> None:
     """_to_memory_format, which to(memory_format=) uses, calls each module's to_memory_format,
     children first, and returns the module. Shapes and values do not change."""
     log: list[Any] = []
-    module, wanted = furnished(kit, to_memory_format=noting(log)), kit.flow.channels_last
+    module, wanted = with_extra_state(kit, to_memory_format=noting(log)), kit.flow.channels_last
     module.child.watcher = plain(kit, to_memory_format=noting(log))
     before = snapshot(kit, module)
     same(getattr(module, kit.member)(memory_format=wanted), module)

@@ -6,7 +6,13 @@ import copy
 import pickle
 from typing import Any
 
-from conformance.clauses.module_trees import clause, furnished, give_gradients, noting, snapshot
+from conformance.clauses.module_trees import (
+    clause,
+    give_gradients,
+    noting,
+    snapshot,
+    with_extra_state,
+)
 from conformance.harness.kit import Kit
 from conformance.numerics.checks import equal, holds, same, same_items, warns
 
@@ -31,7 +37,7 @@ def duplicate(kit: Kit, module: Any) -> Any:
 def deep_copy(kit: Kit) -> None:
     """A pickle or deep copy has the same class, values, ties, mode and plain attributes, in memory
     of its own and without gradients. It computes what the original does."""
-    module = furnished(kit).eval()
+    module = with_extra_state(kit).eval()
     module.child.tied, module.note = module.w, ["text"]
     give_gradients(module)
     twin = duplicate(kit, module)
@@ -53,7 +59,7 @@ def deep_copy(kit: Kit) -> None:
 @clause("copy-shallow", "__reduce_ex__")
 def copy_shallow(kit: Kit) -> None:
     """copy.copy shares the original's tensors and children."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     twin = copy.copy(module)
     holds(twin is not module, "another object")
     same_items([twin.w, twin.b, twin.child], [module.w, module.b, module.child])
@@ -88,7 +94,7 @@ def copy_keeps_persistence(kit: Kit) -> None:
 @clause("copy-keeps-frozen", "__getstate__", "__setstate__")
 def copy_keeps_frozen(kit: Kit) -> None:
     """A frozen parameter is frozen in the copy."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.w.requires_grad = False
     twin = duplicate(kit, module)
     equal((twin.w.requires_grad, twin.child.v.requires_grad), (False, True))
@@ -97,7 +103,7 @@ def copy_keeps_frozen(kit: Kit) -> None:
 @clause("copy-drops-params-group", "__getstate__")
 def copy_drops_params_group(kit: Kit) -> None:
     """The copy of a module with packed parameters has their values, and cpg is None."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.make_contiguous_params_group()
     twin = duplicate(kit, module)
     same(twin.cpg, None)

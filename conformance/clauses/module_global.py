@@ -6,11 +6,11 @@ from typing import Any
 
 from conformance.clauses.module_trees import (
     clause,
-    furnished,
     give_gradients,
     one_rank,
     snapshot,
     tensors,
+    with_extra_state,
 )
 from conformance.harness.kit import Kit
 from conformance.model.clause import given
@@ -22,8 +22,8 @@ def global_kinds(module: Any) -> set[bool]:
 
 
 def splittable(kit: Kit) -> Any:
-    """A furnished module without a 0-d tensor."""
-    module = furnished(kit)
+    """A module with extra state, but without a 0-d tensor."""
+    module = with_extra_state(kit)
     if hasattr(module, "num_batches_tracked"):
         module.num_batches_tracked = None
     return module
@@ -35,7 +35,7 @@ def splittable(kit: Kit) -> Any:
 def to_global(kit: Kit, split: bool) -> None:
     """to_global gives every parameter and buffer the placement and sbp, and returns the module.
     Local parameters are replaced by new ones with the same values, ties and requires_grad."""
-    module, placement = (splittable if split else furnished)(kit), one_rank(kit)
+    module, placement = (splittable if split else with_extra_state)(kit), one_rank(kit)
     sbp = kit.flow.sbp.split(0) if split else kit.flow.sbp.broadcast
     module.child.tied, module.loose = module.w, kit.tensor([9])
     module.child.v.requires_grad = False
@@ -66,7 +66,7 @@ def to_global_again(kit: Kit) -> None:
 def to_global_refuses(kit: Kit) -> None:
     """Local state needs both a placement and an sbp, or it is a RuntimeError."""
     for arguments in ({}, {"placement": one_rank(kit)}, {"sbp": kit.flow.sbp.broadcast}):
-        module = furnished(kit)
+        module = with_extra_state(kit)
         with kit.raises(RuntimeError):
             module.to_global(**arguments)
         equal(global_kinds(module), {False})
@@ -75,7 +75,7 @@ def to_global_refuses(kit: Kit) -> None:
 @clause("to-global-needs-argument", "to_global")
 def to_global_needs_argument(kit: Kit) -> None:
     """Global state needs a placement or an sbp, or it is a RuntimeError."""
-    module = furnished(kit).to_global(one_rank(kit), kit.flow.sbp.broadcast)
+    module = with_extra_state(kit).to_global(one_rank(kit), kit.flow.sbp.broadcast)
     with kit.raises(RuntimeError):
         module.to_global()
 
@@ -83,7 +83,7 @@ def to_global_needs_argument(kit: Kit) -> None:
 @clause("to-global-split-scalar", "to_global")
 def to_global_split_scalar(kit: Kit) -> None:
     """Splitting a module that holds a 0-d tensor is a RuntimeError."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.register_buffer("scalar", kit.tensor(1.0))
     with kit.raises(RuntimeError):
         module.to_global(one_rank(kit), kit.flow.sbp.split(0))
@@ -93,7 +93,7 @@ def to_global_split_scalar(kit: Kit) -> None:
 def to_local(kit: Kit) -> None:
     """to_local undoes to_global, with new parameter objects, and returns the module. On local
     state it is a RuntimeError."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.child.tied = module.w
     before = snapshot(kit, module)
     old = module.to_global(one_rank(kit), kit.flow.sbp.broadcast).w
@@ -110,7 +110,7 @@ def to_local(kit: Kit) -> None:
 @clause("global-gradients", "to_global", "to_local")
 def global_gradients(kit: Kit) -> None:
     """A parameter's gradient is carried over, in the new layout."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     give_gradients(module)
     module.to_global(one_rank(kit), kit.flow.sbp.broadcast)
     holds(module.w.grad is not None and module.w.grad.is_global, "a global gradient")

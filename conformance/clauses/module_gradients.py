@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from conformance.clauses.module_trees import clause, furnished, give_gradients, parameter, snapshot
+from conformance.clauses.module_trees import (
+    clause,
+    give_gradients,
+    parameter,
+    snapshot,
+    with_extra_state,
+)
 from conformance.harness.kit import Kit
 from conformance.numerics.checks import equal, holds, same, same_items, warns
 
@@ -17,7 +23,7 @@ FLOATS_IN_512_BYTES = 128
 @clause("zero-grad", "zero_grad")
 def zero_grad(kit: Kit) -> None:
     """zero_grad zeroes in place the gradients that exist, here and below, and returns None."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.unused = parameter(kit, 1)
     give_gradients(module)
     before, gradient = snapshot(kit, module), module.w.grad
@@ -34,7 +40,7 @@ def zero_grad(kit: Kit) -> None:
 @clause("drop-grad", "zero_grad")
 def drop_grad(kit: Kit) -> None:
     """With set_to_none, zero_grad sets every parameter's gradient to None."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     give_gradients(module)
     module.zero_grad(set_to_none=True)
     same_items([module.w.grad, module.child.v.grad], [None, None])
@@ -44,7 +50,7 @@ def drop_grad(kit: Kit) -> None:
 def requires_grad(kit: Kit) -> None:
     """requires_grad_ sets the flag on every parameter and no buffer, and returns the module. True
     is a RuntimeError for a parameter of integers."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     for arguments, flag in [((False,), False), ((), True), ((False,), False), ((True,), True)]:
         same(module.requires_grad_(*arguments), module)
         equal({p.requires_grad for p in module.parameters()}, {flag})
@@ -72,7 +78,7 @@ def params_group(kit: Kit) -> None:
     """The trainable parameters are packed in order into one zero-padded flat tensor for each dtype,
     each at a multiple of 512 bytes, in cpg.grouped_parameters. They keep their identity and
     values, and become views of it. The method returns None."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.long = parameter(kit, *range(FLOATS_IN_512_BYTES + 1))
     module.full = parameter(kit, *range(FLOATS_IN_512_BYTES))
     grouped = list(module.parameters())
@@ -97,7 +103,7 @@ def params_group(kit: Kit) -> None:
 def params_group_gradients(kit: Kit) -> None:
     """Packing replaces the gradients with zeroed views of cpg.grouped_parameters_grad, into which
     backward adds."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     give_gradients(module)
     module.make_contiguous_params_group()
     kit.expect(module.w.grad, [0, 0])
@@ -110,7 +116,7 @@ def params_group_gradients(kit: Kit) -> None:
 @clause("params-group-dropped", "apply", "_apply")
 def params_group_dropped(kit: Kit) -> None:
     """After packing, apply and _apply give a UserWarning and reset cpg to None."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.make_contiguous_params_group()
     holds(module.cpg is not None, "a group in cpg")
     with warns(1):

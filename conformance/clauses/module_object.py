@@ -6,7 +6,7 @@ import operator
 
 import numpy as np
 
-from conformance.clauses.module_trees import clause, furnished, plain
+from conformance.clauses.module_trees import clause, plain, with_extra_state
 from conformance.harness.kit import Kit
 from conformance.numerics.checks import equal, holds, same
 
@@ -75,7 +75,7 @@ def subclassing(kit: Kit) -> None:
 def as_str(kit: Kit) -> None:
     """str of a module is its repr."""
     equal(str(kit.module()), typical_text(kit))
-    module = furnished(kit)
+    module = with_extra_state(kit)
     equal(str(module), repr(module))
 
 
@@ -108,7 +108,7 @@ def as_repr(kit: Kit) -> None:
     """repr is Name(extra) for one extra line and no children. Otherwise each extra line and each
     child slot has a line, indented by two spaces a level. Tensors never appear."""
     equal(repr(kit.module()), typical_text(kit))
-    module = furnished(kit, extra_repr=lambda self: "one\ntwo")
+    module = with_extra_state(kit, extra_repr=lambda self: "one\ntwo")
     module.child.inner = kit.module()
     module.add_module("hole", None)
     module.again = module.other = plain(kit)
@@ -123,6 +123,6 @@ def as_repr(kit: Kit) -> None:
 @clause("shallow-repr", "_shallow_repr")
 def shallow_repr(kit: Kit) -> None:
     """_shallow_repr is the repr that the module would have without children."""
-    equal(furnished(kit)._shallow_repr(), typical_text(kit))
-    module = furnished(kit, extra_repr=lambda self: "one\ntwo")
+    equal(with_extra_state(kit)._shallow_repr(), typical_text(kit))
+    module = with_extra_state(kit, extra_repr=lambda self: "one\ntwo")
     equal(module._shallow_repr(), f"{kit.subject.name}(\n  one\n  two\n)")

@@ -12,12 +12,12 @@ import numpy as np
 from conformance.clauses.module_trees import (
     all_keys,
     clause,
-    furnished,
     noting,
     own_keys,
     plain,
     snapshot,
     tensors,
+    with_extra_state,
 )
 from conformance.harness.kit import Kit
 from conformance.numerics.checks import equal, holds, same, same_items
@@ -35,7 +35,7 @@ def other_state(kit: Kit, module: Any) -> dict[str, Any]:
 def state_dict(kit: Kit) -> None:
     """state_dict is an OrderedDict of parameters, persistent buffers, then each child's. A shared
     object appears under every path, and an empty slot under none. Values share their memory."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.again = module.child
     module.register_buffer("scratch", kit.tensor([0]), persistent=False)
     module.register_parameter("no_parameter", None)
@@ -54,7 +54,7 @@ def state_dict(kit: Kit) -> None:
 def state_dict_arguments(kit: Kit) -> None:
     """state_dict fills and returns a given destination, puts the prefix before each key as it is,
     and with keep_vars gives the very parameters and buffers."""
-    module, destination = furnished(kit), {"old": 1}
+    module, destination = with_extra_state(kit), {"old": 1}
     same(module.state_dict(destination=destination, prefix="net_"), destination)
     equal(list(destination), ["old", *(f"net_{key}" for key in all_keys(kit))])
     kept = module.state_dict(keep_vars=True)
@@ -64,7 +64,7 @@ def state_dict_arguments(kit: Kit) -> None:
 @clause("state-detached", "state_dict", "_save_to_state_dict")
 def state_detached(kit: Kit) -> None:
     """Without keep_vars, the saved values are detached."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     state: dict[str, Any] = {}
     getattr(module, kit.member)(destination=state, prefix="", keep_vars=False)
     equal({key for key, value in state.items() if value.requires_grad}, set())
@@ -75,7 +75,7 @@ def state_detached(kit: Kit) -> None:
 def state_metadata(kit: Kit) -> None:
     """A state dict's _metadata maps each module's path, repeats included, to its version. A
     destination that has no such attribute gets none."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.again = module.child
     metadata = module.state_dict()._metadata
     equal(list(metadata.items()), [(path, {"version": 1}) for path in ("", "child", "again")])
@@ -86,13 +86,15 @@ def state_metadata(kit: Kit) -> None:
 def save_own(kit: Kit) -> None:
     """_save_to_state_dict writes the module's own state alone and returns None. state_dict uses an
     override of it."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.register_buffer("scratch", kit.tensor([0]), persistent=False)
     state: dict[str, Any] = {}
     same(module._save_to_state_dict(state, "net.", True), None)
     equal(list(state), [f"net.{key}" for key in own_keys(kit)])
     same_items(state.values(), (getattr(module, key) for key in own_keys(kit)))
-    custom = furnished(kit, _save_to_state_dict=lambda self, state, prefix, keep: state.update(k=1))
+    custom = with_extra_state(
+        kit, _save_to_state_dict=lambda self, state, prefix, keep: state.update(k=1)
+    )
     equal(list(custom.state_dict()), ["k", "child.v", "child.c"])
 
 
@@ -102,7 +104,7 @@ def state_pre_hook(kit: Kit) -> None:
     Its answer is ignored."""
     log: list[Any] = []
     parent = kit.nn.Module()
-    parent.net = module = furnished(kit)
+    parent.net = module = with_extra_state(kit)
     module.register_state_dict_pre_hook(noting(log, answer={"ignored": 1}))
     module.register_state_dict_pre_hook(lambda owner, *rest: setattr(owner, "b", None))
     equal(list(parent.state_dict(keep_vars=True)), [f"net.{k}" for k in all_keys(kit) if k != "b"])
@@ -123,7 +125,7 @@ def state_hook(kit: Kit) -> None:
 
     parent = kit.nn.Module()
     parent.register_buffer("first", kit.tensor([0]))
-    parent.net = module = furnished(kit)
+    parent.net = module = with_extra_state(kit)
     module._register_state_dict_hook(hook)
     keys = ["first", *(f"net.{key}" for key in all_keys(kit))]
     equal(list(parent.state_dict()), [key for key in keys if key != "net.w"])
@@ -135,7 +137,7 @@ def state_hook(kit: Kit) -> None:
 def load(kit: Kit) -> None:
     """Loading copies values in place. Each tensor keeps its identity, dtype, device and
     requires_grad, and shares no memory with the dict, which is left unchanged."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.child.v.requires_grad = False
     before, state = tensors(module), other_state(kit, module)
     state["b"] = kit.tensor([13, 14], "float64", "cpu")
@@ -168,7 +170,7 @@ def load_then_call(kit: Kit) -> None:
 @clause("load-arrays", "load_state_dict")
 def load_arrays(kit: Kit) -> None:
     """NumPy arrays load as tensors do."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.load_state_dict({"w": np.array([7, 8], np.float32)}, strict=False)
     kit.expect(module.w, [7, 8])
 
@@ -176,7 +178,7 @@ def load_arrays(kit: Kit) -> None:
 @clause("load-tied", "load_state_dict")
 def load_tied(kit: Kit) -> None:
     """A tied tensor stays tied, with the value of its last key in the module's order."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.child.tied = module.w
     module.load_state_dict({"child.tied": kit.tensor([9, 9]), "w": kit.tensor([8, 8])}, False)
     same(module.child.tied, module.w)
@@ -189,7 +191,7 @@ def load_keys(kit: Kit) -> None:
     RuntimeError. The keys of empty slots and non-persistent buffers are unexpected. What fits
     is loaded either way."""
     for strict in (False, True):
-        module = furnished(kit)
+        module = with_extra_state(kit)
         module.register_parameter("hole", None)
         module.register_buffer("scratch", kit.tensor([0]), persistent=False)
         state = other_state(kit, module)
@@ -204,7 +206,7 @@ def load_keys(kit: Kit) -> None:
         for key, values in {"w": [1, 2], "b": [13, 14], "child.v": [15], "scratch": [0]}.items():
             kit.expect(tensors(module)[key], values)
 
-    module = furnished(kit)
+    module = with_extra_state(kit)
     state = other_state(kit, module)
     for one_sided in ({**state, "extra": state["w"]}, {k: v for k, v in state.items() if k != "b"}):
         with kit.raises(RuntimeError):
@@ -216,7 +218,7 @@ def load_keys(kit: Kit) -> None:
 @clause("load-stray-keys", "load_state_dict")
 def load_stray_keys(kit: Kit) -> None:
     """A key below a tensor, or below an empty child slot, is unexpected."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.add_module("hole", None)
     state = {**module.state_dict(), "w.x": kit.tensor([1]), "hole.x": kit.tensor([1])}
     equal(module.load_state_dict(state, strict=False).unexpected_keys, ["w.x", "hole.x"])
@@ -227,7 +229,7 @@ def load_shapes(kit: Kit) -> None:
     """A value of another shape is a RuntimeError that names its key, strict or not, even if it
     would broadcast. That tensor is left alone, and the others are loaded."""
     for strict, key, shape in [(True, "b", (3,)), (False, "b", (1,)), (False, "child.c", ())]:
-        module = furnished(kit)
+        module = with_extra_state(kit)
         before = snapshot(kit, module)
         state = {**other_state(kit, module), key: kit.tensor(np.zeros(shape, np.float32))}
         with kit.raises(RuntimeError, naming=(key,)):
@@ -255,7 +257,7 @@ def load_metadata(kit: Kit) -> None:
 def load_non_tensors(kit: Kit) -> None:
     """A value that is no tensor or array is a RuntimeError; a state dict that is no mapping is a
     TypeError."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     with kit.raises(RuntimeError):
         module.load_state_dict({"w": [5.0, 6.0]}, strict=False)
     with kit.raises(TypeError):
@@ -268,7 +270,7 @@ def load_own(kit: Kit) -> None:
     """_load_from_state_dict loads the module's own tensors, and ignores keys outside the prefix or
     under a child. It lists errors instead of raising them, and keys only if strict."""
     for strict in (True, False):
-        module = furnished(kit)
+        module = with_extra_state(kit)
         state = {f"net.{key}": value for key, value in other_state(kit, module).items()}
         del state["net.b"]
         state.update(dict.fromkeys(["net.extra", "net.child.extra", "other"], kit.tensor([1])))
@@ -289,7 +291,7 @@ def load_override(kit: Kit) -> None:
     """load_state_dict calls each module's own _load_from_state_dict, parents first, always with
     strict true."""
     log: list[Any] = []
-    module = furnished(kit, _load_from_state_dict=noting(log))
+    module = with_extra_state(kit, _load_from_state_dict=noting(log))
     module.inner = kit.module(_load_from_state_dict=noting(log))
     module.load_state_dict({}, strict=False)
     equal(
@@ -303,7 +305,7 @@ def load_pre_hook(kit: Kit) -> None:
     """The hook gets the seven arguments of _load_from_state_dict before the module loads. It may
     edit the working copy of the dict, and an error that it adds fails the load."""
     log: list[Any] = []
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module._register_load_state_dict_pre_hook(lambda state, *rest: state.update(w=state.pop("old")))
     module._register_load_state_dict_pre_hook(noting(log))
     state = other_state(kit, module)

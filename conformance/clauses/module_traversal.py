@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-from conformance.clauses.module_trees import clause, furnished, names, parameter, plain
+from conformance.clauses.module_trees import clause, names, parameter, plain, with_extra_state
 from conformance.harness.kit import Kit
 from conformance.numerics.checks import equal, holds, same, same_items
 
@@ -65,7 +65,7 @@ def walk_tensors(kit: Kit) -> None:
     """The walk gives a module's own tensors and then, unless recurse is false, its children's.
     Each object comes once, and equal ones all do. Non-persistent buffers count. A prefix is
     joined with a dot."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.twin, module.child.tied = parameter(kit, 1, 2), module.w
     module.register_parameter("no_parameter", None)
     module.register_buffer("scratch", kit.tensor([3, 4]), persistent=False)
@@ -91,7 +91,7 @@ def walk_tensors(kit: Kit) -> None:
 def walk_members(kit: Kit) -> None:
     """_named_members walks the pairs that a function gives for each module, with dotted names,
     and drops None and values that it has met."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.tags, module.child.tags = {"a": "x", "b": None}, {"a": "y", "b": "x"}
 
     def tags(owner: Any) -> Any:
@@ -117,7 +117,7 @@ def get_submodule(kit: Kit) -> None:
 @clause("get-submodule-kind", "get_submodule")
 def get_submodule_kind(kit: Kit) -> None:
     """A step of the path that is not a module, an empty slot included, is a TypeError."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     module.add_module("hole", None)
     for path in ("w", "child.c", "hole", "training"):
         with kit.raises(TypeError):
@@ -128,7 +128,7 @@ def get_submodule_kind(kit: Kit) -> None:
 def get_parameter(kit: Kit) -> None:
     """get_parameter gives the very Parameter at a dotted path. A missing or empty path is an
     AttributeError."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     same_items(map(module.get_parameter, ("w", "child.v")), [module.w, module.child.v])
     for path in ("", "v", "child.w", "missing.v"):
         with kit.raises(AttributeError):
@@ -138,7 +138,7 @@ def get_parameter(kit: Kit) -> None:
 @clause("get-parameter-kind", "get_parameter")
 def get_parameter_kind(kit: Kit) -> None:
     """A path to anything but a Parameter, a buffer included, is a TypeError."""
-    module = furnished(kit)
+    module = with_extra_state(kit)
     for path in ("b", "child", "child.c", "training"):
         with kit.raises(TypeError):
             module.get_parameter(path)

@@ -26,7 +26,7 @@ def plain(kit: Kit, name: str = "Plain", **methods: Callable[..., Any]) -> Any:
     return type(name, (kit.nn.Module,), methods)()
 
 
-def furnished(kit: Kit, **overrides: Callable[..., Any]) -> Any:
+def with_extra_state(kit: Kit, **overrides: Callable[..., Any]) -> Any:
     """Besides its own state: parameter w, buffer b, and a child with parameter v and buffer c."""
     module = kit.module(**overrides)
     module.w = parameter(kit, 1, 2)
@@ -42,7 +42,7 @@ def one_rank(kit: Kit) -> Any:
 
 
 def own_keys(kit: Kit) -> list[str]:
-    """The state of a furnished module, without its child's."""
+    """The state of a module from `with_extra_state`, without its child's."""
     return [*kit.subject.parameters, "w", *kit.subject.buffers, "b"]
 
 

@@ -7,13 +7,12 @@ from typing import Any
 from spec_ref.core.devices import Device, kernels_for
 from spec_ref.core.tensor_base import TensorBase
 from spec_ref.core.values import Values
-from spec_ref.kernels.protocol import Array
 
 # By DLDeviceType: the CPU, CUDA, pinned host memory, and CUDA's managed memory.
 DLPACK_DEVICES = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
 
 
-def exported(tensor: TensorBase) -> Array:
+def exported(tensor: TensorBase) -> Any:
     if tensor.requires_grad:
         raise BufferError("a tensor that requires a gradient cannot be shared; detach() it")
     if tensor.is_global:

@@ -33,7 +33,7 @@ def full_like(tensor: TensorBase[T], value: float, layout: Layout) -> T:
 # The three conversions. On the way back, a gradient has its tensor's layout, summed.
 
 
-def relaid(tensor: TensorBase[T], target: Layout) -> T:
+def redistributed(tensor: TensorBase[T], target: Layout) -> T:
     source = layout_of(tensor)
     if source == target:
         return cast(T, tensor)
@@ -106,7 +106,7 @@ def on_pieces(
     def local(tensor: TensorBase, sbp: Sbps) -> TensorBase:
         pairs = zip(sbp, divided, strict=True)
         arriving = tuple(partial_sum if s == broadcast and shares else s for s, shares in pairs)
-        return piece(relaid(tensor, layout_of(tensor).with_sbp(sbp)), arriving)
+        return piece(redistributed(tensor, layout_of(tensor).with_sbp(sbp)), arriving)
 
     pieces = [None if tensor is None else local(tensor, sbp) for tensor, sbp in operands]
     is_member, step = layout.holds(world.rank), f"an operation on {layout.shape}"

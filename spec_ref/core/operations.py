@@ -66,7 +66,7 @@ def _compared(test: np.ufunc, left: Values, right: Values) -> Result:
     return Result(test.__name__, truth, lambda g: (None, None))
 
 
-def scalar_beside(number: float, other: Values) -> Values:
+def scalar_operand(number: float, other: Values) -> Values:
     """A Python number as an operand: it widens a tensor only to a higher kind of number."""
     other.require_numeric("compute with")
     dtype = other.dtype

@@ -43,7 +43,7 @@ class OutOfStep(RuntimeError):
 
 
 class World:
-    """One process alone. A subclass that has company replaces `_deliver`."""
+    """One process alone. With more than one rank, a subclass overrides `_deliver`."""
 
     rank, size = 0, 1
     _lost = ""

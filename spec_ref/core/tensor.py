@@ -206,7 +206,9 @@ class Tensor(TensorBase["Tensor"]):
         elif gradient.is_global != self.is_global:
             raise RuntimeError("a tensor and its gradient must be both global or both local")
         else:
-            gradient = global_tensors.relaid(gradient.detach(), layout) if layout else gradient
+            gradient = (
+                global_tensors.redistributed(gradient.detach(), layout) if layout else gradient
+            )
             seed = gradient._values.like(self._values)
         run_backward(edge, Tensor._of(seed, layout), retain_graph)
 
@@ -235,14 +237,14 @@ class Tensor(TensorBase["Tensor"]):
         if layout is not None:
             # Rounding each term of a sum is not rounding the sum.
             layout = layout if dtype is self.dtype else layout.summed()
-            source, layout = global_tensors.relaid(self, layout), layout.on(device.type)
+            source, layout = global_tensors.redistributed(self, layout), layout.on(device.type)
             device = redistribution.own_device(device.type, device)
             if device == self._values.device and dtype is self.dtype:
                 return self.clone() if copy else self
         may_share = dtype is self.dtype and not (copy or self.requires_grad)
-        if may_share and (lent := source._values.lent(device)):
+        if may_share and (shared := source._values.shared_with(device)):
             # Not marked as a view, or it would refuse updates that a copy elsewhere takes.
-            return Tensor._of(lent, layout)
+            return Tensor._of(shared, layout)
         values = source._values.cast(dtype).moved(device)
         return record(operations.identity("to", values, layout), source)
 
@@ -290,7 +292,7 @@ class Tensor(TensorBase["Tensor"]):
 
     def _operand(self, other: Operand) -> Tensor:
         if isinstance(other, NUMBERS):
-            return self._copies_of(operations.scalar_beside(other, self._values))
+            return self._copies_of(operations.scalar_operand(other, self._values))
         return require_tensor(other, "the other operand")
 
     def _copies_of(self, values: Values) -> Tensor:
@@ -375,8 +377,10 @@ class Tensor(TensorBase["Tensor"]):
             if broadcast_shape(shape, layout.shape) != layout.shape:
                 raise RuntimeError(f"shape {shape} does not broadcast to {layout.shape}")
             ones = global_tensors.full_like(target, 1, layout.summed())
-            source = ones * global_tensors.relaid(source, replace(layout.copied(), shape=shape))
-        return global_tensors.relaid(source, layout)
+            source = ones * global_tensors.redistributed(
+                source, replace(layout.copied(), shape=shape)
+            )
+        return global_tensors.redistributed(source, layout)
 
     def _tracks_change(self, source: Tensor) -> bool:
         if not is_grad_enabled() or not (self.requires_grad or source.requires_grad):
@@ -417,7 +421,11 @@ class Tensor(TensorBase["Tensor"]):
     __iadd__, __isub__, __imul__ = add_, sub_, mul_
 
     def __setitem__(self, key: Any, value: Operand | np.ndarray) -> None:
-        whole = self if self._layout is None else global_tensors.relaid(self, self._layout.copied())
+        whole = (
+            self
+            if self._layout is None
+            else global_tensors.redistributed(self, self._layout.copied())
+        )
         whole[key].copy_(value if isinstance(value, np.ndarray) else self._operand(value))
         if whole is not self:
             self.copy_(whole)
@@ -443,7 +451,7 @@ class Tensor(TensorBase["Tensor"]):
         source = self.clone() if copy else self
         if self._layout is None:
             return global_tensors.from_pieces(source, placement, sbp)
-        return global_tensors.relaid(source, Layout(placement, sbp, self._layout.shape))
+        return global_tensors.redistributed(source, Layout(placement, sbp, self._layout.shape))
 
     def _checked_layout(self, placement: Any, sbp: Any) -> tuple[Placement, tuple[Sbp, ...]]:
         if self._layout is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Values:
     __slots__ = ("array", "device", "dtype", "offset", "shape", "storage")
 
     def __init__(self, array: Array, device: Device, dtype: DType | None = None) -> None:
-        self.array = array
+        self.array: Any = array
         self.shape: tuple[int, ...] = array.shape
         self.device = device
         self.dtype = dtype or dtypes.from_numpy(array.dtype)
@@ -74,7 +75,7 @@ class Values:
         if not self.dtype.is_numeric:
             raise RuntimeError(f"cannot {action} a tensor of {self.dtype}; decode it first")
 
-    def beside(self, array: Array) -> Values:
+    def on_same_device(self, array: Array) -> Values:
         """A kernel's result, on this device."""
         return Values(array, self.device, self.dtype if array.dtype is self.dtype.numpy else None)
 
@@ -126,7 +127,7 @@ class Values:
             return self
         if not (self.dtype.is_numeric and dtype.is_numeric):
             raise RuntimeError(f"cannot convert {self.dtype} to {dtype}")
-        return self.beside(self.kernels.cast(self.array, dtype.numpy))
+        return self.on_same_device(self.kernels.cast(self.array, dtype.numpy))
 
     def moved(self, device: Device) -> Values:
         if device == self.device:
@@ -139,7 +140,7 @@ class Values:
             self.host() if is_copied else self.host().copy(), device, self.dtype
         )
 
-    def lent(self, device: Device) -> Values | None:
+    def shared_with(self, device: Device) -> Values | None:
         """These very values, if they are on the CPU and `device` works in the CPU's memory."""
         if self.device != CPU or not self.dtype.is_numeric:
             return None
@@ -177,17 +178,17 @@ class Values:
     # Arithmetic, on operands of one dtype and device
 
     def add(self, other: Values) -> Values:
-        return self.beside(self.kernels.add(self.array, other.array))
+        return self.on_same_device(self.kernels.add(self.array, other.array))
 
     def multiply(self, other: Values) -> Values:
-        return self.beside(self.kernels.multiply(self.array, other.array))
+        return self.on_same_device(self.kernels.multiply(self.array, other.array))
 
     def negate(self) -> Values:
         minus_one = np.array(-1).astype(self.dtype.numpy).item()
         return self.multiply(Values.full((), minus_one, self.dtype, self.device))
 
     def sum(self, axes: Sequence[int]) -> Values:
-        return self.beside(self.kernels.sum(self.array, tuple(axes)))
+        return self.on_same_device(self.kernels.sum(self.array, tuple(axes)))
 
     def broadcast_to(self, shape: tuple[int, ...]) -> Values:
         if shape == self.shape:

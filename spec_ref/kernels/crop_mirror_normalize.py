@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from spec_ref.kernels.operators import operator
 from spec_ref.kernels.rounding import ieee
 
 
@@ -56,3 +57,14 @@ def forward(images: np.ndarray, mirror: np.ndarray | None, crop: Crop) -> np.nda
     if not crop.channels_last:
         normalized = normalized.transpose(0, 3, 1, 2)
     return normalized.astype(crop.dtype, order="C")
+
+
+@operator(
+    sharding="rows",
+    per_row=("mirror",),
+    empty=lambda images, mirror, crop: np.empty(crop.output_shape(images.shape[0]), crop.dtype),
+    rounds_itself=True,
+)
+def crop_mirror_normalize(images: np.ndarray, mirror: np.ndarray | None, crop: Crop) -> np.ndarray:
+    """`images` is uint8 ``(N, H, W, C)``, and `mirror` int8 ``(N,)``."""
+    return forward(images, mirror, crop)

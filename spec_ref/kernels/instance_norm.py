@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spec_ref.kernels.operators import operator
 from spec_ref.kernels.rounding import ieee, wide
 from spec_ref.kernels.summation import total
 
@@ -89,3 +90,29 @@ def backward(
     dweight = total(g * normalized, (0, 2))
     dbias = total(g, (0, 2))
     return dx.astype(dy.dtype), dweight.astype(dy.dtype), dbias.astype(dy.dtype)
+
+
+@operator(
+    "instance_norm",
+    sharding="rows",
+    state=("running.mean", "running.variance"),
+    promotes=True,
+    rounds_itself=True,
+)
+def instance_norm_forward(
+    x: np.ndarray,
+    weight: np.ndarray | None,
+    bias: np.ndarray | None,
+    eps: float,
+    running: RunningStatistics | None,
+) -> tuple[np.ndarray, Any]:
+    """Return ``y`` and whatever the backward kernel needs; update `running` unless frozen."""
+    return forward(x, weight, bias, eps, running)
+
+
+@instance_norm_forward.gradient(of=("x", "weight", "bias"))
+def instance_norm_backward(
+    dy: np.ndarray, x: np.ndarray, weight: np.ndarray | None, saved: Any, parameter_gradients: bool
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """Return ``dx``, ``dweight`` and ``dbias``; the last two may be None unless asked for."""
+    return backward(dy, weight, saved)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spec_ref.kernels.operators import operator
 from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.rounding import ieee, wide
 
@@ -76,3 +77,26 @@ def _exponent(values: np.ndarray) -> np.ndarray:
 def _round_half_away(values: np.ndarray) -> np.ndarray:
     whole = np.trunc(values)
     return whole + np.where(np.abs(values - whole) >= 0.5, np.sign(values), 0)
+
+
+@operator(
+    "observer",
+    outputs=("scale", "zero_point"),
+    state=("moving_max", "moving_min"),
+    rounds_itself=True,
+)
+def observe(
+    x: np.ndarray,
+    step: np.ndarray,
+    moving_max: np.ndarray,
+    moving_min: np.ndarray,
+    observation: Observation,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Update the two buffers in place if that is due; return the scale and zero point."""
+    return forward(x, step, moving_max, moving_min, observation)
+
+
+@operator("min_max_observer", sharding="rows", outputs=("scale", "zero_point"), rounds_itself=True)
+def observe_slices(x: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np.ndarray]:
+    """The scale and zero point of each row of ``(slices, length)``."""
+    return of_slices(x, scheme)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spec_ref.kernels.operators import operator
 from spec_ref.kernels.rounding import ieee
 
 
@@ -40,3 +41,17 @@ def forward(
     quotient = np.where((x == 0) & (step == 0), 0, x / step)
     level = np.clip(np.rint(quotient + offset), *scheme.levels)
     return ((level - offset) * step if restore else level).astype(x.dtype)
+
+
+@operator(
+    "quantization",
+    sharding="rows",
+    per_row=("scale", "zero_point"),
+    passes_gradient=True,
+    rounds_itself=True,
+)
+def quantize(
+    x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray | None, scheme: Scheme, restore: bool
+) -> np.ndarray:
+    """`x` is ``(slices, length)``, the others ``(slices,)``. `zero_point` is None unless affine."""
+    return forward(x, scale, zero_point, scheme, restore)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from spec_ref.kernels.operators import operator
 from spec_ref.kernels.rounding import ieee, wide
 from spec_ref.kernels.summation import product
 
@@ -149,3 +150,19 @@ def _truncated_mean(x: np.ndarray, matrices: Sequence[sparse.csr_array]) -> np.n
 @ieee
 def backward(dy: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
     return apply_matrices(wide(dy), [matrix(axis).T for axis in axes]).astype(dy.dtype, order="C")
+
+
+def _no_output(x: Any, axes: Sequence[Axis]) -> np.ndarray:
+    return np.empty((*x.shape[:2], *(axis.target for axis in axes)), x.dtype)
+
+
+@operator("resample", sharding="rows", empty=_no_output, rounds_itself=True)
+def resample_forward(x: np.ndarray, axes: tuple[Axis, ...]) -> np.ndarray:
+    """Resample each axis of `x` after the first two."""
+    return x.copy() if is_copy(axes) else forward(x, axes)
+
+
+@resample_forward.gradient()
+def resample_backward(dy: np.ndarray, axes: tuple[Axis, ...]) -> np.ndarray:
+    """The transpose of `resample_forward`."""
+    return dy.copy() if is_copy(axes) else backward(dy, axes)

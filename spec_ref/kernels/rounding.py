@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -25,3 +26,44 @@ def ieee(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
 
     return quietly
+
+
+def widened(
+    least: Any, state: Sequence[str] = (), saves: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Run a formula in the dtype `least` or a wider one, and round its results once.
+
+    Args:
+        state: the arguments that it updates in place.
+        saves: it returns a pair, whose second item is left as it is.
+    """
+
+    def widen(value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            return value.astype(np.promote_types(value.dtype, least), copy=False)
+        return value
+
+    def decorate(formula: Callable[..., Any]) -> Callable[..., Any]:
+        signature = inspect.signature(formula)
+
+        @wraps(formula)
+        @ieee
+        def kernel(*arguments: Any, **named: Any) -> Any:
+            narrow = signature.bind(*arguments, **named).arguments
+            dtype = next(iter(narrow.values())).dtype
+            operands = {name: widen(value) for name, value in narrow.items()}
+            results = formula(**operands)
+            for name in state:
+                if narrow[name] is not operands[name]:
+                    narrow[name][...] = operands[name]
+
+            def rounded(result: Any) -> Any:
+                return None if result is None else np.asarray(result, dtype, order="C")
+
+            if saves:
+                return rounded(results[0]), results[1]
+            return tuple(map(rounded, results)) if isinstance(results, tuple) else rounded(results)
+
+        return kernel
+
+    return decorate

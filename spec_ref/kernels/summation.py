@@ -14,11 +14,16 @@ LONGEST_RUN = 8
 
 
 def total(values: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+    """In float64."""
+    return pairwise_sum(wide(values), axes)
+
+
+def pairwise_sum(values: np.ndarray, axes: Sequence[int]) -> np.ndarray:
     """NumPy adds in pairs only along a contiguous axis, so `axes` are made into one."""
     kept = [axis for axis in range(values.ndim) if axis not in axes]
     count = math.prod(values.shape[axis] for axis in axes)
-    rows = values.transpose(*kept, *axes).reshape(*(values.shape[axis] for axis in kept), count)
-    return np.ascontiguousarray(wide(rows)).sum(axis=-1)
+    rows = values.transpose((*kept, *axes)).reshape((*(values.shape[a] for a in kept), count))
+    return (rows if rows.flags.c_contiguous else rows.copy()).sum(axis=-1)
 
 
 def product(weights: sparse.csr_array, lines: np.ndarray) -> np.ndarray:

@@ -1,11 +1,15 @@
 """``flow.nn``: Module and the layers. Arguments are checked here, once, for every device."""
 
 from spec_ref.nn import functional, image
+from spec_ref.nn.activation import ReLU
+from spec_ref.nn.batch_norm import BatchNorm2d
 from spec_ref.nn.coin_flip import CoinFlip
+from spec_ref.nn.convolution import Conv2d
 from spec_ref.nn.crop_mirror_normalize import CropMirrorNormalize
 from spec_ref.nn.image_decoders import OFRecordImageDecoder, OFRecordImageDecoderRandomCrop
 from spec_ref.nn.instance_norm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
 from spec_ref.nn.linear import Linear
+from spec_ref.nn.loss import CrossEntropyLoss
 from spec_ref.nn.module import Module
 from spec_ref.nn.observer import MinMaxObserver, MovingAverageMinMaxObserver
 from spec_ref.nn.parameter import Parameter
@@ -20,8 +24,11 @@ OfrecordReader = OFRecordReader
 OfrecordRawDecoder = OFRecordRawDecoder
 
 __all__ = [
+    "BatchNorm2d",
     "CoinFlip",
+    "Conv2d",
     "CropMirrorNormalize",
+    "CrossEntropyLoss",
     "FakeQuantization",
     "InstanceNorm1d",
     "InstanceNorm2d",
@@ -39,6 +46,7 @@ __all__ = [
     "OfrecordReader",
     "Parameter",
     "Quantization",
+    "ReLU",
     "Sequential",
     "Upsample",
     "UpsamplingBilinear2d",

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from spec_ref.core import dtypes
+from spec_ref.core.apply import apply
+from spec_ref.core.creation import zeros
 from spec_ref.core.dtypes import DType
 from spec_ref.core.global_tensors import batchwise
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import Values
-from spec_ref.kernels.crop_mirror_normalize import Crop, window_offset
+from spec_ref.kernels.crop_mirror_normalize import Crop, crop_mirror_normalize, window_offset
 from spec_ref.kernels.image_decoding import CHANNELS
 from spec_ref.limits import Limit
 from spec_ref.nn import arguments
@@ -94,30 +95,24 @@ class CropMirrorNormalize(Module):
                     f"got {mirror.dtype} of shape {tuple(mirror.shape)}"
                 )
             require_together(input=input, mirror=mirror)
-        return batchwise(self._processed, input, mirror)
+        return (
+            batchwise(self._on_buffer, input, mirror)
+            if is_buffer
+            else self._on_batch(input, mirror)
+        )
 
-    def _processed(self, input: Tensor, mirror: Tensor | None) -> Tensor:
-        flips = None if mirror is None else mirror._values.contiguous().array
-        process = self._on_buffer if input.dtype is dtypes.tensor_buffer else self._on_batch
-        return Tensor._of(process(input._values, flips))
-
-    def _on_batch(self, images: Values, flips: Any) -> Values:
+    def _on_batch(self, images: Tensor, mirror: Tensor | None) -> Tensor:
         crop = self._crop(images.shape[1:], "each image")
-        if images.size == 0:
-            return Values.empty(
-                crop.output_shape(images.shape[0]), self.output_dtype, images.device
-            )
-        kernel = images.kernels.crop_mirror_normalize
-        return images.beside(kernel(images.contiguous().array, flips, crop))
+        return apply(crop_mirror_normalize, images, mirror, crop)
 
-    def _on_buffer(self, buffer: Values, flips: Any) -> Values:
-        images, window = buffer.host(), self._window()
+    def _on_buffer(self, buffer: Tensor, mirror: Tensor | None) -> Tensor:
+        images, window = buffer._values.host(), self._window()
         for name, side in zip(("crop_h", "crop_w"), window or (), strict=False):
             WINDOW_SIDE.check(side, name)
         if len(images) == 0:
             shape = (0, *(window or (0, 0)), self._channels())
-            return self._on_batch(Values.empty(shape, dtypes.uint8, buffer.device), None)
-        kernels, results = buffer.kernels, []
+            return self._on_batch(zeros(shape, dtype=dtypes.uint8, device=buffer.device), None)
+        results = []
         for n, image in enumerate(images):
             if image.dtype != np.uint8 or image.ndim != 3:
                 raise RuntimeError(
@@ -131,11 +126,10 @@ class CropMirrorNormalize(Module):
                 )
             if window is not None and (crop.height, crop.width) != window:
                 raise RuntimeError(f"image {n} is {image.shape}, smaller than the window {window}")
-            flip = None if flips is None else flips[n : n + 1]
-            results.append(
-                kernels.crop_mirror_normalize(np.ascontiguousarray(image[None]), flip, crop)
-            )
-        return Values.from_host(np.concatenate(results), buffer.device)
+            flip = None if mirror is None else mirror[n : n + 1]
+            batch = Tensor._of(Values.from_host(image[None], buffer.device))
+            results.append(apply(crop_mirror_normalize, batch, flip, crop).numpy())
+        return Tensor._of(Values.from_host(np.concatenate(results), buffer.device))
 
     def _channels(self) -> int:
         return CHANNELS[arguments.choice("color_space", self.color_space, CHANNELS)]

@@ -7,7 +7,7 @@ import numpy as np
 from spec_ref.core.creation import tensor
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.nn.module import Module
-from spec_ref.nn.parameter import Parameter
+from spec_ref.nn.parameter import Parameter, uniform_by_fan_in
 
 
 class Linear(Module):
@@ -21,9 +21,7 @@ class Linear(Module):
         self.register_parameter("bias", self._uniform(out_features) if bias else None)
 
     def _uniform(self, *shape: int) -> Parameter:
-        bound = max(self.in_features, 1) ** -0.5
-        values = np.random.default_rng().uniform(-bound, bound, shape)
-        return Parameter(tensor(values.astype(np.float32)))
+        return Parameter(tensor(uniform_by_fan_in(self.in_features, shape).astype(np.float32)))
 
     def forward(self, x: Tensor) -> Tensor:
         if require_tensor(x, "x").shape[-1:] != (self.in_features,):

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from spec_ref.core import dtypes, global_tensors
+from spec_ref.core.apply import apply
 from spec_ref.core.autograd import no_grad
 from spec_ref.core.creation import zeros
 from spec_ref.core.placement import broadcast, split
-from spec_ref.core.tensor import Tensor, require_tensor, require_together
+from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.core.values import Values
-from spec_ref.kernels.observer import Observation
-from spec_ref.kernels.quantization import Scheme
+from spec_ref.kernels.observer import Observation, observe, observe_slices
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
-from spec_ref.nn.quantization import scheme_of
+from spec_ref.nn.quantization import one_slice, scheme_of, slices
 
 # Buffers that hold 0 take a batch's extremes unblended.
 FIRST_UPDATE = Observation("affine", bits=8, momentum=0, training=True, last_step=0)
@@ -81,21 +79,11 @@ class MovingAverageMinMaxObserver(Module):
             input: any shape but an empty one, in the buffers' dtype.
             current_train_step: int64 of shape ``(1,)``.
         """
-        observation, buffers = (
-            self._observation(),
-            (self._slot("moving_max"), self._slot("moving_min")),
-        )
-        _check_operands(input, current_train_step, *buffers)
-        if input._layout is None:
-            return _observe(observation, input, current_train_step, *buffers)
-
-        copies = [b.to_global(sbp=input._layout.copied().sbp) for b in buffers]
-        operands = _extremes(input), current_train_step, *copies
-        results = global_tensors.gathered(partial(_observe, observation), *operands)
-        for buffer, copy in zip(buffers, copies, strict=True):
-            if copy is not buffer:
-                buffer.detach().copy_(copy)
-        return results
+        observation, step = self._observation(), current_train_step
+        high, low = self._slot("moving_max"), self._slot("moving_min")
+        _check_operands(input, step, high, low)
+        x = _extremes(input) if input.is_global else input
+        return apply(observe, x, step, high, low, observation, updates=observation.training)
 
     def _observation(self) -> Observation:
         scheme = scheme_of(self)
@@ -145,18 +133,17 @@ class MinMaxObserver(Module):
         scheme = scheme_of(self)
         _check_input(input)
         if self.per_layer_quantization:
-            if input._layout is None:
-                return _observe_slices(scheme, input, 1)
-            return global_tensors.gathered(
-                lambda x: _observe_slices(scheme, x, 1), _extremes(input)
+            x = (
+                global_tensors.gathered(Tensor.detach, _extremes(input))
+                if input.is_global
+                else input
             )
+            return apply(observe_slices, x, scheme, fold=one_slice)
         if scheme.rule == "cambricon":
             raise NotImplementedError("the cambricon formula needs per_layer_quantization=True")
         if input.ndim == 0:
             raise RuntimeError("a 0-d tensor has no slices; use per_layer_quantization=True")
-        return global_tensors.batchwise(
-            lambda x: _observe_slices(scheme, x, len(x)), input.detach()
-        )
+        return apply(observe_slices, input, scheme, fold=slices)
 
 
 def _check_input(input: Tensor) -> None:
@@ -172,36 +159,10 @@ def _check_operands(input: Tensor, step: Tensor, moving_max: Tensor, moving_min:
             "current_train_step must be int64 of shape (1,), "
             f"got {step.dtype} of shape {tuple(step.shape)}"
         )
-    dtype = input.dtype
     for name, buffer in (("moving_max", moving_max), ("moving_min", moving_min)):
         if require_tensor(buffer, name).shape != (1,):
             raise RuntimeError(f"{name} must have shape (1,), got {tuple(buffer.shape)}")
-        if buffer.dtype is not dtype:
-            raise RuntimeError(
-                f"input is {dtype} but {name} is {buffer.dtype}; convert one with .to()"
-            )
-    require_together(
-        input=input, current_train_step=step, moving_max=moving_max, moving_min=moving_min
-    )
-
-
-def _observe(
-    observation: Observation, input: Tensor, step: Tensor, moving_max: Tensor, moving_min: Tensor
-) -> tuple[Tensor, Tensor]:
-    x, high, low = input._values.contiguous(), moving_max._values, moving_min._values
-    scale, zero_point = x.kernels.observe(
-        x.array, step._values.array, high.array, low.array, observation
-    )
-    if observation.training:
-        high.written_through(high)
-        low.written_through(low)
-    return Tensor._of(x.beside(scale)), Tensor._of(x.beside(zero_point))
-
-
-def _observe_slices(scheme: Scheme, input: Tensor, slices: int) -> tuple[Tensor, Tensor]:
-    x = input._values.reshape([slices, -1])
-    scale, zero_point = x.kernels.observe_slices(x.array, scheme)
-    return Tensor._of(x.beside(scale)), Tensor._of(x.beside(zero_point))
+        arguments.require_floating(name, buffer)
 
 
 def _extremes(input: Tensor) -> Tensor:
@@ -209,7 +170,8 @@ def _extremes(input: Tensor) -> Tensor:
 
     def of_piece(x: Tensor) -> Tensor:
         pair = Tensor._of(Values.full([2], 0, x.dtype, x.device))
-        _observe(FIRST_UPDATE, x, zeros(1, dtype=dtypes.int64, device=x.device), pair[:1], pair[1:])
+        step = zeros(1, dtype=dtypes.int64, device=x.device)
+        apply(observe, x, step, pair[:1], pair[1:], FIRST_UPDATE, updates=True)
         return pair
 
     sbp = global_tensors.layout_of(input).summed().sbp

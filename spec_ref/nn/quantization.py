@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
-
-from spec_ref.core import global_tensors
+from spec_ref.core.apply import apply
 from spec_ref.core.autograd import is_grad_enabled
-from spec_ref.core.operations import Result
-from spec_ref.core.tape import record
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
-from spec_ref.kernels.protocol import Array
-from spec_ref.kernels.quantization import Scheme
+from spec_ref.kernels.quantization import Scheme, quantize
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
@@ -24,6 +19,14 @@ def scheme_of(module: Module) -> Scheme:
     scheme = arguments.choice("quantization_scheme", module.quantization_scheme, SCHEMES)
     bits = arguments.integer("quantization_bit", module.quantization_bit, low=2, high=8)
     return Scheme(scheme if formula == "google" else formula, bits)
+
+
+def slices(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[0], -1
+
+
+def one_slice(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return 1, -1
 
 
 class _Quantizer(Module):
@@ -105,10 +108,7 @@ def _quantized(
     require_together(input=x, scale=scale, zero_point=zero_point)
     used = {"scale": scale} | ({"zero_point": zero_point} if scheme.rule == "affine" else {})
     for name, tensor in used.items():
-        if tensor.dtype is not x.dtype:
-            raise RuntimeError(
-                f"input is {x.dtype} but {name} is {tensor.dtype}; convert one with .to()"
-            )
+        arguments.require_floating(name, tensor)
         if tensor.numel() == 0:
             raise RuntimeError(f"{name} is empty")
     count = scale.numel()
@@ -118,31 +118,11 @@ def _quantized(
             f"each slice along axis 0 of {tuple(x.shape)}"
         )
 
-    on_piece = partial(_on_piece, scheme=scheme, restore=restore)
-    if x._layout is None:
-        return on_piece(x, scale, zero_point)
-    constants = [tensor.detach().reshape(-1) for tensor in (scale, zero_point)]
-    if count > 1 and scheme.rule != "cambricon":
-        return global_tensors.batchwise(on_piece, x, *constants)
-    return global_tensors.batchwise(on_piece, x, shared=constants)
+    count = 1 if scheme.rule == "cambricon" else count
+    offsets = _first(count, zero_point) if scheme.rule == "affine" else None
+    fold = slices if count > 1 else one_slice
+    return apply(quantize, x, _first(count, scale), offsets, scheme, restore, fold=fold)
 
 
-def _on_piece(
-    x: Tensor, scale: Tensor, zero_point: Tensor, scheme: Scheme, restore: bool
-) -> Tensor:
-    values = x._values.contiguous()
-    if values.size == 0:
-        y = values.clone()
-    else:
-        slices = 1 if scheme.rule == "cambricon" else scale.numel()
-        steps = _first(slices, scale)
-        offsets = _first(slices, zero_point) if scheme.rule == "affine" else None
-        rows = values.array.reshape((slices, -1))
-        levels = values.kernels.quantize(rows, steps, offsets, scheme, restore)
-        y = values.beside(levels.reshape(values.shape))
-    return record(Result("fake_quantization", y, lambda dy: [dy]), x)
-
-
-def _first(count: int, tensor: Tensor) -> Array:
-    values = tensor._values.contiguous()
-    return values.array if values.shape == (count,) else values.array.reshape((-1,))[:count]
+def _first(count: int, tensor: Tensor) -> Tensor:
+    return tensor if tensor.shape == (count,) else tensor.detach().reshape(-1)[:count]

@@ -77,7 +77,7 @@ class OFRecordRawDecoder(Module):
         rows = records.kernels.decode_raw(
             records.array, self.blob_name, shape, self.dtype.numpy, truncate
         )
-        return Tensor._of(records.beside(rows))
+        return Tensor._of(records.on_same_device(rows))
 
 
 class OFRecordBytesDecoder(Module):

@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import math
 import sys
-from functools import lru_cache
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from spec_ref.core import dtypes
-from spec_ref.core.global_tensors import batchwise
-from spec_ref.core.operations import Result
-from spec_ref.core.tape import record
+from spec_ref.core.apply import apply, remembered
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.core.values import Values
-from spec_ref.kernels.resample import Axis, is_copy
+from spec_ref.kernels.resample import Axis, is_copy, resample_forward
 from spec_ref.limits import Limit
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
@@ -34,18 +29,9 @@ ENLARGED_LENGTH = Limit("the length of an enlarged axis", 2**28)
 OUTPUT_ELEMENTS = Limit("the size of a resampled tensor", 2**36, "elements")
 # From this many elements on, the device is asked for the output's memory before its kernel runs.
 LARGE_OUTPUT = 2**28
-# Settings of these types can be remembered. A tensor's value can change.
-_NUMBERS = frozenset({int, float, np.float32, np.float64})
 
 SizeArgument = int | Tensor | tuple[int | Tensor, ...] | list[int | Tensor] | list[int] | None
 ScaleArgument = float | Tensor | tuple[float | Tensor, ...] | None
-
-
-class _Plan(NamedTuple):
-    axes: tuple[Axis, ...]
-    shape: tuple[int, ...]
-    """Of the output, like `elements`."""
-    elements: int
 
 
 class Upsample(Module):
@@ -123,21 +109,16 @@ def interpolate(
             None for ``"nearest"`` and ``"area"``.
         recompute_scale_factor: space the outputs by the two lengths, as with `size`.
     """
-    x = require_tensor(input, "input")._values
+    shape = require_tensor(input, "input").shape
     size = tuple(size) if isinstance(size, list) else size
-    settings: Any = size, scale_factor, mode, align_corners, recompute_scale_factor
-    amount = scale_factor if size is None else size
-    kinds = tuple(map(type, amount)) if isinstance(amount, tuple) else (type(amount),)
-    is_plain = _NUMBERS.issuperset(kinds)
-    if not is_plain:
-        # Every rank must read a global tensor, even one that has no piece of the input.
-        settings = _unwrapped(size), _unwrapped(scale_factor), *settings[2:]
-    if input._layout is not None:
-        return batchwise(lambda rows: interpolate(rows, *settings), input)
-    plan = _remembered_plan(kinds, x.shape, *settings) if is_plain else _plan(x.shape, *settings)
-    if not (x.dtype.is_floating_point or (mode == "area" and x.dtype is dtypes.int32)):
+    axes, plane = _plan(shape, size, scale_factor, mode, align_corners, recompute_scale_factor)
+    if not (mode == "area" and input.dtype is dtypes.int32):
         arguments.require_floating("input", input)
-    return record(_resample(x, plan), input)
+    if plane * shape[0] * shape[1] >= LARGE_OUTPUT:
+        # Dropped at once. A kernel may build large tables before it finds that there is no room.
+        piece = input._values
+        Values.empty((*piece.shape[:2], plane), piece.dtype, piece.device)
+    return apply(resample_forward, input if plane else input[:, :, :0], axes)
 
 
 def _unwrapped(amount: Any) -> Any:
@@ -146,6 +127,7 @@ def _unwrapped(amount: Any) -> Any:
     return arguments.unwrapped(amount)
 
 
+@remembered
 def _plan(
     shape: tuple[int, ...],
     size: SizeArgument,
@@ -153,7 +135,9 @@ def _plan(
     mode: str,
     align_corners: bool | None,
     recompute_scale_factor: bool | None,
-) -> _Plan:
+) -> tuple[tuple[Axis, ...], int]:
+    """How to resample each axis, and the number of outputs in a plane."""
+    size, scale_factor = _unwrapped(size), _unwrapped(scale_factor)
     if mode in ("nearest", "area") and align_corners is not None:
         raise ValueError(f"align_corners must be None with mode {mode!r}")
     axis_mode, rank = MODES[arguments.choice("mode", mode, MODES)]
@@ -180,7 +164,7 @@ def _plan(
         axes = tuple(axis._replace(scale=None) for axis in axes)
     output = (*shape[:2], *targets)
     _check_limits(axes, output, "scale_factor" if size is None else "size")
-    return _Plan(axes, output, math.prod(output))
+    return axes, math.prod(targets)
 
 
 def _check_limits(axes: tuple[Axis, ...], output: tuple[int, ...], argument: str) -> None:
@@ -189,12 +173,6 @@ def _check_limits(axes: tuple[Axis, ...], output: tuple[int, ...], argument: str
             ENLARGED_LENGTH.check(axis.target, argument)
     # An empty output counts as if its empty axes had one entry, since its strides must fit.
     OUTPUT_ELEMENTS.check(math.prod(filter(None, output)), argument)
-
-
-@lru_cache(256, typed=True)
-def _remembered_plan(kinds: object, *settings: Any) -> _Plan:
-    """The checks cost more than a small kernel. `kinds` keeps (2,) apart from (2.0,)."""
-    return _plan(*settings)
 
 
 def _targets(
@@ -229,19 +207,3 @@ def _per_axis(name: str, value: Any, count: int) -> tuple[Any, ...]:
             f"{name} has {len(values)} entries, but the input has {count} spatial axes"
         )
     return values
-
-
-def _resample(x: Values, plan: _Plan) -> Result:
-    source, (axes, target, elements) = x.shape, plan
-    if elements == 0:
-        nothing = Values.empty(target, x.dtype, x.device)
-        return Result("resample", nothing, lambda dy: [Values.full(source, 0, dy.dtype, dy.device)])
-    if elements >= LARGE_OUTPUT:
-        # Dropped at once. A kernel may build large tables before it finds that there is no room.
-        Values.empty(target, x.dtype, x.device)
-
-    def backward(dy: Values) -> list[Values]:
-        return [dy.beside(dy.kernels.resample_backward(dy.contiguous().array, axes))]
-
-    y = x.kernels.resample_forward(x.contiguous().array, axes)
-    return Result("resample", x.beside(y), backward, (), True)

@@ -1,0 +1,254 @@
+"""Calling an operator on tensors. This is all that a layer does beyond checking its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache, wraps
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+
+from spec_ref.core import dtypes, global_tensors, ranks
+from spec_ref.core.autograd import is_grad_enabled
+from spec_ref.core.operations import Result
+from spec_ref.core.size import Size
+from spec_ref.core.tape import record
+from spec_ref.core.tensor import Tensor, require_together
+from spec_ref.core.values import Values
+from spec_ref.kernels.operators import Operator
+
+R = TypeVar("R")
+Fold = Callable[[tuple[int, ...]], tuple[int, ...]]
+
+# Arguments of these types can be remembered. A tensor's value, or a list's, can change.
+_IMMUTABLE = frozenset({int, float, np.float32, np.float64, bool, str, type(None), Size})
+
+
+def remembered(check: Callable[..., R]) -> Callable[..., R]:
+    """Cache a function of a layer's settings, since its checks cost more than a small kernel."""
+    # The types are in the key, to keep (2,) apart from (2.0,).
+    cached = lru_cache(256)(lambda types, arguments: check(*arguments))
+
+    @wraps(check)
+    def call(*arguments: Any) -> R:
+        types = tuple(map(type, arguments))
+        if tuple in types:
+            items = (item for a in arguments for item in (a if type(a) is tuple else (a,)))
+            types = tuple(map(type, items))
+        return cached(types, arguments) if _IMMUTABLE.issuperset(types) else check(*arguments)
+
+    return call
+
+
+def apply(
+    operator: Operator,
+    *arguments: Any,
+    fold: Fold | None = None,
+    updates: bool = False,
+    out: Tensor | None = None,
+) -> Any:
+    """The operator's result on the device of its first argument, as a tensor or a tuple of them.
+
+    Args:
+        arguments: those of its formula, with a tensor for each array.
+        fold: gives the shape in which the kernel takes the input, from the input's own.
+        updates: whether the kernel is to change the operator's state.
+        out: a tensor to overwrite with the result.
+    """
+    x = arguments[0]
+    if out is not None:
+        # The backward pass may read the values that are about to be overwritten.
+        source = x.clone() if out is x and x.requires_grad and is_grad_enabled() else x
+        return out.copy_(apply(operator, source, *arguments[1:], fold=fold, updates=updates))
+    if x._layout is not None:
+        return _across_ranks(operator, arguments, fold, updates)
+
+    device, dtype = x._values.device, x._values.dtype
+    operands, held = list(arguments), {}
+    for place in operator.operand_places:
+        if (tensor := arguments[place]) is None:
+            continue
+        own = tensor._values
+        if own.device is not device or tensor._layout is not None:
+            _require_together(operator, arguments)
+        if own.dtype is not dtype and own.dtype.is_floating_point:
+            return _in_one_dtype(operator, arguments, fold, updates)
+        held[place] = own = own.contiguous()
+        operands[place] = own.array
+
+    state = _state(operator, arguments) if operator.state else None
+    if not state:
+        return _call(operator, arguments, operands, held, fold)
+    for buffer in state.values():
+        if buffer._values.device is not device or buffer._layout is not None:
+            _require_together(operator, arguments)
+        if buffer.dtype is not dtype and not (
+            operator.promotes and dtypes.promote(buffer.dtype, dtype) is dtype
+        ):
+            return _in_one_dtype(operator, arguments, fold, updates)
+    copies = [buffer._values.cast(dtype).contiguous() for buffer in state.values()]
+    operands = _with_state(operator, operands, (copy.array for copy in copies))
+    result = _call(operator, arguments, operands, held, fold)
+    if updates and 0 not in held[0].shape:
+        for buffer, copy in zip(state.values(), copies, strict=True):
+            buffer._values.written_through(copy)
+    return result
+
+
+def _call(
+    operator: Operator,
+    arguments: Sequence[Any],
+    operands: list[Any],
+    held: dict[int, Values],
+    fold: Fold | None,
+) -> Any:
+    """`operands` are the kernel's arguments, and `held` the values of its arrays, by place."""
+    x = held[0]
+    if 0 in x.shape:
+        return _on_nothing(operator, arguments, operands)
+    if fold is not None:
+        operands[0] = x.array.reshape(fold(x.shape))
+    result, saved = getattr(x.kernels, operator.forward.name)(*operands), None
+    if operator.saves:
+        result, saved = result
+    if len(operator.outputs) > 1:
+        return tuple([Tensor._of(x.on_same_device(array)) for array in result])
+    is_folded = fold is not None and result.shape == operands[0].shape
+    y = x.on_same_device(result.reshape(x.shape) if is_folded else result)
+
+    inputs = [arguments[place] for place in operator.gradient_places]
+    for tensor in inputs:
+        if tensor is not None and (tensor._requires_grad or tensor._history or tensor._view_of):
+            break
+    else:
+        return Tensor._of(y)
+    if operator.backward is None:
+        return record(Result(operator.name, y, lambda dy: [dy]), *inputs)
+
+    # The tape holds only what the backward kernel takes, so that it keeps no other value alive.
+    kernel, folded_shape, input_shape = operator.backward, result.shape, x.shape
+    parameters = inputs[1:]
+    known = dict(zip(operator.forward.parameters, operands, strict=True), y=result, saved=saved)
+    taken = [known.get(name) for name in kernel.parameters]
+    reads = [held[place] for place in operator.read_places if place in held]
+    if "y" in kernel.parameters:
+        reads.append(y)
+
+    def backward(dy: Values) -> list[Values | None]:
+        call = [dy.contiguous().array.reshape(folded_shape), *taken[1:]]
+        if kernel.parameters[-1] == "parameter_gradients":
+            call[-1] = any(p is not None and p.requires_grad for p in parameters)
+        found = getattr(dy.kernels, kernel.name)(*call)
+        dx, *others = found if parameters else [found]
+        dx = dx.reshape(input_shape) if is_folded else dx
+        return [None if array is None else dy.on_same_device(array) for array in (dx, *others)]
+
+    return record(Result(operator.name, y, backward, reads=reads, allocates=True), *inputs)
+
+
+def _on_nothing(operator: Operator, arguments: Sequence[Any], operands: Sequence[Any]) -> Tensor:
+    y = Values.from_host(operator.empty(*operands), arguments[0].device)
+    inputs = [arguments[place] for place in operator.gradient_places]
+    shapes = [None if tensor is None else tuple(tensor.shape) for tensor in inputs]
+
+    def zeros(dy: Values) -> list[Values | None]:
+        return [None if s is None else Values.full(s, 0, dy.dtype, dy.device) for s in shapes]
+
+    return record(Result(operator.name, y, zeros), *inputs) if inputs else Tensor._of(y)
+
+
+def _state(operator: Operator, arguments: Sequence[Any]) -> dict[str, Tensor]:
+    return {
+        name: getattr(arguments[place], field) if field else arguments[place]
+        for name, (place, field) in zip(operator.state, operator.state_places, strict=True)
+        if arguments[place] is not None
+    }
+
+
+def _with_state(operator: Operator, arguments: Sequence[Any], state: Iterable[Any]) -> list[Any]:
+    changed, items = list(arguments), iter(state)
+    for place, field in operator.state_places:
+        if (old := changed[place]) is not None:
+            changed[place] = replace(old, **{field: next(items)}) if field else next(items)
+    return changed
+
+
+def _named_tensors(operator: Operator, arguments: Sequence[Any]) -> dict[str, Tensor]:
+    names = ("input", *operator.forward.parameters[1:])
+    operands = {names[place]: arguments[place] for place in operator.operand_places}
+    return {n: t for n, t in operands.items() if t is not None} | _state(operator, arguments)
+
+
+def _require_together(operator: Operator, arguments: Sequence[Any]) -> None:
+    require_together(**_named_tensors(operator, arguments))
+
+
+def _in_one_dtype(
+    operator: Operator, arguments: Sequence[Any], fold: Fold | None, updates: bool
+) -> Tensor:
+    """Kernels take one floating dtype. State may widen the computation, but not the result."""
+    x, tensors = arguments[0], _named_tensors(operator, arguments)
+    floating = {name: t.dtype for name, t in tensors.items() if t.is_floating_point()}
+    if not operator.promotes:
+        name = next(name for name, dtype in floating.items() if dtype is not x.dtype)
+        raise RuntimeError(
+            f"input is {x.dtype} but {name} is {floating[name]}; convert one with .to()"
+        )
+    working = dtypes.promote(*floating.values())
+    result = dtypes.promote(*(d for name, d in floating.items() if name not in operator.state))
+    cast = list(arguments)
+    for place in operator.operand_places:
+        if cast[place] is not None and cast[place].is_floating_point():
+            cast[place] = cast[place].to(working)
+    return apply(operator, *cast, fold=fold, updates=updates).to(result)
+
+
+def _across_ranks(
+    operator: Operator, arguments: Sequence[Any], fold: Fold | None, updates: bool
+) -> Any:
+    """Each rank applies the operator to its pieces, with its own copy of the state."""
+    _require_together(operator, arguments)
+    x, names = arguments[0], operator.forward.parameters
+    places = [place for place in operator.operand_places if arguments[place] is not None]
+    by_row = [0] + [
+        place
+        for place in places
+        if names[place] in operator.per_row and arguments[place].shape[:1] == x.shape[:1]
+    ]
+    places = by_row + [place for place in places if place not in by_row]
+    tensors = [
+        arguments[place] if place in operator.gradient_places else arguments[place].detach()
+        for place in places
+    ]
+    state = [buffer.detach() for buffer in _state(operator, arguments).values()]
+    updates = updates and x.numel() > 0
+    updated: list[tuple[int, list[np.ndarray]]] = []
+
+    def on_pieces(*pieces: Tensor) -> Any:
+        copies = [piece.clone() for piece in pieces[len(places) :]]
+        local = _with_state(operator, arguments, copies)
+        for place, piece in zip(places, pieces, strict=False):
+            local[place] = piece
+        result = apply(operator, *local, fold=fold, updates=updates)
+        if updates:
+            updated.append((pieces[0].numel(), [copy.numpy() for copy in copies]))
+        return result
+
+    if operator.sharding == "elementwise":
+        result = global_tensors.elementwise(on_pieces, *tensors, *state)
+    elif operator.sharding == "rows":
+        batches, shared = tensors[: len(by_row)], [*tensors[len(by_row) :], *state]
+        result = global_tensors.batchwise(on_pieces, *batches, shared=shared)
+    else:
+        result = global_tensors.gathered(on_pieces, *tensors, *state)
+    if updates:
+        reports = ranks.world().gather(f"the state of {operator.name}", updated)
+        sizes, states = zip(*chain.from_iterable(reports), strict=True)
+        # An update by rows is linear in them, so the whole batch's is the mean of the pieces'.
+        is_divided = operator.sharding != "whole"
+        merged = np.average(np.array(states, np.float64), 0, sizes) if is_divided else states[0]
+        for buffer, values in zip(state, merged, strict=True):
+            buffer.copy_(values)
+    return result
