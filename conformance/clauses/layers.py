@@ -11,34 +11,32 @@ from conformance.clauses.module_trees import one_rank, snapshot
 from conformance.harness.kit import Kit
 from conformance.model.clause import Chapter
 from conformance.numerics.checks import equal
-from conformance.subjects import COMPANION_LAYERS, FIVE, TENSOR_LAYERS
+from conformance.operators import FIVE, SUBJECTS
+from conformance.harness.host_work import noting_host_work
 from spec_ref import DeviceKernels
 
-ALL_LAYERS = (*TENSOR_LAYERS, *COMPANION_LAYERS)
-ONE_OPERAND = ("upsample", "UpsamplingNearest2d", "UpsamplingBilinear2d", "MinMaxObserver")
 
-tensor_layer = Chapter("layer", ALL_LAYERS)
-any_layer = Chapter("layer", (*FIVE, *COMPANION_LAYERS))
-several_operands = Chapter("layer", [name for name in ALL_LAYERS if name not in ONE_OPERAND])
+LAYERS = {name: s for name, s in SUBJECTS.items() if s.operator and s.is_module}
+
+tensor_layer = Chapter("layer", list(LAYERS), vectors=False)
+any_layer = Chapter("layer", list(dict.fromkeys([*FIVE, *LAYERS])), vectors=False)
+several_operands = Chapter(
+    "layer", [name for name, s in LAYERS.items() if len(s.inputs) > 1 or s.parameters], vectors=False
+)
 
 # Past the length of any sensible ring of reused buffers.
 CALLS_HELD = 34
-ORACLES = {
-    f"spec_ref.kernels.{name}"
-    for name in ("instance_norm", "resample", "observer", "crop_mirror_normalize", "quantization")
-}
 
 
 @any_layer("outputs-kept", "forward")
 def outputs_kept(kit: Kit) -> None:
     """An output keeps its values for as long as it is held, however many calls follow."""
-    module, read = kit.module(), kit.subject.read
-    held = []
+    module, held = kit.module(), []
     for _ in range(CALLS_HELD):
         output = kit.run(module, *kit.subject.inputs(kit))
-        held.append((output, read(kit, output)))
+        held.append((output, kit.read(output)))
     for output, first_seen in held:
-        equal(read(kit, output), first_seen)
+        equal(kit.read(output), first_seen)
 
 
 @tensor_layer("views-of-outputs-kept", "forward")
@@ -47,7 +45,8 @@ def views_of_outputs_kept(kit: Kit) -> None:
     module, held = kit.module(), []
     for _ in range(CALLS_HELD):
         output = module(*kit.subject.inputs(kit))
-        view = (output[0] if isinstance(output, tuple) else output).detach()[:1]
+        view = (output[0] if isinstance(output, tuple) else output).detach()
+        view = view[:1] if view.ndim else view.reshape(1)
         held.append((view, kit.host(view)))
         del output
     for view, first_seen in held:
@@ -58,13 +57,14 @@ def views_of_outputs_kept(kit: Kit) -> None:
 def fresh_results(kit: Kit) -> None:
     """A result follows the input's present values: it is not recalled from an earlier call with
     the same tensor, nor changed by what the caller did to an earlier result."""
-    used, untouched, read = kit.module(), kit.module(), kit.subject.read
+    used, untouched = kit.module(), kit.module()
+    untouched.load_state_dict(used.state_dict())
     (first, *rest), (second, *_) = kit.subject.inputs(kit), kit.subject.inputs(kit)
     reused = first.clone()
     for values in (first, second, second):
         reused.copy_(values)
         output = used(reused, *rest)
-        equal(read(kit, output), read(kit, kit.run(untouched, values.clone(), *rest)))
+        equal(kit.read(output), kit.read(kit.run(untouched, values.clone(), *rest)))
         for tensor in output if isinstance(output, tuple) else (output,):
             tensor.detach().fill_(77)
 
@@ -82,27 +82,6 @@ def operands_together(kit: Kit) -> None:
     equal(snapshot(kit, module), before)
 
 
-@contextmanager
-def noting_host_work(found: list[str]) -> Iterator[None]:
-    """Note each call of the oracle, and each copy out of a device with memory of its own."""
-
-    def note(frame: FrameType, event: str, argument: object) -> None:
-        if event != "call":
-            return
-        name, module = frame.f_code.co_name, frame.f_globals.get("__name__")
-        if module in ORACLES and name in ("forward", "backward", "of_slices"):
-            found.append(f"{module}.{name}")
-        elif name == "to_host":
-            kernels = frame.f_locals.get("self")
-            if isinstance(kernels, DeviceKernels) and not kernels.uses_host_memory:
-                found.append(f"{type(kernels).__name__}.to_host")
-
-    previous = sys.getprofile()
-    sys.setprofile(note)
-    try:
-        yield
-    finally:
-        sys.setprofile(previous)
 
 
 @tensor_layer("on-device", "forward")
@@ -110,7 +89,7 @@ def on_device(kit: Kit) -> None:
     """A layer computes on its input's device, where its outputs and state stay. Off the CPU it
     neither copies tensors to the host nor calls the reference's kernels."""
     module, (x, *rest) = kit.module(), kit.subject.inputs(kit)
-    if x.is_floating_point() and kit.class_name != "Quantization":
+    if x.is_floating_point() and kit.subject.differentiable:
         x.requires_grad_()
     found: list[str] = []
     with noting_host_work(found):

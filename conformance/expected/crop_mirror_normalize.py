@@ -1,6 +1,8 @@
 """Crop, mirror and normalise. The arithmetic is float32 whatever the output's dtype."""
 
 from __future__ import annotations
+from conformance.numerics.bounded import Bounded
+from typing import Any
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -53,3 +55,11 @@ def of_window(images: np.ndarray, mirror: np.ndarray | None, crop: oracle.Crop) 
     )
     arithmetic = 4 * unit(np.float32) * (np.abs(values) + 2 * shift)
     return Expected(values, arithmetic + storage(crop.dtype, np.abs(values)))
+
+
+
+def crop_mirror_normalize(images: np.ndarray, mirror: Any, crop: oracle.Crop) -> Bounded:
+    due = of_window(images, mirror, crop)
+    # With a std of 0, the fused form gives NaN where the plain one gives an infinity.
+    allowed = np.where(np.isfinite(due.values), due.allowed, np.inf)
+    return Bounded.of(due._replace(allowed=allowed), crop.dtype)

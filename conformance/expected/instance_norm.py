@@ -1,6 +1,8 @@
 """Instance norm. Errors grow with the plane's length and with its size over its deviation."""
 
 from __future__ import annotations
+from conformance.numerics.bounded import Bounded
+from typing import Any
 
 import math
 
@@ -99,3 +101,27 @@ def running_update(
     return blended(mean, running.mean, mean_error), blended(
         variance, running.variance, variance_error
     )
+
+
+
+def instance_norm_forward(
+    x: Bounded, weight: Any, bias: Any, eps: float, running: oracle.RunningStatistics | None
+) -> tuple[Bounded, Normalization]:
+    values, gain, shift = (None if a is None else a.nominal() for a in (x, weight, bias))
+    assert values is not None
+    frozen = None
+    if running is not None:
+        before = running.mean.nominal(), running.variance.nominal()
+        if running.frozen:
+            frozen = before
+        else:
+            after = running_update(values, *before, running.momentum)
+            running.mean[...], running.variance[...] = (Bounded.of(due, x.dtype) for due in after)
+    call = Normalization(values, gain, shift, eps, frozen)
+    return Bounded.of(call.y, x.dtype), call
+
+
+def instance_norm_backward(
+    dy: Bounded, x: Bounded, weight: Any, saved: Normalization, parameter_gradients: bool
+) -> tuple[Bounded, ...]:
+    return tuple(Bounded.of(due, dy.dtype) for due in saved.gradients(dy.nominal()))

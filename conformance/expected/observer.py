@@ -1,6 +1,9 @@
 """The observer, a step at a time from the backend's own state, so that errors do not pile up."""
 
 from __future__ import annotations
+from itertools import product
+from conformance.numerics.bounded import Bounded
+from typing import Any
 
 import numpy as np
 
@@ -62,3 +65,31 @@ def parameters(
     blur = 2 * storage(high.dtype, steps)
     reach = np.floor(steps + blur + 0.5) - np.ceil(steps - blur - 0.5)
     return Expected(scale, scale_error), Expected(zero_point, reach, reach > 0)
+
+
+
+def observe(
+    x: Bounded, step: np.ndarray, moving_max: Bounded, moving_min: Bounded, observation: Observation
+) -> tuple[Bounded, ...]:
+    before = moving_max.nominal(), moving_min.nominal()
+    state = next_state(x.nominal(), int(step[0]), *before, observation)
+    moving_max[...], moving_min[...] = (Bounded.of(due, x.dtype) for due in state)
+    results = _from_any_allowed_state(state, x.dtype, observation)
+    return tuple(Bounded.of(due, x.dtype) for due in results)
+
+
+@ieee
+def _from_any_allowed_state(state: tuple[Expected, Expected], dtype: Any, how: Observation) -> Any:
+    """A case judges these by the backend's own new state. A vector must allow for any."""
+    if not any(np.any(s.allowed) for s in state):
+        yield from parameters(state[0].values.astype(dtype), state[1].values.astype(dtype), how)
+        return
+    ends = ([s.values + side * s.allowed for side in (0, -1, 1)] for s in state)
+    first, *others = (
+        parameters(a.astype(dtype), b.astype(dtype), how) for a, b in product(*ends)
+    )
+    for place, centre in enumerate(first):
+        reach = (np.abs(o[place].values - centre.values) + o[place].allowed for o in others)
+        yield Expected(centre.values, np.nanmax([np.zeros(1), *reach], axis=0))
+
+

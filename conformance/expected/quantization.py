@@ -1,12 +1,15 @@
 """The quantisers and MinMaxObserver. A level is exact, but for a value within rounding of a tie."""
 
 from __future__ import annotations
+from spec_ref.kernels.quantization import Scheme
+from conformance.numerics.bounded import Bounded
+from typing import Any
 
 from typing import Any
 
 import numpy as np
 
-from conformance.expected import observer
+from conformance.expected.observer import observation_for, parameters
 from conformance.numerics.tolerances import Expected, storage, unit
 from spec_ref.kernels import quantization as oracle
 from spec_ref.kernels.rounding import ieee, wide
@@ -17,9 +20,9 @@ QUOTIENT_ROUNDINGS = 6
 
 @ieee
 def forward(
-    x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, restore: bool, **options: Any
+    x: np.ndarray, scale: np.ndarray, zero_point: Any, restore: bool, **options: Any
 ) -> Expected:
-    scheme = observer.observation_for(**options)
+    scheme = observation_for(**options)
     slices = 1 if scheme.rule == "cambricon" else scale.size
     rows, scales = wide(x).reshape(slices, -1), wide(scale).ravel()[:slices]
     offsets = wide(zero_point).ravel()[:slices] if scheme.rule == "affine" else np.zeros(slices)
@@ -40,7 +43,25 @@ def observed(
     x: np.ndarray, per_layer_quantization: bool = True, **options: Any
 ) -> tuple[Expected, Expected]:
     """MinMaxObserver's scale and zero point."""
-    scheme = observer.observation_for(**options)
+    scheme = observation_for(**options)
     rows = x.reshape(1 if per_layer_quantization else len(x), -1)
     high = (rows if scheme.rule == "affine" else np.abs(rows)).max(axis=1)
-    return observer.parameters(high, rows.min(axis=1), scheme, ties_to_even=True)
+    return parameters(high, rows.min(axis=1), scheme, ties_to_even=True)
+
+
+def _scheme_options(scheme: Scheme) -> dict[str, Any]:
+    setting = "quantization_formula" if scheme.rule == "cambricon" else "quantization_scheme"
+    return {setting: scheme.rule, "quantization_bit": scheme.bits}
+
+
+def quantize(
+    x: Bounded, scale: Bounded, zero_point: Any, scheme: Scheme, restore: bool
+) -> Bounded:
+    offsets = None if zero_point is None else zero_point.nominal()
+    due = forward(x.nominal(), scale.nominal(), offsets, restore, **_scheme_options(scheme))
+    return Bounded.of(due, x.dtype)
+
+
+def observe_slices(x: Bounded, scheme: Scheme) -> tuple[Bounded, ...]:
+    results = observed(x.nominal(), False, **_scheme_options(scheme))
+    return tuple(Bounded.of(due, x.dtype) for due in results)

@@ -1,6 +1,8 @@
 """Resampling. A backend may hold positions in float32, so errors grow along an axis."""
 
 from __future__ import annotations
+from conformance.numerics.bounded import Bounded
+from typing import Any
 
 import math
 from collections.abc import Sequence
@@ -83,3 +85,12 @@ def _weight_error(axis: Axis, dtype: np.dtype) -> sparse.csr_array:
     rows = np.broadcast_to(np.arange(axis.target)[:, None], columns.shape)
     places = rows.ravel(), np.clip(columns, 0, axis.source - 1).astype(np.int64).ravel()
     return sparse.csr_array((errors.ravel(), places), shape)
+
+
+
+def resample_forward(x: Bounded, axes: Sequence[Axis]) -> Bounded:
+    return Bounded.of(forward(x.nominal(), axes), x.dtype)
+
+
+def resample_backward(dy: Bounded, axes: Sequence[Axis]) -> Bounded:
+    return Bounded.of(backward(dy.nominal(), axes), dy.dtype)

@@ -35,7 +35,7 @@ def run_kit(kit: Kit) -> Outcome:
     backend, case = kit.backend, kit.case
     if reason := kit.unsupported_reason():
         return Outcome(Status.UNSUPPORTED, bounded(reason))
-    if case.profile == "distributed" and ranks.world().size == 1:
+    if case.clause.kind == "distributed" and ranks.world().size == 1:
         return Outcome(Status.NOT_RUN, "needs several ranks: start pytest with mpiexec -n 2")
 
     count_launches = backend.kernel_launches or dict

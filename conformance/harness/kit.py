@@ -1,6 +1,7 @@
 """All that a check may use: one backend's namespace and device, for one case."""
 
 from __future__ import annotations
+import copy
 
 import os
 import tempfile
@@ -18,7 +19,8 @@ from conformance.model.clause import Case
 from conformance.numerics import layouts
 from conformance.numerics.checks import Mismatch, NotMeasured, shown
 from conformance.numerics.tolerances import Expected, compare
-from conformance.subjects import SUBJECTS
+from conformance.model.spaces import Noise
+from conformance.numerics.checks import listener
 from spec_ref import Backend, UnsupportedOperator
 
 CASTS = {"float16": "half", "float64": "double"}
@@ -42,7 +44,7 @@ class Kit:
         self.device = backend.device
         self.record_device = backend.device if backend.reads_records else "cpu"
         self.class_name, self.member, self.dtype = case.class_name, case.member, case.dtype
-        self.subject = SUBJECTS[case.class_name]
+        self.subject = case.subject
         # NumPy keeps this generator's stream the same in every release.
         self.random = np.random.RandomState(zlib.crc32(case.id.encode()))
         self.last_call = ""
@@ -71,7 +73,7 @@ class Kit:
         return (kind or Kit)(backend, self.case, self._scratch)
 
     def unsupported_reason(self) -> str:
-        backend, operator = self.backend, self.subject.operator
+        backend, operator = self.backend, self.subject.operator_name
         for pattern, reason in backend.unsupported.items():
             if self.case.matches(pattern):
                 return reason
@@ -91,19 +93,21 @@ class Kit:
 
     # Values
 
+    @property
+    def noise(self) -> Noise:
+        return Noise(self.random, self.dtype)
+
     def array(self, values: Any) -> np.ndarray:
         """`values` in the case's dtype, without the subnormals that a device may flush."""
-        rounded = np.array(values, dtype=self.dtype)
-        rounded[np.abs(rounded) < np.finfo(self.dtype).smallest_normal] = 0
-        return rounded
+        return self.noise.array(values)
 
     def normal(self, shape: Any, mean: Any = 0.0, spread: Any = 1.0) -> np.ndarray:
-        return self.array(self.random.standard_normal(shape) * spread + mean)
+        return self.noise.normal(shape, mean, spread)
 
     def tensor(self, values: Any, dtype: str | None = None, device: str | None = None) -> Any:
         """A tensor on the device. An array keeps its dtype; anything else takes the case's."""
         host = np.array(values, dtype or getattr(values, "dtype", self.dtype), order="C")
-        if self.case.profile != "performance":
+        if not self.case.is_timed:
             self.inputs.append(host)
         flow_dtype = getattr(self.flow, host.dtype.name)
         return self.flow.tensor(host, dtype=flow_dtype, device=device or self.device)
@@ -144,11 +148,11 @@ class Kit:
         return value
 
     def _call_text(self, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        texts = [self._text(value) for value in args]
-        texts += [f"{name}={self._text(value)}" for name, value in kwargs.items()]
+        texts = [self.text(value) for value in args]
+        texts += [f"{name}={self.text(value)}" for name, value in kwargs.items()]
         return f"{function}({', '.join(texts)})"
 
-    def _text(self, value: object) -> str:
+    def text(self, value: object) -> str:
         return self._texts[id(value)][1] if id(value) in self._texts else shown(value)
 
     def construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -168,7 +172,24 @@ class Kit:
     def module(self, **overrides: Callable[..., Any]) -> Any:
         """A typical instance of the case's class, or of a subclass with these methods."""
         cls = type(self.cls.__name__, (self.cls,), overrides) if overrides else self.cls
-        return self._placed(self.construct(cls, **self.subject.arguments(self)))
+        arguments = self.subject.arguments
+        named = arguments(self) if callable(arguments) else copy.deepcopy(arguments)
+        return self._placed(self.construct(cls, **named))
+
+    def typical_inputs(self) -> tuple[Any, ...]:
+        """For an instance from `module`. They have new values each time, and the same shapes."""
+        if self.subject.typical_inputs is not None:
+            return self.subject.typical_inputs(self)
+        if self.subject.operator is None or (space := self.subject.space) is None:
+            return ()
+        sample = space.build(space.usual(next(iter(space.variants))), self.noise)
+        return tuple(map(self.input, sample.inputs.values()))
+
+    def read(self, output: Any) -> Any:
+        """What the case's class has returned, as plain lists."""
+        if self.subject.read is not None:
+            return self.subject.read(self, output)
+        return list(map(self.read, output)) if isinstance(output, tuple) else self.host(output).tolist()
 
     def _placed(self, module: Any) -> Any:
         if self.device != "cpu":
@@ -179,7 +200,7 @@ class Kit:
 
     def run(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a module or function. The case fails if a later call changes what it returned."""
-        name = getattr(function, "__name__", None) or self._text(function)
+        name = getattr(function, "__name__", None) or self.text(function)
         mode = ".eval()" if getattr(function, "training", True) is False else ""
         self.last_call = self._call_text(name + mode, args, kwargs)
         result = function(*args, **kwargs)
@@ -190,10 +211,10 @@ class Kit:
                 self._unchanging.append((promise, output, self._values(output)))
         return result
 
-    def backward(self, output: Any, gradient: np.ndarray, layout: str = "dense") -> None:
+    def backward(self, output: Any, gradient: np.ndarray, layout: str = "dense", **options: Any) -> None:
         seed = self.input(gradient, layout)
-        self.last_call += self._call_text(".backward", (seed,), {})
-        output.backward(seed)
+        self.last_call += self._call_text(".backward", (seed,), options)
+        output.backward(seed, **options)
         self.synchronize()
 
     # Expectations
@@ -220,6 +241,7 @@ class Kit:
 
     def expect_values(self, got: Any, expected: Any) -> None:
         bounded = expected if isinstance(expected, Expected) else Expected(expected)
+        listener.get()(bounded)
         self.is_exact &= not np.any(bounded.allowed)
         self.allowance_used = max(self.allowance_used, compare(np.asarray(got), bounded))
 
@@ -228,6 +250,7 @@ class Kit:
         """The block raises one of these types, with each of `naming` in the message."""
         due = " or ".join(kind.__name__ for kind in types)
         due += f" that mentions {' and '.join(map(repr, naming))}" if naming else ""
+        listener.get()(types)
         try:
             yield
             self.synchronize()

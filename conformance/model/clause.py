@@ -10,13 +10,16 @@ from fnmatch import fnmatchcase, translate
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from conformance.subjects import FIVE
+from conformance.model.layer_spec import SUBJECTS, LayerSpec
 from spec_ref.backend import FLOAT_DTYPES
 from spec_ref.errata import Erratum
 from spec_ref.errata import load as load_errata
 
 FLOAT32 = ("float32",)
 FLOATS = FLOAT_DTYPES
+
+DEFAULT_PROFILES = ("core", "performance", "float16", "float64", "companions", "distributed")
+BEYOND_INT32 = "beyond-int32"
 
 Check = TypeVar("Check", bound=Callable[..., None])
 
@@ -43,6 +46,11 @@ class Clause:
     kind: str = "behaviour"
     accelerators_only: bool = False
     """A device with the host's memory has no such cases, nor one that lacks their dtype."""
+    backward: bool = False
+    """It is a generated clause about gradients."""
+    vectors: bool = True
+    """Its kernel calls are worth exporting, and each has one right result."""
+    is_huge: bool = False
 
 
 REGISTRY: dict[str, Clause] = {}
@@ -56,6 +64,7 @@ class Chapter:
     classes: Sequence[str]
     kind: str = "behaviour"
     accelerators_only: bool = False
+    vectors: bool = True
 
     def __call__(
         self,
@@ -63,6 +72,7 @@ class Chapter:
         *members: str,
         cases: Mapping[str, Arguments] | None = None,
         dtypes: Sequence[str] = FLOAT32,
+        vectors: bool = True,
     ) -> Callable[[Check], Check]:
         """The check runs for each class, member, case and dtype, with a `Kit` and the case."""
 
@@ -78,8 +88,9 @@ class Chapter:
                 check,
                 cases or {},
                 dtypes,
-                self.kind,
-                self.accelerators_only,
+                kind=self.kind,
+                accelerators_only=self.accelerators_only,
+                vectors=self.vectors and vectors,
             )
             return check
 
@@ -97,10 +108,22 @@ class Case:
     arguments: Mapping[str, Any]
 
     @property
+    def subject(self) -> LayerSpec:
+        return SUBJECTS[self.class_name]
+
+    @property
+    def is_timed(self) -> bool:
+        return self.clause.kind == "performance"
+
+    @property
     def profile(self) -> str:
+        if self.clause.is_huge:
+            return BEYOND_INT32
+        if (family := self.subject.profile) not in DEFAULT_PROFILES:
+            return family
         if self.clause.kind in ("performance", "distributed"):
             return self.clause.kind
-        if self.class_name not in FIVE:
+        if family != "core":
             return "companions"
         return "core" if self.dtype == "float32" else self.dtype
 

@@ -1,6 +1,8 @@
 """Expectations about plain Python values. The runner adds the clause, the call and the source."""
 
 from __future__ import annotations
+from contextvars import ContextVar
+from collections.abc import Callable
 
 import re
 import warnings
@@ -59,17 +61,23 @@ def bounded(text: str, most: int = LONGEST_MESSAGE) -> str:
     return printable(text)
 
 
+listener: ContextVar[Callable[[object], None]] = ContextVar("listener", default=lambda due: None)
+"""It is told all that a check expects. The corpus's hash is made of that."""
+
+
 def holds(condition: object, expected: str) -> None:
     if not condition:
         raise Mismatch(expected=expected)
 
 
 def equal(got: object, expected: object) -> None:
+    listener.get()(expected)
     if got != expected:
         raise Mismatch(got=shown(got), expected=shown(expected))
 
 
 def same(got: object, expected: object) -> None:
+    listener.get()(expected)
     if got is not expected:
         raise Mismatch(got=shown(got), expected=f"the very object {shown(expected)}")
 
@@ -84,6 +92,7 @@ def same_items(got: Iterable[object], expected: Iterable[object]) -> None:
 @contextmanager
 def warns(count: int) -> Iterator[None]:
     """The block gives exactly this many of UserWarning."""
+    listener.get()(count)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield

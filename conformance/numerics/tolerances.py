@@ -25,6 +25,13 @@ class Expected(NamedTuple):
             return self
         return self._replace(values=np.reshape(literal, np.shape(self.values)))
 
+    def or_non_finite(self, got: np.ndarray, where: Any = True) -> Expected:
+        """At these places, one value that is not finite is as good as another."""
+        agree = where & ~np.isfinite(self.values)
+        if not np.any(agree) or got.shape != agree.shape:
+            return self
+        return self._replace(values=np.where(agree & ~np.isfinite(got), got, self.values))
+
 
 def unit(dtype: Any) -> float:
     """The relative error of one operation. Arithmetic on float16 is due in float32."""

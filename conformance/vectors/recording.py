@@ -43,21 +43,8 @@ class Vector(NamedTuple):
     outputs: dict[str, Expected]
 
 
-def _scheme_options(scheme: Scheme) -> dict[str, Any]:
-    setting = "quantization_formula" if scheme.rule == "cambricon" else "quantization_scheme"
-    return {setting: scheme.rule, "quantization_bit": scheme.bits}
 
 
-@ieee
-def _from_any_allowed_state(state: tuple[Expected, Expected], dtype: Any, how: Observation) -> Any:
-    """The suite judges these by the backend's own new state. A file must allow for all of them."""
-    ends = ([s.values + side * s.allowed for side in (0, -1, 1)] for s in state)
-    first, *others = (
-        observer.parameters(a.astype(dtype), b.astype(dtype), how) for a, b in product(*ends)
-    )
-    for place, centre in enumerate(first):
-        reach = (np.abs(o[place].values - centre.values) + o[place].allowed for o in others)
-        yield Expected(centre.values, np.nanmax([np.zeros(1), *reach], axis=0))
 
 
 class _Recorder(OracleKernels):

@@ -1,0 +1,87 @@
+"""A device whose arrays are `Bounded`. A run of the reference on it gives all that a call is due.
+
+Each kernel is the operator's own formula, unless `conformance.expected` has bounds for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+import spec_ref
+from conformance.expected import OWN_BOUNDS
+from conformance.numerics.bounded import Bounded
+from spec_ref.kernels.operators import OPERATORS, Kernel, Operator
+from spec_ref.kernels.rounding import ieee
+
+DEVICE = "bounds"
+
+
+def bounded(value: Any) -> Any:
+    """A floating array as exact values. Anything else is left as it is."""
+    is_floating = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return Bounded.exact(value) if is_floating else value
+
+
+@ieee
+def run_kernel(operator: Operator, kernel: Kernel, *arguments: Any) -> Any:
+    if kernel.name in OWN_BOUNDS:
+        return OWN_BOUNDS[kernel.name](*arguments)
+    results = kernel.formula(*arguments)
+    if kernel is operator.forward:
+        for place, _ in operator.state_places:
+            if arguments[place] is not None:
+                arguments[place][...] = arguments[place].stored()
+        if operator.saves:
+            return results[0].stored(), results[1]
+    if isinstance(results, tuple):
+        return tuple(None if result is None else result.stored() for result in results)
+    return results.stored()
+
+
+class _BoundsKernels(spec_ref.DeviceKernels[Any]):
+    transfers_copy = True
+
+    def __init__(self) -> None:
+        for operator in OPERATORS.values():
+            for kernel in operator.kernels:
+                setattr(self, kernel.name, partial(run_kernel, operator, kernel))
+
+    def from_host(self, values: np.ndarray, index: int) -> Any:
+        return bounded(values) if values.dtype.kind == "f" else values.copy()
+
+    def to_host(self, array: Any) -> np.ndarray:
+        return array.nominal() if isinstance(array, Bounded) else array.copy()
+
+    def copy_into(self, destination: Any, source: Any) -> None:
+        destination[...] = source
+
+    def add(self, left: Any, right: Any) -> Any:
+        return _arithmetic(np.add, left, right)
+
+    def multiply(self, left: Any, right: Any) -> Any:
+        return _arithmetic(np.multiply, left, right)
+
+    def sum(self, array: Any, axes: tuple[int, ...]) -> Any:
+        return _arithmetic(lambda terms: terms.sum(axes, keepdims=True), array)
+
+
+@ieee
+def _arithmetic(function: Callable[..., Any], *operands: Any) -> Any:
+    result = function(*operands)
+    return result.stored() if isinstance(result, Bounded) else np.asarray(result, operands[0].dtype)
+
+
+@cache
+def backend() -> spec_ref.Backend:
+    spec_ref.register_device(DEVICE, _BoundsKernels)
+    return replace(spec_ref.load_backend("reference"), device=DEVICE)
+
+
+def due(tensor: spec_ref.Tensor) -> Any:
+    """The `Bounded` of a tensor on this device, or its integers."""
+    return tensor._values.array.copy()

@@ -1,0 +1,47 @@
+"""Finding out whether a device computes a layer itself."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from spec_ref import DeviceKernels
+from spec_ref.kernels.operators import OPERATORS
+
+# The functions behind the formulas. A backend may call the other helpers in their files.
+ENTRY_POINTS = ("forward", "backward", "of_slices")
+
+
+@contextmanager
+def noting_host_work(found: list[str]) -> Iterator[None]:
+    """Note each call of the oracle, and each copy out of a device with memory of its own."""
+    oracle = {
+        (kernel.formula.__module__, name)
+        for operator in OPERATORS.values()
+        for kernel in operator.kernels
+        for name in (kernel.name, *ENTRY_POINTS)
+    }
+
+    def note(frame: FrameType, event: str, argument: object) -> None:
+        if event != "call":
+            return
+        name, module = frame.f_code.co_name, frame.f_globals.get("__name__")
+        if (module, name) in oracle:
+            found.append(f"{module}.{name}")
+        elif name == "to_host" and isinstance(kernels := frame.f_locals.get("self"), DeviceKernels):
+            # A counter, such as a batch norm's, is plumbing, which may go through the host.
+            is_counter = any(
+                getattr(value, "shape", None) == () and value.dtype.kind == "i"
+                for value in frame.f_locals.values()
+            )
+            if not (kernels.uses_host_memory or is_counter):
+                found.append(f"{type(kernels).__name__}.to_host")
+
+    previous = sys.getprofile()
+    sys.setprofile(note)
+    try:
+        yield
+    finally:
+        sys.setprofile(previous)

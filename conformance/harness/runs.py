@@ -1,0 +1,280 @@
+"""Takes steps with one layer on a backend, and judges each by the reference from the same state.
+
+A step is a dict of plain data and arrays, whose ``do`` names a method of `Run`.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext, suppress
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+import spec_ref
+from conformance.harness import bounds_device
+from conformance.harness.bounds_device import due
+from conformance.harness.host_work import noting_host_work
+from conformance.harness.kit import Kit
+from conformance.model.spaces import Noise, Sample
+from conformance.numerics.bounded import Bounded
+from conformance.numerics.checks import Mismatch, equal, holds
+from conformance.numerics.tolerances import compare
+
+Step = dict[str, Any]
+Gradient = np.ndarray | Mapping[str, Any]
+"""The output's gradient, or how to draw one: a ``seed`` and perhaps a ``special`` value, or a
+value to ``fill`` it with."""
+
+
+def steps_of(sample: Sample, **call: Any) -> Iterator[Step]:
+    """For a module that has the sample's options."""
+    if sample.inputs.get("do"):
+        yield sample.inputs
+        return
+    for name, values in sample.state.items():
+        yield {"do": "assign", "name": name, "values": values}
+    yield {"do": "mode", "training": sample.training}
+    yield {"do": "call", **sample.inputs, **call}
+
+
+def construct(kit: Kit, options: Mapping[str, Any]) -> Any:
+    def argument(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return kit.named(kit.tensor(value), f"{value.dtype}{list(value.shape)}")
+        return tuple(value) if isinstance(value, list) else value  # JSON has no tuples.
+
+    named = {name: argument(value) for name, value in options.items()}
+    if kit.subject.dtype_argument and kit.dtype != "float32":
+        named[kit.subject.dtype_argument] = getattr(kit.flow, kit.dtype)
+    return kit.make(**named)
+
+
+class Reference:
+    """A module on the device that gives expected values and allowed errors."""
+
+    def __init__(self, kit: Kit, options: Mapping[str, Any]) -> None:
+        self._kit = kit.on(bounds_device.backend())
+        self._kit.dtype, self._options = kit.dtype, options
+        self.module = construct(self._kit, options)
+        self.state_names = list(self.module.state_dict())
+
+    def _tensor(self, values: np.ndarray) -> spec_ref.Tensor:
+        return spec_ref.tensor(values, device=bounds_device.DEVICE)
+
+    def functions(self, shape: tuple[int, ...]) -> list[Any]:
+        """Each gives results that a backend may give."""
+        alternatives = self._kit.subject.alternatives
+        return [*(alternatives(self._options, shape) if alternatives else ())] or [self.module]
+
+    def call(
+        self, state: Mapping[str, Any], inputs: list[Any], training: bool, function: Any = None
+    ) -> dict[str, Any]:
+        """Each output, and then the new state, by name."""
+        for name, values in state.items():
+            attrgetter(name)(self.module).data = self._tensor(values)
+        self.module.train(training)
+        tensors = [None if values is None else self._tensor(values) for values in inputs]
+        self._x = tensors[0]
+        assert self._x is not None
+        self._x.requires_grad_(self._kit.subject.has_gradient)
+        self._y = (function or self.module)(*tensors)
+        found = _outputs(self._kit, self._y) | self.module.state_dict()
+        return {name: due(tensor) for name, tensor in found.items()}
+
+    def gradients(self, dy: np.ndarray) -> dict[str, Any]:
+        """Of the latest call, as ``dx`` and ``d`` with each parameter's name."""
+        leaves = _leaves(self.module, self._x)
+        for leaf in leaves.values():
+            leaf.grad = None
+        self._y.backward(self._tensor(dy), retain_graph=True)
+        return {name: due(leaf.grad) for name, leaf in leaves.items()}
+
+
+def _outputs(kit: Kit, result: Any) -> dict[str, Any]:
+    assert kit.subject.operator is not None
+    names = kit.subject.operator.outputs
+    if len(names) == 1:
+        return {names[0]: result}
+    holds(isinstance(result, tuple) and len(result) == len(names), f"a tuple of {names}")
+    return dict(zip(names, result, strict=True))
+
+
+def _leaves(module: Any, x: Any) -> dict[str, Any]:
+    return {"dx": x} | {f"d{name}": parameter for name, parameter in module.named_parameters()}
+
+
+def expect(kit: Kit, name: str, tensor: Any, bounds: Any, literal: Any = None) -> None:
+    """`bounds` is what `Reference` gave for it."""
+    try:
+        if isinstance(bounds, Bounded):
+            expected = bounds.expected().worked(literal)
+            if (is_lost := np.isinf(bounds.error)).any():
+                expected = expected.or_non_finite(kit.host(tensor), is_lost)
+            kit.expect(tensor, expected)
+        else:
+            kit.expect(tensor, bounds if literal is None else literal, bounds.dtype.name)
+    except Mismatch as mismatch:
+        raise Mismatch(mismatch.difference, output=name, **mismatch.lines) from None
+
+
+class Run:
+    STEPS: tuple[str, ...] = ("call", "mode", "backward", "replace", "assign", "remake")
+
+    def __init__(self, kit: Kit, options: dict[str, Any]) -> None:
+        self.kit = kit
+        self.pending: list[Callable[[], None]] = []
+        self.host_work: list[str] | None = None
+        """If this is a list, what a call or its backward pass does on the host is noted in it."""
+        self.remake(options)
+
+    def take(self, step: Step) -> None:
+        getattr(self, step["do"])(**{key: value for key, value in step.items() if key != "do"})
+
+    def make(self) -> Any:
+        return construct(self.kit, self.options)
+
+    def state(self) -> dict[str, np.ndarray]:
+        names = self._reference.state_names
+        return {name: self.kit.host(attrgetter(name)(self.module)) for name in names}
+
+    def remake(self, options: dict[str, Any]) -> None:
+        """Go on with a new module."""
+        self.backward()
+        self.options, self.training = options, True
+        self.module = self.make()
+        if self.kit.subject.operator:
+            self._reference = Reference(self.kit, options)
+
+    def mode(self, training: bool) -> None:
+        self.training = training
+        self.module.train(training)
+
+    def backward(self) -> None:
+        """Of the calls so far that have a gradient, latest first."""
+        while self.pending:
+            self.pending.pop()()
+
+    def replace(self, by: str) -> None:
+        self.backward()
+        before, old = self.state(), self.module
+        if by == "copy":
+            self.module = copy.deepcopy(old)
+        else:
+            self.module = self.make().train(self.training)
+            self.module.load_state_dict(old.state_dict())
+        for name, values in self.state().items():
+            self.kit.expect_values(values, before[name])
+
+    def assign(self, name: str, values: np.ndarray) -> None:
+        self.backward()
+        self.kit.assign(getattr(self.module, name), values)
+
+    def call(
+        self,
+        layout: str = "dense",
+        dy: Gradient | None = None,
+        dy_layout: str = "dense",
+        twice: bool = False,
+        literals: Mapping[str, Any] | None = None,
+        judges_forward: bool = True,
+        **named: Any,
+    ) -> None:
+        """With `dy`, its backward pass is made and judged at the next step `backward`.
+
+        Args:
+            twice: make two backward passes through the one graph.
+            literals: results that stand in for the reference's, by name.
+        """
+        kit, literals = self.kit, literals or {}
+        if self.training and next(self.module.buffers(), None) is not None:
+            self.backward()  # Whether an update spoils an earlier call's graph is left open.
+        # A program may give a step counter as a plain int.
+        inputs = [np.array([v]) if type(v := named.get(n)) is int else v for n in kit.subject.inputs]
+        x, *others = inputs
+        leaf = kit.input(x, layout if x.ndim else "dense", gradient=dy is not None)
+        rest = [None if a is None else kit.input(a, layout if a.ndim else "dense") for a in others]
+        before = self.state()
+        result = kit.run(self._watched(self.module), leaf, *rest)
+        outputs = _outputs(kit, result)
+
+        bounds = self._due(before, inputs, outputs)
+        if kit.subject.results_follow_state:
+            again = self._reference.call(self.state(), inputs, training=False)
+            bounds |= {name: again[name] for name in outputs}
+        for name in reversed(bounds) if judges_forward else ():
+            tensor = outputs[name] if name in outputs else attrgetter(name)(self.module)
+            expect(kit, name, tensor, bounds[name], literals.get(name))
+        if dy is not None:
+            first = _drawn(dy, bounds["y"], kit.dtype)
+            seeds = [first, np.asarray(-np.flip(first))] if twice else [first]
+            self._queue_backward(result, leaf, seeds, dy_layout, literals)
+
+    def _watched(self, function: Any) -> Any:
+        if (found := self.host_work) is None:
+            return function
+
+        def watched(*arguments: Any, **named: Any) -> Any:
+            with noting_host_work(found):
+                return function(*arguments, **named)
+
+        watched.__name__ = self.kit.text(function)
+        return watched
+
+    def _due(self, state: Any, inputs: list[Any], outputs: dict[str, Any]) -> dict[str, Any]:
+        """If several results are allowed, the one that the backend gave, so its gradient is due."""
+        *others, last = self._reference.functions(inputs[0].shape)
+        for function in others:
+            bounds = self._reference.call(state, inputs, self.training, function)
+            with suppress(Mismatch):
+                compare(self.kit.host(outputs["y"]), bounds["y"].expected())
+                return bounds
+        return self._reference.call(state, inputs, self.training, last)
+
+    def _queue_backward(
+        self, y: Any, x: Any, seeds: list[np.ndarray], layout: str, literals: Mapping[str, Any]
+    ) -> None:
+        kit, call, leaves = self.kit, self.kit.last_call, _leaves(self.module, x)
+        gradients = [self._reference.gradients(seed) for seed in seeds]
+
+        def check() -> None:
+            kit.last_call = call
+            for seed, bounds in zip(seeds, gradients, strict=True):
+                for leaf in leaves.values():
+                    leaf.grad = None
+                options = {} if seed is seeds[-1] else {"retain_graph": True}
+                with nullcontext() if self.host_work is None else noting_host_work(self.host_work):
+                    kit.backward(y, seed, layout if seed.ndim else "dense", **options)
+                equal(list(leaves), list(bounds))
+                for name, leaf in leaves.items():
+                    expect(kit, name, leaf.grad, bounds[name], literals.get(name))
+
+        self.pending.append(check)
+
+
+def _drawn(dy: Gradient, y: Bounded, dtype: str) -> np.ndarray:
+    if isinstance(dy, np.ndarray):
+        return dy
+    if "fill" in dy:
+        return np.full(y.shape, dy["fill"], dtype)
+    noise = Noise(np.random.RandomState(dy["seed"]), dtype)
+    # Not centred and not independent of y, or terms of a gradient would vanish in long sums.
+    values = noise.normal(y.shape, 0.3 + 0.5 * (y.value > 0))
+    if "special" in dy:
+        values.flat[::3] = noise.special(dy["special"])
+    return values
+
+
+def start(kit: Kit, options: dict[str, Any]) -> Run:
+    return (kit.subject.run or Run)(kit, options)
+
+
+def check(kit: Kit, sample: Sample, host_work: list[str] | None = None, **call: Any) -> None:
+    """One call of a new module, with the arguments of `Run.call`."""
+    run = start(kit, sample.options)
+    run.host_work = host_work
+    for step in steps_of(sample, **call):
+        run.take(step)
+    run.backward()
