@@ -1,61 +1,16 @@
-"""Runs the suite: by its command, as a vendor does, or case by case in this process."""
+"""Runs the suite, commands and Python for the tests, and builds altered backends."""
 
-import json
 import os
 import subprocess
-import sys
-import tempfile
-from collections import Counter
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from types import SimpleNamespace
 
 import spec_ref
-from conformance.harness.execution import run_case
-from conformance.model.outcome import Status
-from tests.threads import run_on_ranks
-
-ROOT = Path(__file__).parent.parent
-
-
-@dataclass
-class Run:
-    status: int
-    output: str
-    report: dict | None
-
-    def cases(self, status):
-        return {case["id"]: case for case in self.report["cases"] if case["status"] == status}
-
-    @property
-    def counts(self):
-        return Counter(c["status"] for c in self.report["cases"] if c["status"] != "not run")
-
-    @property
-    def last_line(self):
-        return self.output.strip().splitlines()[-1]
-
-
-def launcher(ranks):
-    """The start of a command that runs Python, on several ranks if there are that many."""
-    mpiexec = [str(Path(sys.executable).with_name("mpiexec")), "-n", str(ranks)]
-    return [*mpiexec * (ranks > 1), sys.executable]
-
-
-def run_suite(*arguments, cwd=ROOT, env=None, ranks=1):
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["conformance", "-p", "no:cacheprovider", f"--report-dir={folder}", *arguments]
-        done = subprocess.run(
-            [*launcher(ranks), "-m", "pytest", *map(str, command)],
-            cwd=cwd,
-            env=os.environ | {"COLUMNS": "120"} | (env or {}),
-            capture_output=True,
-            text=True,
-            timeout=1200,
-        )
-        path = Path(folder, "report.json")
-        report = json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
-    return Run(done.returncode, done.stdout + done.stderr, report)
+from tools.running import ROOT as ROOT
+from tools.running import Run as Run
+from tools.running import failures as failures
+from tools.running import launcher as launcher
+from tools.running import run_suite as run_suite
 
 
 def python(*arguments, env=None, ranks=1, seconds=600, cwd=None, paths=()):
@@ -84,17 +39,6 @@ def command(*arguments, cwd, paths=(), ranks=1):
         "-m", "conformance", *arguments, cwd=cwd, paths=paths, ranks=ranks, env={"COLUMNS": "120"}
     )
     return status, output + errors
-
-
-def failures(backend, cases, scratch):
-    """Each failing case and its message, found only as they are asked for."""
-    for case in cases:
-        if case.profile == "distributed":
-            outcome = run_on_ranks(backend, case, scratch, size=3)
-        else:
-            outcome = run_case(backend, case, scratch)
-        if outcome.status is Status.FAILED:
-            yield case, outcome.message
 
 
 def with_classes(**classes):

@@ -1,16 +1,8 @@
 import importlib
 import re
 
-import pytest
-
 from spec_ref.limits import Limit
 from tests.running import ROOT
-from tools import pages
-
-
-@pytest.mark.parametrize("name", ["errata", "faults"])
-def test_a_generated_page_is_current(name):
-    pages.check(name)
 
 
 def test_the_readme_lists_every_page():

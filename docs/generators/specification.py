@@ -16,6 +16,7 @@ from conformance import corpus
 from conformance.harness.execution import run_kit
 from conformance.harness.kit import Kit
 from conformance.model.clause import Case
+from generators import evidence
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -25,21 +26,16 @@ else:
 HERE = Path(__file__).parent
 TEXTS = tomllib.loads((HERE / "specification.toml").read_text(encoding="utf-8"))
 WITNESSES = {
-    "Both": "OneFlow and PyTorch",
-    "Neither in full": "OneFlow or PyTorch, in some of its cases only",
-    "Neither": "None; it rests on OneFlow's documentation and source",
+    evidence.BOTH: "OneFlow and PyTorch",
+    evidence.IN_PART: "OneFlow or PyTorch, in some of its cases only",
+    evidence.NEITHER: "None; it rests on OneFlow's documentation and source",
+    evidence.UNRECORDED: "not recorded yet",
 }
 
 
 def _witnesses() -> dict[str, str]:
-    """From the page that CI holds to the frameworks' own runs."""
-    sections = (HERE.parent / "witnesses.md").read_text(encoding="utf-8").split("\n## ")[1:]
-    found: dict[str, str] = {}
-    for section in sections:
-        title, _, body = section.partition("\n")
-        witness = WITNESSES.get(title, title.removesuffix(" alone"))
-        found |= dict.fromkeys(re.findall(r"`(.+?)`", body), witness)
-    return found
+    groups = evidence.witness_groups()
+    return {id: WITNESSES.get(group, group.removesuffix(" alone")) for id, group in groups.items()}
 
 
 def _allows_error(cases: list[Case], scratch: Path) -> bool:
@@ -80,7 +76,7 @@ def _section(cases: list[Case], witness: str, scratch: Path) -> Iterator[str]:
         "Applies to": classes if clause.id.startswith("member.") else f"{members} of {classes}",
         "Cases": f"{len(cases)}, in {', '.join(sorted({case.dtype for case in cases}))}",
         "Witness": witness,
-        "[Errata](../errata.md)": ", ".join(errata),
+        "[Errata](errata.md)": ", ".join(errata),
     }
     yield "\n".join(f"- **{label}:** {text}" for label, text in facts.items() if text)
 

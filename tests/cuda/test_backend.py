@@ -3,7 +3,6 @@
 import pytest
 
 from tests.running import ROOT, python, run_python, run_suite
-from tools import results
 
 pytestmark = pytest.mark.cupy
 
@@ -13,7 +12,7 @@ def test_the_kernels_conform_on_the_emulator():
     assert run.status == 0, run.output
     for profile in ("core", "float16", "float64", "companions"):
         assert run.report["verdicts"][profile] == "conformant"
-    results.check(run.report)
+    assert run.left_out == []
     assert run.report["verdicts"]["performance"] == "not run"
     assert run.report["backend"]["emulated"] is True
     assert "conformant (emulated)" in run.output

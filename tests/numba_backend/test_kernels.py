@@ -12,7 +12,6 @@ from conformance.numerics.tolerances import compare
 from tests.long_sums import each_long_sum
 from tests.numba_backend.values import RANDOM, dtypes, normal, seeded, there
 from tests.running import run_python, run_suite
-from tools import results
 
 pytestmark = pytest.mark.numba
 
@@ -22,7 +21,7 @@ def test_the_behaviour_conforms():
     assert run.status == 0, run.output
     for profile in ("core", "float16", "float64", "companions"):
         assert run.report["verdicts"][profile] == "conformant"
-    results.check(run.report)
+    assert run.left_out == []
     assert "OFRecordReader.forward-reader.cut-short-one-byte-short" in run.cases("passed")
 
 

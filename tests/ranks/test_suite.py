@@ -4,7 +4,6 @@ import pytest
 
 from conformance import corpus
 from tests.running import run_suite
-from tools import results
 
 pytestmark = pytest.mark.mpi
 
@@ -26,8 +25,7 @@ def test_the_distributed_clauses_pass(backend, ranks):
     assert run.status == 0, run.output
     assert (run.report["verdicts"]["distributed"], run.report["ranks"]) == ("conformant", ranks)
     assert f"{len(corpus.cases_of_kind('distributed'))} passed" in run.last_line
-    if ranks == 2:
-        results.check(run.report)
+    assert run.left_out == []
 
 
 @pytest.mark.cupy

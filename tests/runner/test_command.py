@@ -6,7 +6,6 @@ import pytest
 
 from conformance import corpus
 from tests.running import run_suite
-from tools import results
 
 DOUBLES = "--backend=tests.runner.doubles:"
 
@@ -18,7 +17,7 @@ def test_the_reference_conforms():
     for profile in ("core", "float16", "float64", "companions"):
         assert run.report["verdicts"][profile] == "conformant"
         assert re.search(rf"^{profile}: +conformant", run.output, re.MULTILINE)
-    results.check(run.report)
+    assert run.left_out == []
     assert (run.report["version"], run.report["complete"]) == (1, True)
     assert f"{run.counts['passed']} passed" in run.last_line
 

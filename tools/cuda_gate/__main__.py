@@ -15,10 +15,10 @@ import spec_ref as flow
 from conformance.timing.bandwidth import usable_cores
 from spec_ref_cupy_emulated.emulator import Manner
 from spec_ref_cupy_emulated.interception import install
-from tests.running import ROOT
 from tools.cuda_gate import compiled, counted, machine_code
 from tools.cuda_gate.calls import Call, all_calls
-from tools.pages import table
+from tools.markdown import table
+from tools.running import ROOT
 
 PAGE = ROOT / "docs" / "cuda-counts.md"
 DTYPES = ("float16", "float32")

@@ -11,8 +11,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from conformance import corpus
-from tests.running import failures
 from tools.mutation import twin
+from tools.running import failures
 
 CASE_SECONDS = 30
 MEMORY_BYTES = 4 * 2**30

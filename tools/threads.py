@@ -1,4 +1,4 @@
-"""Ranks as threads of this process, for tests that cannot afford an mpiexec for each backend."""
+"""Ranks as threads of this process, for checks that cannot afford an mpiexec for each backend."""
 
 import pickle
 import queue
