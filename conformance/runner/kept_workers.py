@@ -21,20 +21,17 @@ class KeptWorkers:
         self._scratch = scratch
         self._keepers: dict[str, psutil.Process] = {}
 
-    @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: list[Any]) -> None:
         for spec in filter(_is_local, specs):
             python = spec.python or shlex.quote(sys.executable)
             spec.python = f"{shlex.join(keeper_command(self._scratch))} {python}"
 
-    @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
         if _is_local(gateway.spec):
             channel = gateway.remote_exec("import os; channel.send(os.getppid())")
             self._keepers[gateway.id] = psutil.Process(channel.receive())
             channel.waitclose()
 
-    @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["conformance_scratch"] = str(self._scratch)
 

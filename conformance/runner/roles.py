@@ -39,11 +39,10 @@ def assume(config: pytest.Config) -> int | None:
     """The run's exit status, if another process has done all of it."""
     option, plugins = config.option, config.pluginmanager
     choice = Choice(option.backend or "reference", option.device, option.preload, option.peer)
+    _check_plugins(plugins)
     _check_options(option)
     if option.case:
         plugins.register(_ChosenCases(option.case))
-    if not plugins.has_plugin("benchmark"):
-        plugins.register(_WithoutBenchmark())
 
     given = handover.received(config)
     if given and given.timed:
@@ -58,6 +57,17 @@ def assume(config: pytest.Config) -> int | None:
     else:
         return _lead(config, choice, given.scratch if given else None)
     return None
+
+
+def _check_plugins(plugins: pytest.PytestPluginManager) -> None:
+    # pytest's `required_plugins` misses `-p no:xdist`, as that package has a second entry point.
+    if missing := [name for name in ("xdist", "benchmark") if not plugins.has_plugin(name)]:
+        packages = " and ".join(f"pytest-{name}" for name in missing)
+        raise pytest.UsageError(
+            f"the suite needs {packages}, which pytest has not loaded. Install what is missing, "
+            "and run without `-p no:NAME` and PYTEST_DISABLE_PLUGIN_AUTOLOAD. "
+            "-n0 turns off the workers, and --benchmark-disable the timing."
+        )
 
 
 def _check_options(option: Any) -> None:
@@ -109,7 +119,7 @@ def _shares_terminal(config: pytest.Config) -> bool:
 
 def _needs_watching(config: pytest.Config, choice: Choice) -> bool:
     """Whether the backend might be loaded in this process, though another would do as well."""
-    lacks_workers = vars(config.option).get("numprocesses", 0) == 0 or ranks.is_launched()
+    lacks_workers = config.option.numprocesses == 0 or ranks.is_launched()
     # Neither a caller's plugin objects nor a running MPI can move to another process.
     is_embedded = config.invocation_params.plugins or "mpi4py.MPI" in sys.modules
     return (lacks_workers or _shares_terminal(config)) and not (
@@ -143,7 +153,7 @@ def _check_behaviour(config: pytest.Config, choice: Choice, scratch: Path, name:
 
 def _work(config: pytest.Config, choice: Choice, scratch: Path, name: str) -> None:
     option = config.option
-    if not any(vars(option).get(f"benchmark_{use}") for use in ("save", "autosave", "compare")):
+    if not (option.benchmark_save or option.benchmark_autosave or option.benchmark_compare):
         # Otherwise pytest-benchmark leaves an empty folder where the user ran the command.
         option.benchmark_storage = str(scratch / "benchmarks")
     config.stash[WORKER] = Worker(choice, scratch, name, option.case_timeout)
@@ -176,10 +186,9 @@ def _supervise(config: pytest.Config, choice: Choice, scratch: Path) -> Supervis
         config.pluginmanager.register(plugin)
     if ranks.world().size == 1:
         config.pluginmanager.register(phases.TimingLauncher(config, timing, ledger))
-    if config.pluginmanager.has_plugin("xdist"):
-        _arrange_workers(config, choice, backend.isolate)
-        # Otherwise pytest-xdist leaves a folder behind for each worker.
-        option.basetemp = option.basetemp or scratch / "pytest"
+    _arrange_workers(config, choice, backend.isolate)
+    # Otherwise pytest-xdist leaves a folder behind for each worker.
+    option.basetemp = option.basetemp or scratch / "pytest"
     return supervisor
 
 
@@ -243,9 +252,3 @@ class _ChosenCases:
         chosen = {item for item in items if (c := case_of(item.nodeid)) and c.id in self._ids}
         config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
         items[:] = [item for item in items if item in chosen]
-
-
-class _WithoutBenchmark:
-    @pytest.fixture
-    def benchmark(self) -> None:
-        """So that without pytest-benchmark the timed cases are not measured, instead of errors."""

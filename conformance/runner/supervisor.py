@@ -56,7 +56,6 @@ class Supervisor:
     def pytest_report_header(self) -> str:
         return summary.headline(self._ledger.backend)
 
-    @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any) -> None:
         report.when = "call"
         report.location = (*report.location[:2], crashitem.rpartition("::")[2])

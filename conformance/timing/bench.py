@@ -43,7 +43,7 @@ class Bench:
     ) -> None:
         if kit.backend.emulated:
             raise NotMeasured("an emulator says nothing of speed")
-        if self.benchmark is None or self.benchmark.disabled:
+        if self.benchmark.disabled:
             raise NotMeasured("benchmarking is disabled")
         if kit.flow is spec_ref and kit.device.partition(":")[0] == "cpu":
             raise NotMeasured("the reference is the yardstick")

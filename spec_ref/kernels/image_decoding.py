@@ -24,7 +24,7 @@ DECODED_PIXELS = Limit("the size of a decoded image", 2**27, "pixels")
 
 def decode(encoded: bytes, color_space: str) -> np.ndarray:
     """Alpha is dropped, and EXIF orientation ignored. A ValueError says what is wrong."""
-    from PIL import Image, UnidentifiedImageError  # Here, so that all else works without Pillow.
+    from PIL import Image, UnidentifiedImageError  # Slow to import, and few programs need it.
 
     try:
         # Closing frees the pixels at once, though the image's new methods refer back to it.

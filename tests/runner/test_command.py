@@ -22,6 +22,13 @@ def test_the_reference_conforms():
     assert f"{run.counts['passed']} passed" in run.last_line
 
 
+@pytest.mark.parametrize("plugin", ["xdist", "benchmark"])
+def test_a_disabled_plugin_is_a_usage_error(plugin):
+    run = run_suite("-p", f"no:{plugin}")
+    assert run.status == 4 and f"the suite needs pytest-{plugin}," in run.output
+    assert "Traceback" not in run.output
+
+
 def test_a_failure_says_what_to_fix():
     run = run_suite(DOUBLES + "off_by_one", "-k", "resample.linear-worked-bilinear-float32")
     assert run.status == 1

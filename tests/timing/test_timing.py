@@ -72,7 +72,6 @@ def test_an_inexact_peer_keeps_its_time_and_a_wrong_one_does_not(peer, says):
     [
         (["--backend=reference"], "the reference is the yardstick"),
         ([CHEATS + "honest", "--benchmark-disable"], "benchmarking is disabled"),
-        ([CHEATS + "honest", "-p", "no:benchmark"], "benchmarking is disabled"),
     ],
 )
 def test_without_figures_nothing_passes(arguments, says):
