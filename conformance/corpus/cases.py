@@ -11,7 +11,6 @@ from pathlib import Path
 
 from conformance import clauses, workloads
 from conformance.clauses import members
-from conformance.files.text import read_text
 from conformance.model.clause import FLOAT32, REGISTRY, Case, Clause, given
 from conformance.model.pages import read_pages
 
@@ -74,5 +73,6 @@ def fingerprint() -> str:
     suite, digest = Path(__file__).parents[1], hashlib.sha256()
     patterns = ("clauses/*.py", "expected/*.py", "workloads/*.py", "pages/*.rst", "*.py")
     for path in sorted(path for pattern in patterns for path in suite.glob(pattern)):
-        digest.update(f"{path.relative_to(suite).as_posix()}\0{read_text(path)}\0".encode())
+        text = path.read_text(encoding="utf-8")
+        digest.update(f"{path.relative_to(suite).as_posix()}\0{text}\0".encode())
     return digest.hexdigest()[:16]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
-import re
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, AnyStr
@@ -14,10 +13,13 @@ from spec_ref.limits import Limit
 WRITTEN_BYTES = Limit("the size of a known-failures file or a page", 2**24, "bytes")
 LISTING_BYTES = Limit("the size of a report or a manifest", 2**28, "bytes")
 NESTING = Limit("the nesting of JSON or TOML", 100, "levels")
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: Path, limit: Limit = WRITTEN_BYTES) -> str:
-    """With plain newlines. A ValueError says why there is none."""
+    """A user's file, with plain newlines. A ValueError says why there is no text."""
+    import charset_normalizer  # A run that is given no file does not load it.
+
     try:
         limit.check(size := path.stat().st_size, str(path))
         with path.open("rb") as file:
@@ -26,13 +28,14 @@ def read_text(path: Path, limit: Limit = WRITTEN_BYTES) -> str:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
     if len(content) > limit.most:
         raise limit.error(cause=str(path))
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        # What Windows editors call ANSI. Names are ASCII, so only prose could be affected.
-        text = content.decode("cp1252", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
+    # With no sample to score (chunk_size=0), the first encoding that decodes every byte wins.
+    # Scores would take valid UTF-8 with many symbols for cp1252, and reject short files.
+    text = charset_normalizer.from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if text is None:
+        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(str(text), final=True)
 
 
 def read_listing(path: Path) -> str:

@@ -19,7 +19,12 @@ class Page(NamedTuple):
 
 
 def read_page(path: Path) -> Page:
-    lines = read_text(path).expandtabs().splitlines()
+    """A user's page, in any encoding."""
+    return _parse(path, read_text(path))
+
+
+def _parse(path: Path, source: str) -> Page:
+    lines = source.expandtabs().splitlines()
     classes = re.findall(r"^\s*\.\.\s+(?:py:)?(?:auto)?class::\s*([\w.]+)", "\n".join(lines), re.M)
     if len(classes) > 1:
         raise ValueError(f"{path} documents {len(classes)} classes, but a page is due for each")
@@ -48,4 +53,5 @@ def read_page(path: Path) -> Page:
 
 
 def read_pages() -> list[Page]:
-    return [read_page(path) for path in sorted(PAGES.glob("*.rst"))]
+    """The suite's own pages, which are UTF-8."""
+    return [_parse(path, path.read_text(encoding="utf-8")) for path in sorted(PAGES.glob("*.rst"))]
