@@ -16,7 +16,7 @@ from conformance.harness.kit import Kit
 from conformance.numerics.checks import Mismatch
 from conformance.timing.contestant import Contestant
 from conformance.timing.estimates import estimate
-from conformance.timing.workload import WORKLOADS
+from conformance.timing.workload import Workload
 
 ROUNDS = 7
 # A round has as many calls as it takes to move this much, so that no cache holds it all.
@@ -74,7 +74,7 @@ def _kits(name: str, rank: int, scratch: Path) -> Iterator[Kit]:
 
 
 def _race(kits: list[Kit], arguments: dict[str, Any]) -> Race:
-    kind = WORKLOADS[kits[0].case.clause.id]
+    kind = Workload.of(kits[0].case)
     workload = kind(kits[0], **arguments)
     workload.calls = -(-ROUND_BYTES // kind.compulsory_bytes(itemsize=4, **arguments))
     workload.rehearsals = 1

@@ -14,7 +14,7 @@ import spec_ref_numba
 from conformance import corpus
 from conformance.harness.kit import Kit
 from conformance.timing.contestant import Contestant
-from conformance.timing.workload import WORKLOADS, Workload
+from conformance.timing.workload import Workload
 
 # Three times a large last-level cache.
 BASE_BYTES = 100 * 2**20
@@ -79,4 +79,4 @@ def measure(case_id: str) -> Growth:
     case = corpus.all_cases()[case_id]
     with tempfile.TemporaryDirectory() as scratch:
         kit = Kit(spec_ref.load_backend("numba"), case, Path(scratch))
-        return _growth(kit, WORKLOADS[case.clause.id], dict(case.arguments))
+        return _growth(kit, Workload.of(case), dict(case.arguments))

@@ -42,6 +42,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="run only the case with this id; may be repeated",
     )
     group.addoption(
+        "--profile",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="run this profile, such as activation, or all; may be repeated (default: those of "
+        "the five classes and their companions)",
+    )
+    group.addoption(
         "--known-failures",
         metavar="FILE",
         type=Path,

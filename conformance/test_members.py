@@ -17,39 +17,37 @@ except corpus.UncoveredMembers as gaps:
     raise pytest.Collector.CollectError(str(gaps)) from None
 
 
-def each(kind: str) -> pytest.MarkDecorator:
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Each test takes the cases of the kind that it is named after."""
+    kind = metafunc.function.__name__.removeprefix("test_")
     cases = [
         pytest.param(
             case, id=case.id, marks=[pytest.mark.companions] * (case.profile == "companions")
         )
-        for case in corpus.cases_of_kind(kind)
+        for case in corpus.cases_in(corpus.profiles_of_run(metafunc.config.option))
+        if case.clause.kind == kind
     ]
-    return pytest.mark.parametrize("case", cases)
+    metafunc.parametrize("case", cases)
 
 
-@each("presence")
 def test_presence(case: Case, pytestconfig: pytest.Config) -> None:
     pytestconfig.stash[WORKER].execute(case)
 
 
-@each("signature")
 def test_signature(case: Case, pytestconfig: pytest.Config) -> None:
     pytestconfig.stash[WORKER].execute(case)
 
 
-@each("behaviour")
 def test_behaviour(case: Case, pytestconfig: pytest.Config) -> None:
     pytestconfig.stash[WORKER].execute(case)
 
 
 @pytest.mark.distributed
-@each("distributed")
 def test_distributed(case: Case, pytestconfig: pytest.Config) -> None:
     pytestconfig.stash[WORKER].execute(case)
 
 
 @pytest.mark.perf
-@each("performance")
 def test_performance(case: Case, pytestconfig: pytest.Config, benchmark: Any) -> None:
     worker, least_share = pytestconfig.stash[WORKER], pytestconfig.option.min_bandwidth_share
     baseline = pytestconfig.stash.get(BASELINE, {})

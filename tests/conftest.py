@@ -1,5 +1,13 @@
 import pytest
 
+from conformance import corpus
+
+
+def pytest_sessionstart(session):
+    """After an edit, the corpus's hash is found here, and not within some test's time limit."""
+    if not hasattr(session.config, "workerinput"):
+        corpus.fingerprint(corpus.profiles())
+
 
 @pytest.fixture(autouse=True)
 def no_outer_worker(monkeypatch):

@@ -56,3 +56,12 @@ def with_kernels(kernels):
     """A kernels-only backend on the device "trial". It replaces any earlier one."""
     spec_ref.register_device("trial", kernels)
     return replace(spec_ref.load_backend("reference"), name="trial", device="trial")
+
+
+def quick_run(*arguments, **options):
+    """All behaviour but the long sweeps, which tests/exhaustive has. Every case of it must pass."""
+    run = run_suite(*arguments, "-k", "not sweep or sweep-options", **options)
+    assert run.status == 0, run.output
+    assert set(run.counts) <= {"passed", "inherited"}
+    assert all(".sweep-" in id for id in run.left_out)
+    return run

@@ -21,3 +21,11 @@ def test_the_page_of_limits_has_each_declared_one_and_no_other():
     assert {(name.lower(), most) for name, most in rows} == {
         (limit.name.partition(",")[0].lower(), str(limit)) for limit in declared
     }
+
+
+def test_the_worked_example_is_the_real_code():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    steps = re.findall(r"goes in `(\S+)`.*?```python\n(.*?)```", page, re.DOTALL)
+    assert len(steps) == 3
+    for path, code in steps:
+        assert code in (ROOT / path).read_text(encoding="utf-8")

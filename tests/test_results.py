@@ -77,9 +77,9 @@ def test_new_cases_clauses_and_profiles_only_get_a_hint(capsys):
     ("cases", "core", "says"),
     [
         (
-            [VALUES, (*VALUES[:3], "known"), RUNNING],
+            [(*VALUES[:3], "known"), RUNNING],
             "nonconformant",
-            "'all', but the run gave 'some'",
+            "'all', but the run gave 'none'",
         ),
         ([RUNNING], "nonconformant", "norm.values no longer exists"),
         ([VALUES, RUNNING], "partial", "core is recorded as 'nonconformant', but is 'partial'"),

@@ -140,7 +140,11 @@ def contradictions(framework, report):
     for clause, recorded in _recorded_testimony(framework).items():
         if clause not in existing:
             yield f"{framework}: the recorded clause {clause} no longer exists"
-        elif (found := testimony.get(clause, NOT_RUN)) != recorded:
+        # Which of a known failure's cases fail can depend on the CPU, and its run checks the rest.
+        elif (found := testimony.get(clause, NOT_RUN)) != recorded and {found, recorded} != {
+            "all",
+            "some",
+        }:
             yield f"{framework}: {clause} is recorded as {recorded!r}, but the run gave {found!r}"
     for profile, row in load("results").get(framework, {}).items():
         found = report["verdicts"].get(profile, NOT_RUN)
@@ -169,6 +173,7 @@ def run_our_backends():
         runs = (("not perf", 1), ("distributed", 2))
         for path, (marks, ranks) in zip(report_paths(backend), runs, strict=True):
             options = [f"--backend={backend}", "-m", marks, f"--report-dir={path.parent}"]
+            options.append("--profile=all")
             run = run_suite(*options, ranks=ranks)
             assert run.status == 0, run.output
 

@@ -27,4 +27,7 @@ DIFFERENCES = {
     "*-checkpoint.round-trip-folder": "0.9.0 has no save_as_external_data",
     "checkpoint.single-file": "0.9.0 saves and loads only folders",
     "module.state-metadata": "0.9.0 leaves a state dict's _metadata empty",
+    "Conv2d.__init__-member.signature": "0.9.0 has no device or dtype for a convolution",
+    "*-conv2d.worked-unbatched-*": "0.9.0 needs a batch axis",
+    "*-batch-norm.worked-no-momentum-*": "0.9.0 refuses momentum=None",
 }

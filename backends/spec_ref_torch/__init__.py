@@ -1,4 +1,4 @@
-"""PyTorch as a backend, for what it has: Module, instance norm and resampling."""
+"""PyTorch as a backend, for the classes that it shares with OneFlow."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from spec_ref import Backend, BackendUnavailable
-from spec_ref.backend import FLOAT_DTYPES
+from spec_ref.backend import FLOAT_DTYPES, OPERATORS
 from spec_ref_torch.differences import CPU_DIFFERENCES, DIFFERENCES, MISSING, WITHOUT_CUDA
 
 __all__ = ["backend"]
@@ -43,7 +43,7 @@ def backend(device: str = "cpu") -> Backend:
         flow=flow,
         device=device,
         synchronize=synchronize,
-        dtypes=dict.fromkeys(("instance_norm", "resample"), FLOAT_DTYPES),
+        dtypes=dict.fromkeys(OPERATORS, FLOAT_DTYPES),
         device_name=f"PyTorch {torch.__version__}",
         isolate=True,
         known_failures=DIFFERENCES

@@ -69,6 +69,12 @@ DIFFERENCES = {
     "resample.zero-factor-with-size": "PyTorch takes a factor of 0 as absent (see OP-12)",
     "resample.area-to-nothing": "PyTorch refuses the gradient of an empty output",
     "resample.area-integers": "PyTorch has no area kernel for integers",
+    "CrossEntropyLoss.__init__-member.signature": "PyTorch keeps size_average and reduce",
+    "*-cross-entropy.worked-int32-*": "PyTorch refuses int32 classes",
+    **{
+        f"*-resample.sweep-{sweep}*-nearest-*": "PyTorch rounds the step to float32 (see OP-9)"
+        for sweep in ("sizes", "searched")
+    },
 }
 
 CPU_DIFFERENCES = {
@@ -84,6 +90,16 @@ CPU_DIFFERENCES = {
     "*-norm-1d-3d.values-*-float16": "PyTorch rounds a plane's statistics to float16",
     "*-resample.linear-*-float16": "PyTorch rounds the weights to float16",
     "*-resample.gradients-area-*-float16": "PyTorch adds up the gradient in float16",
+    "*.sweep-*-float16": "PyTorch rounds statistics, weights or partial sums to float16",
+    "*-backward-bicubic-unchanged-*": "PyTorch's gradient belongs to the other result (see OP-8)",
+    "*.sweep-sums*": "PyTorch keeps one running sum (see OP-33)",
+    **{
+        f"*-resample.sweep-{sweep}*-nearest-*": "PyTorch ignores the factor if lengths double"
+        for sweep in ("neighbours", "sequences")
+    },
+    "InstanceNorm[23]d.*.sweep-views-backward-*": (
+        "PyTorch's gradient is wrong for one channels-last sample"
+    ),
 }
 
 WITHOUT_CUDA = {"module.to-cuda": "PyTorch built without CUDA raises AssertionError (see MOD-18)"}

@@ -9,12 +9,12 @@ from pathlib import Path
 from conformance import corpus
 from conformance.harness.kit import Kit
 from conformance.model.clause import Case
-from conformance.timing.workload import WORKLOADS
+from conformance.timing.workload import Workload
 from spec_ref import Backend
 
 
 def tensor_cases() -> list[Case]:
-    return [c for c in corpus.cases_of_kind("performance") if c.class_name != "OFRecordReader"]
+    return [case for case in corpus.cases_in(["performance"]) if case.subject.operator]
 
 
 class Prepared:
@@ -24,7 +24,7 @@ class Prepared:
         if small:
             _, second, *rest = arguments["shape"]
             arguments["shape"] = (1, second if "crop_h" in arguments else 2, *rest)
-        self.kit, kind = Kit(backend, case, Path(tempfile.gettempdir())), WORKLOADS[case.clause.id]
+        self.kit, kind = Kit(backend, case, Path(tempfile.gettempdir())), Workload.of(case)
         self._workload = kind(self.kit, **arguments)
         self._call, self._inputs = self._workload.prepare(self.kit), self._workload.fresh_inputs()
         self._tensors = [self.kit.tensor(values) for values in self._inputs]

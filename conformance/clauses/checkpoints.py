@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from conformance.harness.kit import Kit
-from conformance.model.clause import Chapter, given
+from conformance.model.clause import Chapter, params
 from conformance.numerics.checks import equal, holds, same
 
 clause = Chapter("checkpoint", ["flow"])
@@ -27,7 +27,7 @@ TYPES = {
     "float16": ("kFloat16", 9),
     "bool": ("kBool", 12),
 }
-FORMS = {"default": given(), "folder": given(save_as_external_data=True)}
+FORMS = {"default": params(), "folder": params(save_as_external_data=True)}
 
 
 def plain(value: object) -> bytes:
@@ -187,7 +187,7 @@ def runs_no_code(kit: Kit) -> None:
 
 
 @clause(
-    "stays-inside", "load", cases={how: given(how=how) for how in ("relative", "absolute", "link")}
+    "stays-inside", "load", cases={how: params(how=how) for how in ("relative", "absolute", "link")}
 )
 def stays_inside(kit: Kit, how: str) -> None:
     """A tensor whose path, or a link, leads out of the checkpoint is a ValueError."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from conformance.harness.kit import Kit
-from conformance.model.clause import Chapter, given
+from conformance.model.clause import Chapter, params
 from conformance.numerics.checks import equal, holds
 
 clause = Chapter("coin-flip", ["CoinFlip"])
@@ -34,7 +34,7 @@ def output(kit: Kit) -> None:
 @clause(
     "probability",
     "forward",
-    cases={"default": given(), **{str(p): given(probability=p) for p in (0.0, 0.1, 0.75, 1.0)}},
+    cases={"default": params(), **{str(p): params(probability=p) for p in (0.0, 0.1, 0.75, 1.0)}},
 )
 def probability(kit: Kit, **options: Any) -> None:
     """Each flip is 1 with the given probability, by default a half, whatever its neighbour is."""

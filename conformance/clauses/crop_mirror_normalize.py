@@ -8,13 +8,14 @@ import numpy as np
 
 from conformance.expected import crop_mirror_normalize as expected
 from conformance.harness.kit import Kit, environment
-from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, params
 from conformance.numerics.checks import equal, same
 from conformance.numerics.layouts import VIEWS
+from conformance.numerics.tolerances import Expected
+from conformance.operators.crop_mirror_normalize import IMAGENET
 
 clause = Chapter("crop", ["CropMirrorNormalize"])
 
-IMAGENET: dict[str, Any] = {"mean": [123.68, 116.779, 103.939], "std": [58.393, 57.12, 57.375]}
 GRAY = {"color_space": "GRAY", "mean": [100.5], "std": [3.0]}
 ROW = np.array([10, 20, 30, 40], np.uint8).reshape(1, 1, 4, 1)
 
@@ -52,12 +53,12 @@ def check_values(
 
 
 WINDOWS = {
-    "odd": given(shape=(3, 11, 13, 3), crop_h=5, crop_w=7, **IMAGENET),
-    "aligned": given(shape=(2, 19, 23, 3), crop_h=8, crop_w=16, **IMAGENET),
-    "by-fours": given(shape=(2, 7, 17, 3), crop_h=5, crop_w=12, **IMAGENET),
-    "gray-odd": given(shape=(3, 11, 13, 1), crop_h=5, crop_w=7, **GRAY),
-    "gray-aligned": given(shape=(2, 9, 21, 1), crop_h=4, crop_w=16, **GRAY),
-    "long-rows": given(shape=(2, 3, 4133, 3), crop_h=2, crop_w=4099, **IMAGENET),
+    "odd": params(shape=(3, 11, 13, 3), crop_h=5, crop_w=7, **IMAGENET),
+    "aligned": params(shape=(2, 19, 23, 3), crop_h=8, crop_w=16, **IMAGENET),
+    "by-fours": params(shape=(2, 7, 17, 3), crop_h=5, crop_w=12, **IMAGENET),
+    "gray-odd": params(shape=(3, 11, 13, 1), crop_h=5, crop_w=7, **GRAY),
+    "gray-aligned": params(shape=(2, 9, 21, 1), crop_h=4, crop_w=16, **GRAY),
+    "long-rows": params(shape=(2, 3, 4133, 3), crop_h=2, crop_w=4099, **IMAGENET),
 }
 
 
@@ -65,29 +66,29 @@ WINDOWS = {
     "values",
     "forward",
     cases={
-        "worked": given(
+        "worked": params(
             color_space="GRAY", mean=[20.0], std=[2.0], mirror=None, literal=[-5, 0, 5, 10]
         ),
-        "worked-channels": given(
+        "worked-channels": params(
             images=np.arange(6, dtype=np.uint8).reshape(1, 1, 2, 3),
             mean=[1.0, 2.0, 3.0],
             std=[1.0, 2.0, -4.0],
             mirror=None,
             literal=[-1, 2, -0.5, 1, 0.25, -0.5],
         ),
-        "defaults": given(shape=(2, 5, 7, 3), mirror=None),
-        "rgb": given(shape=(2, 5, 7, 3), color_space="RGB", **IMAGENET),
-        "one-mean": given(shape=(2, 5, 7, 3), mean=[127.5], std=IMAGENET["std"]),
-        "one-std": given(shape=(2, 5, 7, 3), mean=(1.0, -2.0, 300.0), std=(0.03,)),
-        "every-level": given(images=np.arange(256, dtype=np.uint8).reshape(1, 16, 16, 1), **GRAY),
-        "one-pixel": given(shape=(2, 1, 1, 3), **IMAGENET),
-        "one-value": given(shape=(1, 1, 1, 1), **GRAY),
-        "three-by-three": given(shape=(3, 3, 3, 3), **IMAGENET),
+        "defaults": params(shape=(2, 5, 7, 3), mirror=None),
+        "rgb": params(shape=(2, 5, 7, 3), color_space="RGB", **IMAGENET),
+        "one-mean": params(shape=(2, 5, 7, 3), mean=[127.5], std=IMAGENET["std"]),
+        "one-std": params(shape=(2, 5, 7, 3), mean=(1.0, -2.0, 300.0), std=(0.03,)),
+        "every-level": params(images=np.arange(256, dtype=np.uint8).reshape(1, 16, 16, 1), **GRAY),
+        "one-pixel": params(shape=(2, 1, 1, 3), **IMAGENET),
+        "one-value": params(shape=(1, 1, 1, 1), **GRAY),
+        "three-by-three": params(shape=(3, 3, 3, 3), **IMAGENET),
         **WINDOWS,
-        "past-4096": given(shape=(2, 71, 73, 3), crop_h=67, crop_w=63, **IMAGENET),
-        "past-65535-images": given(shape=(65539, 2, 3, 3), crop_h=1, crop_w=2, **IMAGENET),
-        "past-65535-rows": given(shape=(1, 65539, 2, 1), **GRAY),
-        "imagenet": given(shape=(8, 256, 256, 3), crop_h=224, crop_w=224, **IMAGENET),
+        "past-4096": params(shape=(2, 71, 73, 3), crop_h=67, crop_w=63, **IMAGENET),
+        "past-65535-images": params(shape=(65539, 2, 3, 3), crop_h=1, crop_w=2, **IMAGENET),
+        "past-65535-rows": params(shape=(1, 65539, 2, 1), **GRAY),
+        "imagenet": params(shape=(8, 256, 256, 3), crop_h=224, crop_w=224, **IMAGENET),
     },
 )
 def values(kit: Kit, **case: Any) -> None:
@@ -97,26 +98,27 @@ def values(kit: Kit, **case: Any) -> None:
     check_values(kit, **case)
 
 
-@clause("zero-std", "forward")
+@clause("zero-std", "forward", vectors=False)
 def zero_std(kit: Kit) -> None:
-    """A std of 0 gives an infinity, or NaN where the pixel equals the mean."""
+    """A std of 0 gives no finite value. The reference gives an infinity, or NaN where the pixel
+    equals the mean; a fused multiply-add may give NaN throughout."""
     y = kit.run(kit.make("GRAY", mean=[20.0], std=[0.0]), kit.input(ROW))
-    kit.expect(y, [[[[-np.inf, np.nan, np.inf, np.inf]]]])
+    kit.expect(y, Expected([[[[-np.inf, np.nan, np.inf, np.inf]]]]).or_non_finite(kit.host(y)))
 
 
 @clause(
     "window",
     "forward",
     cases={
-        "worked": given(color_space="GRAY", crop_h=1, crop_w=2, mirror=None, literal=[20, 30]),
-        "worked-shrunk": given(
+        "worked": params(color_space="GRAY", crop_h=1, crop_w=2, mirror=None, literal=[20, 30]),
+        "worked-shrunk": params(
             color_space="GRAY", crop_h=5, crop_w=9, mirror=None, literal=[10, 20, 30, 40]
         ),
-        "only-height": given(shape=(2, 5, 7, 3), crop_h=2),
-        "only-width": given(shape=(2, 5, 7, 3), crop_w=2),
-        "too-tall": given(shape=(2, 5, 7, 3), crop_h=6, crop_w=3),
-        "too-wide": given(shape=(2, 5, 7, 3), crop_h=2, crop_w=8),
-        "single-pixel": given(shape=(2, 5, 7, 3), crop_h=1, crop_w=1),
+        "only-height": params(shape=(2, 5, 7, 3), crop_h=2),
+        "only-width": params(shape=(2, 5, 7, 3), crop_w=2),
+        "too-tall": params(shape=(2, 5, 7, 3), crop_h=6, crop_w=3),
+        "too-wide": params(shape=(2, 5, 7, 3), crop_h=2, crop_w=8),
+        "single-pixel": params(shape=(2, 5, 7, 3), crop_h=1, crop_w=1),
     },
 )
 def window(kit: Kit, **case: Any) -> None:
@@ -129,11 +131,11 @@ def window(kit: Kit, **case: Any) -> None:
     "position",
     "forward",
     cases={
-        "worked": given(
+        "worked": params(
             color_space="GRAY", crop_h=1, crop_w=2, crop_pos_x=1.0, mirror=None, literal=[30, 40]
         ),
         **{
-            f"y{y}-x{x}": given(
+            f"y{y}-x{x}": params(
                 shape=(2, 13, 22, 3), crop_h=4, crop_w=8, crop_pos_y=y, crop_pos_x=x
             )
             for y, x in [
@@ -153,7 +155,7 @@ def position(kit: Kit, **case: Any) -> None:
     check_values(kit, **case)
 
 
-@clause("offset-truncates", "forward", cases={"rows": given(axis=1), "columns": given(axis=2)})
+@clause("offset-truncates", "forward", cases={"rows": params(axis=1), "columns": params(axis=2)})
 def offset_truncates(kit: Kit, axis: int) -> None:
     """The window's offset is the margin times the position, formed in float32 and truncated: 90
     at 0.7 gives 63, 50 at 0.58 gives 29, and 100 at 0.53 gives 52."""
@@ -181,12 +183,12 @@ def window_is_contiguous(kit: Kit) -> None:
     "mirror",
     "forward",
     cases={
-        "worked": given(
+        "worked": params(
             color_space="GRAY", crop_h=1, crop_w=3, crop_pos_x=0.0, mirror=[1], literal=[30, 20, 10]
         ),
-        "any-non-zero": given(shape=(6, 3, 9, 3), mirror=[0, 1, -1, 2, -128, 0]),
-        "off-centre": given(shape=(4, 5, 21, 3), crop_h=3, crop_w=8, crop_pos_x=0.25, **IMAGENET),
-        "none-flipped": given(shape=(2, 3, 9, 3), mirror=[0, 0]),
+        "any-non-zero": params(shape=(6, 3, 9, 3), mirror=[0, 1, -1, 2, -128, 0]),
+        "off-centre": params(shape=(4, 5, 21, 3), crop_h=3, crop_w=8, crop_pos_x=0.25, **IMAGENET),
+        "none-flipped": params(shape=(2, 3, 9, 3), mirror=[0, 0]),
     },
 )
 def mirroring(kit: Kit, **case: Any) -> None:
@@ -200,7 +202,7 @@ def mirroring(kit: Kit, **case: Any) -> None:
     "forward",
     dtypes=("float16", "float64"),
     cases={
-        "worked": given(color_space="GRAY", std=[4.0], mirror=None, literal=[2.5, 5, 7.5, 10]),
+        "worked": params(color_space="GRAY", std=[4.0], mirror=None, literal=[2.5, 5, 7.5, 10]),
         **WINDOWS,
     },
 )
@@ -210,7 +212,7 @@ def output_dtype(kit: Kit, **case: Any) -> None:
 
 
 LAST = {
-    "worked": given(
+    "worked": params(
         FLOAT32,
         images=np.arange(6, dtype=np.uint8).reshape(1, 1, 2, 3),
         mirror=[1],
@@ -240,7 +242,7 @@ def layout_variable(kit: Kit) -> None:
     equal((first.output_layout, last.output_layout), ("NCHW", "NHWC"))
 
 
-@clause("views", "forward", cases={layout: given(layout=layout) for layout in VIEWS})
+@clause("views", "forward", cases={layout: params(layout=layout) for layout in VIEWS})
 def views(kit: Kit, layout: str) -> None:
     """Images or mirror flags in a view of any strides, offset and alignment give what dense
     copies of them do."""
@@ -255,7 +257,7 @@ def views(kit: Kit, layout: str) -> None:
 @clause(
     "empty",
     "forward",
-    cases={"images": given(shape=(0, 4, 5, 3)), "rows": given(shape=(2, 0, 5, 3))},
+    cases={"images": params(shape=(0, 4, 5, 3)), "rows": params(shape=(2, 0, 5, 3))},
 )
 def empty(kit: Kit, shape: Any) -> None:
     """A batch without images or rows gives an empty output of the right shape."""
@@ -311,9 +313,9 @@ def buffer_uncropped(kit: Kit) -> None:
     "buffer-bad-images",
     "forward",
     cases={
-        "too-small": given(shape=(2, 3, 5, 3)),
-        "wrong-channels": given(shape=(2, 5, 5, 1)),
-        "not-uint8": given(shape=(2, 5, 5, 3), dtype="float32"),
+        "too-small": params(shape=(2, 3, 5, 3)),
+        "wrong-channels": params(shape=(2, 5, 5, 1)),
+        "not-uint8": params(shape=(2, 5, 5, 3), dtype="float32"),
     },
 )
 def buffer_bad_images(kit: Kit, shape: Any, dtype: str = "uint8") -> None:
@@ -366,13 +368,13 @@ def present_settings(kit: Kit) -> None:
     "bad-settings",
     "forward",
     cases={
-        "position-above-1": given(crop_h=2, crop_w=2, crop_pos_x=2.0),
-        "negative-position": given(crop_h=2, crop_w=2, crop_pos_y=-0.25),
-        "negative-window": given(crop_h=-1, crop_w=2),
-        "negative-width": given(crop_h=2, crop_w=-1),
-        "two-means": given(mean=[1.0, 2.0]),
-        "two-stds": given(std=[1.0, 2.0]),
-        "unknown-color-space": given(color_space="HSV"),
+        "position-above-1": params(crop_h=2, crop_w=2, crop_pos_x=2.0),
+        "negative-position": params(crop_h=2, crop_w=2, crop_pos_y=-0.25),
+        "negative-window": params(crop_h=-1, crop_w=2),
+        "negative-width": params(crop_h=2, crop_w=-1),
+        "two-means": params(mean=[1.0, 2.0]),
+        "two-stds": params(std=[1.0, 2.0]),
+        "unknown-color-space": params(color_space="HSV"),
     },
 )
 def bad_settings(kit: Kit, **options: Any) -> None:
@@ -403,14 +405,14 @@ def bad_types(kit: Kit) -> None:
     "bad-input",
     "forward",
     cases={
-        "float": given(error=NotImplementedError, dtype="float32"),
-        "3d": given(shape=(4, 5, 3)),
-        "5d": given(shape=(1, 2, 4, 5, 3)),
-        "one-channel": given(shape=(2, 4, 5, 1)),
-        "four-channels": given(shape=(2, 4, 5, 4)),
-        "int64-mirror": given(mirror=np.zeros(2, np.int64)),
-        "short-mirror": given(mirror=np.zeros(1, np.int8)),
-        "2d-mirror": given(mirror=np.zeros((2, 1), np.int8)),
+        "float": params(error=NotImplementedError, dtype="float32"),
+        "3d": params(shape=(4, 5, 3)),
+        "5d": params(shape=(1, 2, 4, 5, 3)),
+        "one-channel": params(shape=(2, 4, 5, 1)),
+        "four-channels": params(shape=(2, 4, 5, 4)),
+        "int64-mirror": params(mirror=np.zeros(2, np.int64)),
+        "short-mirror": params(mirror=np.zeros(1, np.int8)),
+        "2d-mirror": params(mirror=np.zeros((2, 1), np.int8)),
     },
 )
 def bad_input(

@@ -12,7 +12,7 @@ from conformance.harness import pictures
 from conformance.harness.kit import Kit
 from conformance.harness.part_files import entry, feature, framed, ids, numbered, write_parts
 from conformance.harness.ranks import Ranks
-from conformance.model.clause import Chapter, given
+from conformance.model.clause import Chapter, params
 from conformance.numerics.checks import equal, holds
 
 readers = Chapter("global", ["OFRecordReader"], kind="distributed")
@@ -179,7 +179,7 @@ def image_pipeline(kit: Kit) -> None:
 @crops(
     "random-crops",
     "forward",
-    cases={"split": given(sbp="split-0"), "broadcast": given(sbp="broadcast")},
+    cases={"split": params(sbp="split-0"), "broadcast": params(sbp="broadcast")},
 )
 def random_crops(kit: Kit, sbp: str) -> None:
     """Each piece of a split batch has windows of its own, and a broadcast's copies agree."""

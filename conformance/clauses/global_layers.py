@@ -13,16 +13,16 @@ from conformance.expected import crop_mirror_normalize, observer, quantization, 
 from conformance.expected.instance_norm import Normalization, running_update
 from conformance.harness.kit import Kit
 from conformance.harness.ranks import Ranks
-from conformance.model.clause import Chapter, given
+from conformance.model.clause import Chapter, params
 from conformance.numerics.checks import equal
-from conformance.subjects import TENSOR_LAYERS
+from conformance.operators import FIVE
 
 
 def about(*classes: str) -> Chapter:
     return Chapter("global", classes, kind="distributed")
 
 
-LAYOUTS = {sbp: given(sbp=sbp) for sbp in ("split-0", "split-1", "split-2", "broadcast")}
+LAYOUTS = {sbp: params(sbp=sbp) for sbp in ("split-0", "split-1", "split-2", "broadcast")}
 
 
 def backward(ranks: Ranks, y: Any, dy: np.ndarray) -> None:
@@ -114,8 +114,8 @@ def lopsided(kit: Kit, ranks: Ranks) -> np.ndarray:
 @about("MovingAverageMinMaxObserver")(
     "observer",
     "forward",
-    cases={name: given(**case.values, **AFFINE) for name, case in LAYOUTS.items()}
-    | {"symmetric": given(sbp="split-0")},
+    cases={name: params(**case.values, **AFFINE) for name, case in LAYOUTS.items()}
+    | {"symmetric": params(sbp="split-0")},
 )
 def moving_observer(kit: Kit, sbp: str, **options: Any) -> None:
     """The state and the results cover the whole batch, and are the same on every rank."""
@@ -138,7 +138,7 @@ def moving_observer(kit: Kit, sbp: str, **options: Any) -> None:
 @about("MovingAverageMinMaxObserver")(
     "observer-terms",
     "forward",
-    cases={"input": given(state="broadcast"), "state": given(state="partial-sum")},
+    cases={"input": params(state="broadcast"), "state": params(state="partial-sum")},
 )
 def observer_terms(kit: Kit, state: str) -> None:
     """A partial sum is observed as its sum. State that is not broadcast is updated too."""
@@ -184,13 +184,15 @@ def quantize(kit: Kit, **options: Any) -> None:
             ranks.expect(leaf.grad, dy)
 
 
-@about(*(name for name in TENSOR_LAYERS if name != "upsample"))("placements-together", "forward")
+@about(*(name for name in FIVE if name not in ("upsample", "OFRecordReader")))(
+    "placements-together", "forward"
+)
 def placements_together(kit: Kit) -> None:
     """An input on another placement than the other operands is a RuntimeError on every rank."""
     ranks = Ranks(kit)
     module, (x, *rest) = (
         shared(ranks, kit.module()),
-        (shared(ranks, t) for t in kit.subject.inputs(kit)),
+        (shared(ranks, t) for t in kit.typical_inputs()),
     )
     before = snapshot(kit, module)
     with kit.raises(RuntimeError):

@@ -11,17 +11,17 @@ import numpy as np
 from conformance.clauses.module_trees import tensors, with_extra_state
 from conformance.harness.kit import Kit
 from conformance.harness.ranks import SBPS, Ranks
-from conformance.model.clause import Chapter, given
+from conformance.model.clause import Chapter, params
 from conformance.numerics.checks import equal, same
-from conformance.subjects import FIVE
+from conformance.operators import FIVE
 
 alone = Chapter("global", ["flow"])
 namespace = Chapter("global", ["flow"], kind="distributed")
 clause = Chapter("global", ["Tensor"], kind="distributed")
 modules = Chapter("global", FIVE, kind="distributed")
 
-EACH_SBP = {sbp: given(sbp=sbp) for sbp in SBPS}
-EACH_PAIR = {f"{old}-to-{new}": given(old=old, new=new) for old, new in product(SBPS, SBPS)}
+EACH_SBP = {sbp: params(sbp=sbp) for sbp in SBPS}
+EACH_PAIR = {f"{old}-to-{new}": params(old=old, new=new) for old, new in product(SBPS, SBPS)}
 
 
 def whole_numbers(kit: Kit, ranks: Ranks, dtype: str = "float32") -> np.ndarray:

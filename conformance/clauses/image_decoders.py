@@ -14,7 +14,7 @@ from conformance.harness import pictures
 from conformance.harness.kit import Kit
 from conformance.harness.part_files import entry, feature
 from conformance.harness.pictures import LUMA, as_libjpeg_decodes, encoded, noisy, smooth
-from conformance.model.clause import Chapter, given
+from conformance.model.clause import Chapter, params
 from conformance.numerics.checks import Mismatch, equal, holds
 from conformance.numerics.tolerances import Expected
 
@@ -51,10 +51,10 @@ def decoded(kit: Kit, *contents: bytes, **options: Any) -> list[np.ndarray]:
     "jpeg",
     "forward",
     cases={
-        "444": given(),
-        "422": given(subsampling=1),
-        "420": given(subsampling=2, quality=75),
-        "progressive": given(progressive=True, quality=90),
+        "444": params(),
+        "422": params(subsampling=1),
+        "420": params(subsampling=2, quality=75),
+        "progressive": params(progressive=True, quality=90),
     },
 )
 def jpeg(kit: Kit, **encoding: Any) -> None:
@@ -93,7 +93,7 @@ def gray(kit: Kit) -> None:
         kit.expect_values(image, Expected(due[..., None], ENCODER_ERROR))
 
 
-@both("colour-models", "forward", cases={"gray": given(mode="L"), "cmyk": given(mode="CMYK")})
+@both("colour-models", "forward", cases={"gray": params(mode="L"), "cmyk": params(mode="CMYK")})
 def colour_models(kit: Kit, mode: str) -> None:
     """Gray and CMYK JPEGs are converted to the colour space."""
     pixels = smooth(24, 40)
@@ -136,9 +136,9 @@ def refused(kit: Kit, content: bytes) -> None:
     "not-an-image",
     "forward",
     cases={
-        "empty": given(make=lambda: b""),
-        "text": given(make=lambda: b"<html>404 Not Found</html>"),
-        "absurdly-large": given(make=lambda: png_of_size(60_000, 60_000)),
+        "empty": params(make=lambda: b""),
+        "text": params(make=lambda: b"<html>404 Not Found</html>"),
+        "absurdly-large": params(make=lambda: png_of_size(60_000, 60_000)),
     },
 )
 def not_an_image(kit: Kit, make: Callable[[], bytes]) -> None:
@@ -150,7 +150,7 @@ def not_an_image(kit: Kit, make: Callable[[], bytes]) -> None:
 @both(
     "truncated",
     "forward",
-    cases={"jpeg": given(), "progressive": given(progressive=True), "png": given(format="PNG")},
+    cases={"jpeg": params(), "progressive": params(progressive=True), "png": params(format="PNG")},
 )
 def truncated(kit: Kit, **encoding: Any) -> None:
     """An image that is cut short is a ValueError that names the feature."""
@@ -218,9 +218,9 @@ def spread_evenly(what: str, shares: np.ndarray) -> None:
     "limits",
     "forward",
     cases={
-        "default": given(size=(48, 64)),
-        "wide": given(size=(48, 64), random_area=[0.1, 0.3], random_aspect_ratio=[1.5, 3.0]),
-        "tall-image": given(size=(90, 30), random_area=[0.2, 0.5]),
+        "default": params(size=(48, 64)),
+        "wide": params(size=(48, 64), random_area=[0.1, 0.3], random_aspect_ratio=[1.5, 3.0]),
+        "tall-image": params(size=(90, 30), random_area=[0.2, 0.5]),
     },
 )
 def limits(kit: Kit, size: tuple[int, int], **options: Any) -> None:
@@ -260,14 +260,14 @@ NO_FIT: dict[str, Any] = {"random_aspect_ratio": [1.0001, 1.0002]}
     "fallback",
     "forward",
     cases={
-        "very-wide": given(size=(6, 200), due=(6, 7)),
-        "very-tall": given(size=(200, 7), due=(9, 7)),
-        "flat-sliver": given(size=(1, 40), due=(1, 1), random_aspect_ratio=[0.25, 0.5]),
-        "upright-sliver": given(size=(40, 1), due=(1, 1), random_aspect_ratio=[2.0, 4.0]),
-        "cut-to-ratio": given(size=(20, 50), due=(20, 20), **NO_FIT),
-        "cut-to-area": given(size=(21, 25), due=(11, 11), random_area=[0.1, 0.25], **NO_FIT),
-        "tall-cut-to-area": given(size=(60, 21), due=(13, 14), random_area=[0.1, 0.15], **NO_FIT),
-        "speck": given(size=(9, 9), due=(1, 1), random_area=[0.001, 0.002], **NO_FIT),
+        "very-wide": params(size=(6, 200), due=(6, 7)),
+        "very-tall": params(size=(200, 7), due=(9, 7)),
+        "flat-sliver": params(size=(1, 40), due=(1, 1), random_aspect_ratio=[0.25, 0.5]),
+        "upright-sliver": params(size=(40, 1), due=(1, 1), random_aspect_ratio=[2.0, 4.0]),
+        "cut-to-ratio": params(size=(20, 50), due=(20, 20), **NO_FIT),
+        "cut-to-area": params(size=(21, 25), due=(11, 11), random_area=[0.1, 0.25], **NO_FIT),
+        "tall-cut-to-area": params(size=(60, 21), due=(13, 14), random_area=[0.1, 0.15], **NO_FIT),
+        "speck": params(size=(9, 9), due=(1, 1), random_area=[0.001, 0.002], **NO_FIT),
     },
 )
 def fallback(kit: Kit, size: tuple[int, int], due: tuple[int, int], **options: Any) -> None:
@@ -319,10 +319,10 @@ def seed(kit: Kit) -> None:
     "bad-settings",
     "forward",
     cases={
-        "no-area": given(random_area=[0.0, 0.0]),
-        "falling-ratios": given(random_aspect_ratio=[2.0, 1.0]),
-        "one-ratio": given(random_aspect_ratio=[1.0]),
-        "no-attempts": given(num_attempts=0),
+        "no-area": params(random_area=[0.0, 0.0]),
+        "falling-ratios": params(random_aspect_ratio=[2.0, 1.0]),
+        "one-ratio": params(random_aspect_ratio=[1.0]),
+        "no-attempts": params(num_attempts=0),
     },
 )
 def bad_settings(kit: Kit, **options: Any) -> None:

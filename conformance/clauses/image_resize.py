@@ -11,7 +11,7 @@ from conformance.expected import crop_mirror_normalize as expected_crop
 from conformance.harness import part_files, pictures
 from conformance.harness.kit import Kit
 from conformance.harness.pictures import encoded, noisy
-from conformance.model.clause import Chapter, given
+from conformance.model.clause import Chapter, params
 from conformance.numerics.checks import equal, same
 from conformance.numerics.tolerances import Expected, storage, summation
 from spec_ref.kernels import image_resize as oracle
@@ -38,7 +38,7 @@ GEOMETRIES = {
     "photo": ((375, 500), (224, 224)),
     "thumbnail": ((45, 60), (168, 224)),
 }
-EACH_GEOMETRY = {name: given(old=old, new=new) for name, (old, new) in GEOMETRIES.items()}
+EACH_GEOMETRY = {name: params(old=old, new=new) for name, (old, new) in GEOMETRIES.items()}
 
 
 def buffer(kit: Kit, images: np.ndarray) -> Any:
@@ -176,18 +176,18 @@ def dtypes(kit: Kit) -> None:
     "aspect-ratio",
     "forward",
     cases={
-        "shorter": given(due={(20, 30): (10, 15), (40, 8): (50, 10), (7, 7): (10, 10)}),
-        "half-to-even": given(due={(4, 1): (10, 2), (4, 3): (10, 8)}, resize_side="longer"),
-        "longer": given(due={(20, 30): (7, 10), (40, 8): (10, 2)}, resize_side="longer"),
-        "max-size": given(
+        "shorter": params(due={(20, 30): (10, 15), (40, 8): (50, 10), (7, 7): (10, 10)}),
+        "half-to-even": params(due={(4, 1): (10, 2), (4, 3): (10, 8)}, resize_side="longer"),
+        "longer": params(due={(20, 30): (7, 10), (40, 8): (10, 2)}, resize_side="longer"),
+        "max-size": params(
             due={(20, 30): (10, 15), (40, 8): (15, 3), (10, 16): (9, 15)}, max_size=15
         ),
-        "min-size": given(
+        "min-size": params(
             due={(20, 30): (7, 10), (40, 8): (20, 4), (10, 4): (10, 4)},
             resize_side="longer",
             min_size=4,
         ),
-        "idle-limit": given(due={(40, 8): (10, 2)}, resize_side="longer", max_size=10),
+        "idle-limit": params(due={(40, 8): (10, 2)}, resize_side="longer", max_size=10),
     },
 )
 def aspect_ratio(kit: Kit, due: dict[Size, Size], **options: Any) -> None:
@@ -251,11 +251,11 @@ def bad_size(kit: Kit) -> None:
     "bad-settings",
     "forward",
     cases={
-        "interpolation": given(target_size=(2, 2), interpolation_type="lanczos"),
-        "channels": given(target_size=(2, 2), channels=1),
-        "no-width": given(target_size=(0, 2)),
-        "above-max-size": given(target_size=5, keep_aspect_ratio=True, max_size=4),
-        "below-min-size": given(target_size=5, keep_aspect_ratio=True, min_size=6),
+        "interpolation": params(target_size=(2, 2), interpolation_type="lanczos"),
+        "channels": params(target_size=(2, 2), channels=1),
+        "no-width": params(target_size=(0, 2)),
+        "above-max-size": params(target_size=5, keep_aspect_ratio=True, max_size=4),
+        "below-min-size": params(target_size=5, keep_aspect_ratio=True, min_size=6),
     },
 )
 def bad_settings(kit: Kit, **options: Any) -> None:
@@ -276,8 +276,8 @@ def dense_input(kit: Kit) -> None:
     "bad-images",
     "forward",
     cases={
-        "int32": given(images=np.ones((1, 4, 4, 3), np.int32)),
-        "no-rows": given(images=np.ones((1, 0, 4, 3), np.uint8)),
+        "int32": params(images=np.ones((1, 4, 4, 3), np.int32)),
+        "no-rows": params(images=np.ones((1, 0, 4, 3), np.uint8)),
     },
 )
 def bad_images(kit: Kit, images: np.ndarray) -> None:

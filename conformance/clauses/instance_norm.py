@@ -8,7 +8,7 @@ import numpy as np
 
 from conformance.expected.instance_norm import Normalization
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, params
 from conformance.numerics.checks import equal, holds, same
 from conformance.numerics.layouts import VIEWS
 from conformance.numerics.tolerances import Expected
@@ -20,22 +20,22 @@ WORKED_PLANE = [[[[0, 0, 0, 0, 5]]]]
 WORKED_NORMALIZED = [-0.5, -0.5, -0.5, -0.5, 2]
 
 SHAPES = {
-    "two-values": given(shape=(2, 3, 1, 2)),
-    "odd": given(shape=(3, 5, 7, 9)),
-    "prime-row": given(shape=(1, 2, 1, 131)),
-    "prime-column": given(shape=(2, 1, 257, 1)),
-    "aligned": given(shape=(2, 3, 8, 8)),
-    "14x14": given(shape=(3, 17, 14, 14)),
-    "past-256-by-fours": given(shape=(2, 3, 18, 18)),
-    "1024": given(shape=(2, 2, 32, 32)),
-    "past-4096": given(shape=(2, 2, 67, 63)),
-    "128x128": given(shape=(1, 2, 128, 128)),
-    "past-16384-aligned": given(shape=(2, 2, 131, 136)),
-    "past-16384-by-fours": given(shape=(1, 2, 130, 134)),
-    "past-16384-ragged": given(shape=(2, 2, 131, 137)),
-    "past-65536": given(FLOAT32, shape=(1, 2, 263, 269)),
-    "past-65535-planes": given(FLOAT32, shape=(263, 251, 1, 5)),
-    "million": given(FLOAT32, shape=(3, 5, 272, 260)),
+    "two-values": params(shape=(2, 3, 1, 2)),
+    "odd": params(shape=(3, 5, 7, 9)),
+    "prime-row": params(shape=(1, 2, 1, 131)),
+    "prime-column": params(shape=(2, 1, 257, 1)),
+    "aligned": params(shape=(2, 3, 8, 8)),
+    "14x14": params(shape=(3, 17, 14, 14)),
+    "past-256-by-fours": params(shape=(2, 3, 18, 18)),
+    "1024": params(shape=(2, 2, 32, 32)),
+    "past-4096": params(shape=(2, 2, 67, 63)),
+    "128x128": params(shape=(1, 2, 128, 128)),
+    "past-16384-aligned": params(shape=(2, 2, 131, 136)),
+    "past-16384-by-fours": params(shape=(1, 2, 130, 134)),
+    "past-16384-ragged": params(shape=(2, 2, 131, 137)),
+    "past-65536": params(FLOAT32, shape=(1, 2, 263, 269)),
+    "past-65535-planes": params(FLOAT32, shape=(263, 251, 1, 5)),
+    "million": params(FLOAT32, shape=(3, 5, 272, 260)),
 }
 
 
@@ -69,18 +69,18 @@ def output_gradient(kit: Kit, x: np.ndarray) -> np.ndarray:
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked": given(x=WORKED_PLANE, eps=0.0, literal=WORKED_NORMALIZED),
-        "worked-eps": given(x=WORKED_PLANE, eps=12.0, literal=[-0.25, -0.25, -0.25, -0.25, 1]),
-        "constant": given(x=[[[[3] * 4] * 2]], literal=[0] * 8),
+        "worked": params(x=WORKED_PLANE, eps=0.0, literal=WORKED_NORMALIZED),
+        "worked-eps": params(x=WORKED_PLANE, eps=12.0, literal=[-0.25, -0.25, -0.25, -0.25, 1]),
+        "constant": params(x=[[[[3] * 4] * 2]], literal=[0] * 8),
         **SHAPES,
-        "past-65535-samples": given(FLOAT32, shape=(65539, 1, 2, 2)),
-        "past-65535-channels": given(FLOAT32, shape=(1, 65539, 3, 1)),
-        "large-eps": given(shape=(2, 3, 5, 7), eps=0.5),
-        "small-eps": given(FLOAT32, shape=(2, 3, 5, 7), eps=1e-9, size=1e-4),
-        "spread-near-eps": given(shape=(2, 3, 5, 7), size=3e-3),
-        "large-values": given(FLOAT32, shape=(2, 3, 5, 7), size=1e12),
-        "momentum": given(shape=(2, 3, 5, 7), momentum=0.7),
-        "eval": given(shape=(2, 3, 5, 7), training=False),
+        "past-65535-samples": params(FLOAT32, shape=(65539, 1, 2, 2)),
+        "past-65535-channels": params(FLOAT32, shape=(1, 65539, 3, 1)),
+        "large-eps": params(shape=(2, 3, 5, 7), eps=0.5),
+        "small-eps": params(FLOAT32, shape=(2, 3, 5, 7), eps=1e-9, size=1e-4),
+        "spread-near-eps": params(shape=(2, 3, 5, 7), size=3e-3),
+        "large-values": params(FLOAT32, shape=(2, 3, 5, 7), size=1e12),
+        "momentum": params(shape=(2, 3, 5, 7), momentum=0.7),
+        "eval": params(shape=(2, 3, 5, 7), training=False),
     },
 )
 def values(
@@ -105,16 +105,16 @@ def values(
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked": given(),
+        "worked": params(),
         **{
             name: SHAPES[name]
             for name in ("odd", "aligned", "14x14", "past-4096", "past-16384-ragged")
         },
         "past-65535-planes": SHAPES["past-65535-planes"],
-        "as-many-channels-as-pixels": given(shape=(4, 4, 2, 2)),
-        "large-eps": given(shape=(2, 3, 5, 7), eps=0.5),
-        "eval": given(shape=(2, 3, 5, 7), training=False),
-        "tracking": given(shape=(2, 3, 5, 7), track_running_stats=True),
+        "as-many-channels-as-pixels": params(shape=(4, 4, 2, 2)),
+        "large-eps": params(shape=(2, 3, 5, 7), eps=0.5),
+        "eval": params(shape=(2, 3, 5, 7), training=False),
+        "tracking": params(shape=(2, 3, 5, 7), track_running_stats=True),
     },
 )
 def affine(kit: Kit, shape: Any = None, training: bool = True, **options: Any) -> None:
@@ -138,11 +138,11 @@ def affine(kit: Kit, shape: Any = None, training: bool = True, **options: Any) -
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked": given(shape=None, mean=1000),
-        "8x8": given(("float32", "float64"), shape=(2, 3, 8, 8), mean=1e4),
-        "ragged": given(shape=(2, 2, 67, 63), mean=-300),
-        "past-16384": given(shape=(1, 2, 131, 136), mean=300),
-        "far": given(("float64",), shape=(2, 3, 8, 8), mean=1e9),
+        "worked": params(shape=None, mean=1000),
+        "8x8": params(("float32", "float64"), shape=(2, 3, 8, 8), mean=1e4),
+        "ragged": params(shape=(2, 2, 67, 63), mean=-300),
+        "past-16384": params(shape=(1, 2, 131, 136), mean=300),
+        "far": params(("float64",), shape=(2, 3, 8, 8), mean=1e9),
     },
 )
 def large_mean(kit: Kit, shape: Any, mean: float) -> None:
@@ -157,7 +157,7 @@ def large_mean(kit: Kit, shape: Any, mean: float) -> None:
     "wide-statistics",
     "forward",
     dtypes=("float16",),
-    cases={"small": given(side=4), "past-16384": given(side=136)},
+    cases={"small": params(side=4), "past-16384": params(side=136)},
 )
 def wide_statistics(kit: Kit, side: int) -> None:
     """Statistics are taken in float32 or wider: a float16 checkerboard of 512 and -512, whose
@@ -171,7 +171,7 @@ def wide_statistics(kit: Kit, side: int) -> None:
     "non-finite",
     "forward",
     dtypes=FLOATS,
-    cases={"small": given(shape=(3, 3, 3, 5)), "past-16384": given(shape=(3, 3, 131, 127))},
+    cases={"small": params(shape=(3, 3, 3, 5)), "past-16384": params(shape=(3, 3, 131, 127))},
 )
 def non_finite(kit: Kit, shape: Any) -> None:
     """A NaN or an infinity anywhere in a plane turns that plane, and no other, to NaN."""
@@ -194,7 +194,7 @@ def no_spread(kit: Kit) -> None:
     "single-value",
     "forward",
     dtypes=FLOATS,
-    cases={"planes": given(samples=2, channels=3), "in-all": given(samples=1, channels=1)},
+    cases={"planes": params(samples=2, channels=3), "in-all": params(samples=1, channels=1)},
 )
 def single_value(kit: Kit, samples: int, channels: int) -> None:
     """A plane of one value normalises to 0, and so gives the bias and no gradient."""
@@ -210,7 +210,7 @@ def single_value(kit: Kit, samples: int, channels: int) -> None:
 @clause(
     "empty-batch",
     "forward",
-    cases={"samples": given(shape=(0, 2, 2, 2)), "channels": given(shape=(1, 0, 2, 2))},
+    cases={"samples": params(shape=(0, 2, 2, 2)), "channels": params(shape=(1, 0, 2, 2))},
 )
 def empty_batch(kit: Kit, shape: Any) -> None:
     """An input without samples or channels gives an empty output and gradient of its shape."""
@@ -235,8 +235,8 @@ def empty_planes(kit: Kit) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        **{layout: given(layout=layout, shape=(2, 3, 4, 8)) for layout in VIEWS},
-        "misaligned-past-16384": given(layout="misaligned", shape=(1, 2, 130, 128)),
+        **{layout: params(layout=layout, shape=(2, 3, 4, 8)) for layout in VIEWS},
+        "misaligned-past-16384": params(layout="misaligned", shape=(1, 2, 130, 128)),
     },
 )
 def views(kit: Kit, layout: str, shape: Any) -> None:
@@ -263,12 +263,12 @@ def views(kit: Kit, layout: str, shape: Any) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked": given(shape=None, affine=True),
-        **{name: given(case.dtypes, **case.values, affine=True) for name, case in SHAPES.items()},
-        "plain": given(shape=(3, 5, 7, 9)),
-        "plain-past-16384": given(shape=(1, 2, 131, 137)),
-        "large-eps": given(shape=(2, 3, 5, 7), affine=True, eps=0.5),
-        "tracking": given(shape=(2, 3, 5, 7), affine=True, track_running_stats=True),
+        "worked": params(shape=None, affine=True),
+        **{name: params(case.dtypes, **case.values, affine=True) for name, case in SHAPES.items()},
+        "plain": params(shape=(3, 5, 7, 9)),
+        "plain-past-16384": params(shape=(1, 2, 131, 137)),
+        "large-eps": params(shape=(2, 3, 5, 7), affine=True, eps=0.5),
+        "tracking": params(shape=(2, 3, 5, 7), affine=True, track_running_stats=True),
     },
 )
 def gradients(kit: Kit, shape: Any, **options: Any) -> None:
@@ -294,7 +294,7 @@ def gradients(kit: Kit, shape: Any, **options: Any) -> None:
         kit.expect(module.bias.grad, dbias)
 
 
-@clause("gradient-is-derivative", "forward")
+@clause("gradient-is-derivative", "forward", vectors=False)
 def gradient_is_derivative(kit: Kit) -> None:
     """The gradient is the derivative of the forward pass, as central differences measure it."""
     module, _, _ = norm(kit, 2, affine=True, eps=0.1)
@@ -315,7 +315,7 @@ def gradient_is_derivative(kit: Kit) -> None:
     "gradient-subsets",
     "forward",
     cases={
-        f"{name}{size}": given(wanted=name, shape=shape)
+        f"{name}{size}": params(wanted=name, shape=shape)
         for name in ("x", "weight", "bias")
         for size, shape in {"": (2, 3, 4, 5), "-past-16384": (1, 2, 131, 127)}.items()
     },
@@ -365,7 +365,10 @@ def interleaved_calls(kit: Kit) -> None:
     "mixed-dtypes",
     "forward",
     dtypes=("float64",),
-    cases={"narrow-input": given(narrow="input"), "narrow-parameters": given(narrow="parameters")},
+    cases={
+        "narrow-input": params(narrow="input"),
+        "narrow-parameters": params(narrow="parameters"),
+    },
 )
 def mixed_dtypes(kit: Kit, narrow: str) -> None:
     """With float32 on one side and float64 on the other, the output is float64, and each gradient
@@ -406,7 +409,7 @@ def flat_planes_override(kit: Kit) -> None:
     equal(shapes, [(3, 2, 20)])
 
 
-@clause("rank", "forward", "_check_input_dim", cases={f"{n}d": given(rank=n) for n in (2, 3, 5)})
+@clause("rank", "forward", "_check_input_dim", cases={f"{n}d": params(rank=n) for n in (2, 3, 5)})
 def rank_check(kit: Kit, rank: int) -> None:
     """Input of any rank but 4 is a ValueError that reads: expected 4D input (got 3D input)."""
     module = kit.make(2)
@@ -418,7 +421,7 @@ def rank_check(kit: Kit, rank: int) -> None:
 @clause(
     "channels",
     "forward",
-    cases={"affine": given(affine=True), "tracking": given(track_running_stats=True)},
+    cases={"affine": params(affine=True), "tracking": params(track_running_stats=True)},
 )
 def channels(kit: Kit, **options: Any) -> None:
     """With parameters or buffers, an input whose channels are not num_features is a ValueError."""

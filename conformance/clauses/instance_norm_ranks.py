@@ -17,7 +17,7 @@ from conformance.clauses.instance_norm import (
 from conformance.clauses.module_trees import snapshot
 from conformance.expected.instance_norm import Normalization, running_update
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOATS, Chapter, given
+from conformance.model.clause import FLOATS, Chapter, params
 from conformance.numerics.checks import equal, same
 
 RANKS = {"InstanceNorm1d": 3, "InstanceNorm3d": 5}
@@ -38,9 +38,9 @@ def in_own_rank(kit: Kit, values: np.ndarray) -> np.ndarray:
     "forward",
     dtypes=FLOATS,
     cases={
-        "plain": given(shape=(3, 5, 6, 7)),
-        "affine": given(shape=(2, 3, 8, 8), affine=True, eps=0.5),
-        "past-16384": given(shape=(1, 2, 134, 127), affine=True),
+        "plain": params(shape=(3, 5, 6, 7)),
+        "affine": params(shape=(2, 3, 8, 8), affine=True, eps=0.5),
+        "past-16384": params(shape=(1, 2, 134, 127), affine=True),
     },
 )
 def values(kit: Kit, shape: Any, **options: Any) -> None:

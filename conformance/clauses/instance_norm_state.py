@@ -10,15 +10,15 @@ from conformance.clauses.instance_norm import WORKED_PLANE, clause, norm, output
 from conformance.clauses.module_trees import snapshot, tensors
 from conformance.expected.instance_norm import Normalization, running_update
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOAT32, FLOATS, given
+from conformance.model.clause import FLOAT32, FLOATS, params
 from conformance.numerics.checks import equal, same, same_items
 from conformance.numerics.tolerances import Expected
 
 KINDS = {
-    "plain": given(affine=False, track_running_stats=False),
-    "affine": given(affine=True, track_running_stats=False),
-    "tracking": given(affine=False, track_running_stats=True),
-    "both": given(affine=True, track_running_stats=True),
+    "plain": params(affine=False, track_running_stats=False),
+    "affine": params(affine=True, track_running_stats=False),
+    "tracking": params(affine=False, track_running_stats=True),
+    "both": params(affine=True, track_running_stats=True),
 }
 PARAMETERS = {"weight": [1, 1, 1], "bias": [0, 0, 0]}
 BUFFERS = {"running_mean": [0, 0, 0], "running_var": [1, 1, 1], "num_batches_tracked": 0}
@@ -102,14 +102,14 @@ def statistics(kit: Kit, module: Any) -> tuple[np.ndarray, np.ndarray]:
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked": given(shapes=[None], momentum=0.25),
-        "default-momentum": given(shapes=[(3, 3, 5, 7), (1, 3, 2, 1), (2, 3, 8, 8)]),
-        "affine": given(shapes=[(2, 3, 5, 7)] * 2, momentum=0.6, affine=True, eps=0.5),
-        "momentum-1": given(shapes=[(2, 3, 5, 7)] * 2, momentum=1.0),
-        "momentum-0": given(shapes=[(2, 3, 5, 7)], momentum=0.0),
-        "past-4096": given(shapes=[(2, 3, 67, 63)], momentum=0.5),
-        "past-16384": given(shapes=[(3, 3, 131, 127)], momentum=0.5),
-        "many-samples": given(FLOAT32, shapes=[(4099, 3, 2, 2)], momentum=0.5),
+        "worked": params(shapes=[None], momentum=0.25),
+        "default-momentum": params(shapes=[(3, 3, 5, 7), (1, 3, 2, 1), (2, 3, 8, 8)]),
+        "affine": params(shapes=[(2, 3, 5, 7)] * 2, momentum=0.6, affine=True, eps=0.5),
+        "momentum-1": params(shapes=[(2, 3, 5, 7)] * 2, momentum=1.0),
+        "momentum-0": params(shapes=[(2, 3, 5, 7)], momentum=0.0),
+        "past-4096": params(shapes=[(2, 3, 67, 63)], momentum=0.5),
+        "past-16384": params(shapes=[(3, 3, 131, 127)], momentum=0.5),
+        "many-samples": params(FLOAT32, shapes=[(4099, 3, 2, 2)], momentum=0.5),
     },
 )
 def running_statistics(kit: Kit, shapes: list[Any], **options: Any) -> None:
@@ -135,12 +135,12 @@ def running_statistics(kit: Kit, shapes: list[Any], **options: Any) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked": given(shape=None, eps=3.0),
-        "plain": given(shape=(2, 3, 5, 7)),
-        "affine": given(shape=(2, 3, 8, 8), affine=True, eps=0.5),
-        "14x14": given(shape=(2, 3, 14, 14), affine=True),
-        "single-value": given(shape=(2, 3, 1, 1), affine=True),
-        "past-16384": given(shape=(1, 3, 131, 127), affine=True),
+        "worked": params(shape=None, eps=3.0),
+        "plain": params(shape=(2, 3, 5, 7)),
+        "affine": params(shape=(2, 3, 8, 8), affine=True, eps=0.5),
+        "14x14": params(shape=(2, 3, 14, 14), affine=True),
+        "single-value": params(shape=(2, 3, 1, 1), affine=True),
+        "past-16384": params(shape=(1, 3, 131, 127), affine=True),
     },
 )
 def running_eval(kit: Kit, shape: Any, **options: Any) -> None:

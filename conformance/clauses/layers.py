@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import FrameType
-
 from conformance.clauses.module_trees import one_rank, snapshot
+from conformance.harness.host_work import noting_host_work
 from conformance.harness.kit import Kit
-from conformance.model.clause import Chapter
+from conformance.model.clause import DEFAULT_PROFILES, Chapter
 from conformance.numerics.checks import equal
 from conformance.operators import FIVE, SUBJECTS
-from conformance.harness.host_work import noting_host_work
-from spec_ref import DeviceKernels
-
 
 LAYERS = {name: s for name, s in SUBJECTS.items() if s.operator and s.is_module}
 
 tensor_layer = Chapter("layer", list(LAYERS), vectors=False)
 any_layer = Chapter("layer", list(dict.fromkeys([*FIVE, *LAYERS])), vectors=False)
 several_operands = Chapter(
-    "layer", [name for name, s in LAYERS.items() if len(s.inputs) > 1 or s.parameters], vectors=False
+    "layer",
+    [name for name, s in LAYERS.items() if len(s.inputs) > 1 or s.parameters],
+    vectors=False,
 )
 
 # Past the length of any sensible ring of reused buffers.
@@ -33,7 +28,7 @@ def outputs_kept(kit: Kit) -> None:
     """An output keeps its values for as long as it is held, however many calls follow."""
     module, held = kit.module(), []
     for _ in range(CALLS_HELD):
-        output = kit.run(module, *kit.subject.inputs(kit))
+        output = kit.run(module, *kit.typical_inputs())
         held.append((output, kit.read(output)))
     for output, first_seen in held:
         equal(kit.read(output), first_seen)
@@ -44,7 +39,7 @@ def views_of_outputs_kept(kit: Kit) -> None:
     """A view of an output keeps its values after the output itself is dropped."""
     module, held = kit.module(), []
     for _ in range(CALLS_HELD):
-        output = module(*kit.subject.inputs(kit))
+        output = module(*kit.typical_inputs())
         view = (output[0] if isinstance(output, tuple) else output).detach()
         view = view[:1] if view.ndim else view.reshape(1)
         held.append((view, kit.host(view)))
@@ -59,7 +54,7 @@ def fresh_results(kit: Kit) -> None:
     the same tensor, nor changed by what the caller did to an earlier result."""
     used, untouched = kit.module(), kit.module()
     untouched.load_state_dict(used.state_dict())
-    (first, *rest), (second, *_) = kit.subject.inputs(kit), kit.subject.inputs(kit)
+    (first, *rest), (second, *_) = kit.typical_inputs(), kit.typical_inputs()
     reused = first.clone()
     for values in (first, second, second):
         reused.copy_(values)
@@ -73,7 +68,7 @@ def fresh_results(kit: Kit) -> None:
 def operands_together(kit: Kit) -> None:
     """An input is a RuntimeError if it is global and the other operands are local, or if it is on
     another device than they are. The state is left untouched."""
-    module, (x, *rest) = kit.module(), kit.subject.inputs(kit)
+    module, (x, *rest) = kit.module(), kit.typical_inputs()
     before = snapshot(kit, module)
     strays = [x.to_global(one_rank(kit), kit.flow.sbp.broadcast)]
     for stray in strays + [x.cpu()] * (x.device.type != "cpu"):
@@ -82,13 +77,14 @@ def operands_together(kit: Kit) -> None:
     equal(snapshot(kit, module), before)
 
 
-
-
-@tensor_layer("on-device", "forward")
+# It judges both directions at once. Other profiles have only their sweeps, which judge them apart.
+@Chapter("layer", [n for n, s in LAYERS.items() if s.profile in DEFAULT_PROFILES], vectors=False)(
+    "on-device", "forward"
+)
 def on_device(kit: Kit) -> None:
     """A layer computes on its input's device, where its outputs and state stay. Off the CPU it
     neither copies tensors to the host nor calls the reference's kernels."""
-    module, (x, *rest) = kit.module(), kit.subject.inputs(kit)
+    module, (x, *rest) = kit.module(), kit.typical_inputs()
     if x.is_floating_point() and kit.subject.differentiable:
         x.requires_grad_()
     found: list[str] = []

@@ -11,7 +11,7 @@ from conformance.harness.kit import Kit
 from conformance.model import signatures
 from conformance.model.clause import Clause
 from conformance.model.pages import Page
-from conformance.numerics.checks import Mismatch, holds
+from conformance.numerics.checks import Mismatch, holds, listener
 
 PRESENCE = "The class has each member that its page lists, and each method is callable."
 SIGNATURE = (
@@ -50,9 +50,9 @@ def _signature(kit: Kit) -> None:
     owner = next(base for base in kit.cls.__mro__ if kit.member in vars(base))
     if owner is object and kit.member != "__init__":
         return  # Python's own, some of which cannot be inspected.
-    model = signatures.documented(kit.class_name, kit.member)
-    assert model is not None
-    due = inspect.signature(model)
+    due = signatures.documented(kit.class_name, kit.member)
+    assert due is not None
+    listener.get()(str(due))
     found = inspect.signature(vars(owner)[kit.member].__get__(object.__new__(kit.cls), kit.cls))
     problems = list(_differences(found, due, kit.flow))
     if problems:

@@ -9,7 +9,7 @@ import numpy as np
 from conformance.clauses.observer import AFFINE, BITS, CAMBRICON, EACH_RULE
 from conformance.expected import quantization as expected
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, params
 from conformance.numerics.checks import equal, holds
 from conformance.numerics.layouts import VIEWS
 
@@ -61,9 +61,9 @@ def zero_point_ties(kit: Kit) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "prime": given(count=131),
-        "past-4096": given(count=4099),
-        "million": given(FLOAT32, count=1_048_583),
+        "prime": params(count=131),
+        "past-4096": params(count=4099),
+        "million": params(FLOAT32, count=1_048_583),
     },
 )
 def whole_input(kit: Kit, count: int) -> None:
@@ -83,14 +83,14 @@ def whole_input(kit: Kit, count: int) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "1d": given(shape=(5,)),
-        "one-slice": given(shape=(1, 9)),
-        "short": given(shape=(37, 3)),
-        "filters": given(shape=(6, 3, 3, 3)),
-        "aligned": given(shape=(9, 64)),
-        "past-4096": given(shape=(3, 67, 63)),
-        "past-131072": given(FLOAT32, shape=(3, 132_001)),
-        "past-65535-slices": given(FLOAT32, shape=(65539, 2)),
+        "1d": params(shape=(5,)),
+        "one-slice": params(shape=(1, 9)),
+        "short": params(shape=(37, 3)),
+        "filters": params(shape=(6, 3, 3, 3)),
+        "aligned": params(shape=(9, 64)),
+        "past-4096": params(shape=(3, 67, 63)),
+        "past-131072": params(FLOAT32, shape=(3, 132_001)),
+        "past-65535-slices": params(FLOAT32, shape=(65539, 2)),
     },
 )
 def slices(kit: Kit, shape: tuple[int, ...]) -> None:
@@ -106,7 +106,9 @@ def slices(kit: Kit, shape: tuple[int, ...]) -> None:
         observed(kit, x, **AFFINE, **SLICES)
 
 
-@clause("views", "forward", dtypes=FLOATS, cases={layout: given(layout=layout) for layout in VIEWS})
+@clause(
+    "views", "forward", dtypes=FLOATS, cases={layout: params(layout=layout) for layout in VIEWS}
+)
 def views(kit: Kit, layout: str) -> None:
     """A view of any strides, offset and alignment is observed without what lies around it."""
     for per_layer in (True, False):
@@ -169,9 +171,9 @@ def integers(kit: Kit) -> None:
     "unfit-input",
     "forward",
     cases={
-        "empty": given(shape=(0, 2), error=RuntimeError),
-        "slices-of-0d": given(shape=(), error=RuntimeError, **SLICES),
-        "cambricon-slices": given(shape=(2, 2), error=NotImplementedError, **CAMBRICON, **SLICES),
+        "empty": params(shape=(0, 2), error=RuntimeError),
+        "slices-of-0d": params(shape=(), error=RuntimeError, **SLICES),
+        "cambricon-slices": params(shape=(2, 2), error=NotImplementedError, **CAMBRICON, **SLICES),
     },
 )
 def unfit_input(kit: Kit, shape: Any, error: type[Exception], **options: Any) -> None:

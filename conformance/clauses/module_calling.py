@@ -17,8 +17,8 @@ def echoing(kit: Kit) -> Any:
 def call(kit: Kit) -> None:
     """Calling a module gives what forward gives for the same positional and keyword arguments.
     Module's own forward is a NotImplementedError."""
-    inputs, read = kit.subject.inputs(kit), kit.subject.read
-    equal(read(kit, kit.run(kit.module(), *inputs)), read(kit, kit.module().forward(*inputs)))
+    inputs = kit.typical_inputs()
+    equal(kit.read(kit.run(kit.module(), *inputs)), kit.read(kit.module().forward(*inputs)))
     equal(echoing(kit)(1, 2, key=3), ((1, 2), {"key": 3}))
     with kit.raises(NotImplementedError):
         kit.nn.Module()()
@@ -48,7 +48,7 @@ def pre_hook(kit: Kit) -> None:
     """A pre-hook gets the module and a tuple of the positional arguments. Any answer but None
     replaces them for later hooks and forward; one that is not a tuple is the only argument."""
     log: list[Any] = []
-    module, inputs = kit.module(), kit.subject.inputs(kit)
+    module, inputs = kit.module(), kit.typical_inputs()
     module.register_forward_pre_hook(noting(log))
     kit.run(module, *inputs)
     equal([(owner, type(args)) for owner, args in log], [(module, tuple)])
@@ -67,7 +67,7 @@ def forward_hook(kit: Kit) -> None:
     """A forward hook gets the module, the arguments as the pre-hooks left them, and the output.
     Any answer but None replaces the output for later hooks and the caller."""
     log: list[Any] = []
-    module, inputs = kit.module(), kit.subject.inputs(kit)
+    module, inputs = kit.module(), kit.typical_inputs()
     module.register_forward_hook(noting(log))
     output = kit.run(module, *inputs)
     equal(len(log), 1)

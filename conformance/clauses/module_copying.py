@@ -51,9 +51,9 @@ def deep_copy(kit: Kit) -> None:
     kit.expect(module.w, [1, 2])
     kit.expect(module.child.c, [6])
 
-    inputs, read = kit.subject.inputs(kit), kit.subject.read
+    inputs = kit.typical_inputs()
     twin.to(kit.device)
-    equal(read(kit, kit.run(twin.train(), *inputs)), read(kit, kit.run(module.train(), *inputs)))
+    equal(kit.read(kit.run(twin.train(), *inputs)), kit.read(kit.run(module.train(), *inputs)))
 
 
 @clause("copy-shallow", "__reduce_ex__")
@@ -70,7 +70,7 @@ def copy_drops_hooks(kit: Kit) -> None:
     """A copy has none of the hooks, with a UserWarning if there were any, and takes new ones. The
     original keeps its own."""
     log: list[str] = []
-    module, inputs = kit.module(), kit.subject.inputs(kit)
+    module, inputs = kit.module(), kit.typical_inputs()
     with warns(0):
         duplicate(kit, module)
     module.register_forward_pre_hook(noting(log, "old"))

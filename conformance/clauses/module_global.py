@@ -13,7 +13,7 @@ from conformance.clauses.module_trees import (
     with_extra_state,
 )
 from conformance.harness.kit import Kit
-from conformance.model.clause import given
+from conformance.model.clause import params
 from conformance.numerics.checks import equal, holds, same
 
 
@@ -30,7 +30,7 @@ def splittable(kit: Kit) -> Any:
 
 
 @clause(
-    "to-global", "to_global", cases={"broadcast": given(split=False), "split": given(split=True)}
+    "to-global", "to_global", cases={"broadcast": params(split=False), "split": params(split=True)}
 )
 def to_global(kit: Kit, split: bool) -> None:
     """to_global gives every parameter and buffer the placement and sbp, and returns the module.

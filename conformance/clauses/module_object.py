@@ -28,9 +28,9 @@ def identity(kit: Kit) -> None:
 def hashing(kit: Kit) -> None:
     """A module hashes by identity, whatever happens to its state."""
     module, other = kit.module(), kit.module()
-    equal(hash(module), object.__hash__(module))
+    holds(hash(module) == object.__hash__(module), "the hash that object gives it")
     module.eval().register_buffer("b", kit.tensor([1]))
-    equal(hash(module), object.__hash__(module))
+    holds(hash(module) == object.__hash__(module), "the hash that object gives it")
     equal(len({module, other, module}), 2)
 
 
@@ -51,7 +51,7 @@ def sizeof(kit: Kit) -> None:
     size = module.__sizeof__()
     holds(type(size) is int and size > 0, f"a positive int, not {size!r}")
     module.register_buffer("large", kit.tensor(np.zeros(4096, np.float32)))
-    equal(module.__sizeof__(), size)
+    holds(module.__sizeof__() == size, f"still {size} with a large buffer")
 
 
 @clause("subclass-hook", "__subclasshook__")
@@ -92,7 +92,7 @@ def as_format(kit: Kit) -> None:
 def name(kit: Kit) -> None:
     """_get_name is the name of the module's own class, and repr shows an override of it."""
     equal(kit.module()._get_name(), kit.subject.name)
-    equal(type("Derived", (kit.cls,), {})(**kit.subject.arguments(kit))._get_name(), "Derived")
+    equal(type("Derived", (kit.cls,), {})(**kit.typical_arguments())._get_name(), "Derived")
     equal(repr(kit.module(_get_name=lambda self: "Other")), f"Other({kit.module().extra_repr()})")
 
 

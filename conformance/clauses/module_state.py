@@ -160,10 +160,10 @@ def load(kit: Kit) -> None:
 @clause("load-then-call", "load_state_dict")
 def load_then_call(kit: Kit) -> None:
     """A module that has loaded another's state, by way of the CPU, computes what that one does."""
-    source, target, inputs = kit.module(), kit.module(), kit.subject.inputs(kit)
+    source, target, inputs = kit.module(), kit.module(), kit.typical_inputs()
     source.load_state_dict(other_state(kit, source))
     target.load_state_dict({key: value.cpu() for key, value in source.state_dict().items()})
-    outputs = [kit.subject.read(kit, kit.run(m.eval(), *inputs)) for m in (target, source)]
+    outputs = [kit.read(kit.run(m.eval(), *inputs)) for m in (target, source)]
     equal(outputs[0], outputs[1])
 
 
@@ -324,13 +324,14 @@ def load_pre_hook_module(kit: Kit) -> None:
     """With with_module the hook gets the module first, and does not keep it alive."""
     seen: list[Any] = []
     module = kit.module()
+    address = id(module)
     module._register_load_state_dict_pre_hook(
-        lambda owner, *rest: seen.append((id(owner), len(rest), rest[2])), True
+        lambda owner, *rest: seen.append((id(owner) == address, len(rest), rest[2])), True
     )
     module.load_state_dict(module.state_dict())
-    equal(seen, [(id(module), 7, module.state_dict()._metadata[""])])
+    equal(seen, [(True, 7, module.state_dict()._metadata[""])])
     # Made without the kit, which would hold on to it.
-    module = kit.cls(**kit.subject.arguments(kit))
+    module = kit.cls(**kit.typical_arguments())
     module._register_load_state_dict_pre_hook(noting([]), with_module=True)
     alive = weakref.ref(module)
     gc.disable()

@@ -7,9 +7,9 @@ from typing import Any
 
 from conformance.harness.kit import Kit
 from conformance.model.clause import Chapter
-from conformance.subjects import FIVE
+from conformance.operators import FIVE
 
-clause = Chapter("module", FIVE)
+clause = Chapter("module", FIVE, vectors=False)
 """A clause written with this runs on each of the five classes."""
 
 

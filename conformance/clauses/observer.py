@@ -9,7 +9,7 @@ import numpy as np
 from conformance.clauses.module_trees import snapshot
 from conformance.expected import observer as expected
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, params
 from conformance.numerics.checks import equal, holds, same, same_items
 from conformance.numerics.layouts import VIEWS
 
@@ -23,7 +23,7 @@ RULES: dict[str, dict[str, Any]] = {
     "cambricon": CAMBRICON,
     "cambricon-affine": CAMBRICON | AFFINE,
 }
-EACH_RULE = {name: given(**options) for name, options in RULES.items()}
+EACH_RULE = {name: params(**options) for name, options in RULES.items()}
 
 
 class Observed:
@@ -98,7 +98,7 @@ def zero_point_ties(kit: Kit) -> None:
 
 
 @clause(
-    "cambricon", "forward", dtypes=FLOATS, cases={"symmetric": given(), "affine": given(**AFFINE)}
+    "cambricon", "forward", dtypes=FLOATS, cases={"symmetric": params(), "affine": params(**AFFINE)}
 )
 def cambricon(kit: Kit, **options: Any) -> None:
     """With the cambricon formula, in either scheme, both buffers follow max(abs(x)). The scale is
@@ -123,9 +123,9 @@ def cambricon_exponent(kit: Kit) -> None:
     dtypes=FLOATS,
     cases={
         **EACH_RULE,
-        **{f"momentum-{k}": given(momentum=k, **AFFINE) for k in (0.0, 0.1, 0.999, 1.0, 1.5)},
-        "symmetric-momentum": given(momentum=0.3, quantization_bit=5),
-        "cambricon-momentum": given(momentum=0.3, **CAMBRICON),
+        **{f"momentum-{k}": params(momentum=k, **AFFINE) for k in (0.0, 0.1, 0.999, 1.0, 1.5)},
+        "symmetric-momentum": params(momentum=0.3, quantization_bit=5),
+        "cambricon-momentum": params(momentum=0.3, **CAMBRICON),
     },
 )
 def moving_average(kit: Kit, **options: Any) -> None:
@@ -188,15 +188,15 @@ def evaluating(kit: Kit, **options: Any) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "0d": given(shape=()),
-        "one": given(shape=(1,)),
-        "prime": given(shape=(131,)),
-        "5d": given(shape=(2, 3, 2, 5, 3)),
-        "aligned": given(shape=(16, 64)),
-        "past-4096": given(shape=(67, 63)),
-        "past-65536": given(shape=(263, 251)),
-        "past-65535-planes": given(FLOAT32, shape=(65539, 1, 1, 2)),
-        "million": given(FLOAT32, shape=(3, 5, 269, 263), places=2),
+        "0d": params(shape=()),
+        "one": params(shape=(1,)),
+        "prime": params(shape=(131,)),
+        "5d": params(shape=(2, 3, 2, 5, 3)),
+        "aligned": params(shape=(16, 64)),
+        "past-4096": params(shape=(67, 63)),
+        "past-65536": params(shape=(263, 251)),
+        "past-65535-planes": params(FLOAT32, shape=(65539, 1, 1, 2)),
+        "million": params(FLOAT32, shape=(3, 5, 269, 263), places=2),
     },
 )
 def whole_input(kit: Kit, shape: tuple[int, ...], places: int = 6) -> None:
@@ -218,7 +218,9 @@ def whole_input(kit: Kit, shape: tuple[int, ...], places: int = 6) -> None:
         Observed(kit, **AFFINE)((background.reshape(shape) + 9) * sign)
 
 
-@clause("views", "forward", dtypes=FLOATS, cases={layout: given(layout=layout) for layout in VIEWS})
+@clause(
+    "views", "forward", dtypes=FLOATS, cases={layout: params(layout=layout) for layout in VIEWS}
+)
 def views(kit: Kit, layout: str) -> None:
     """A view of any strides, offset and alignment is observed without what lies around it."""
     for shape in ((3, 4, 8), (3, 37, 41)):
@@ -330,10 +332,10 @@ def any_stop_step(kit: Kit) -> None:
 
 
 BAD_SETTINGS = {
-    "1-bit": given(quantization_bit=1),
-    "9-bits": given(quantization_bit=9),
-    "scheme": given(quantization_scheme="asymmetric"),
-    "formula": given(quantization_formula="other"),
+    "1-bit": params(quantization_bit=1),
+    "9-bits": params(quantization_bit=9),
+    "scheme": params(quantization_scheme="asymmetric"),
+    "formula": params(quantization_formula="other"),
 }
 
 
@@ -356,11 +358,11 @@ def refused(kit: Kit, error: type[Exception], x: Any, step: Any) -> None:
     "bad-operands",
     "forward",
     cases={
-        "integers": given(
+        "integers": params(
             error=RuntimeError, x=np.array([5], np.int32), step=np.zeros(1, np.int64)
         ),
-        "python-step": given(error=TypeError, x=[5], step=0),
-        "0d-step": given(error=RuntimeError, x=[5], step=np.zeros((), np.int64)),
+        "python-step": params(error=TypeError, x=[5], step=0),
+        "0d-step": params(error=RuntimeError, x=[5], step=np.zeros((), np.int64)),
     },
 )
 def bad_operands(kit: Kit, **case: Any) -> None:
@@ -373,9 +375,9 @@ def bad_operands(kit: Kit, **case: Any) -> None:
     "unfit-operands",
     "forward",
     cases={
-        "empty": given(x=np.zeros((0, 2), np.float32), step=np.zeros(1, np.int64)),
-        "int32-step": given(x=[5], step=np.zeros(1, np.int32)),
-        "wider-than-state": given(x=np.array([5], np.float64), step=np.zeros(1, np.int64)),
+        "empty": params(x=np.zeros((0, 2), np.float32), step=np.zeros(1, np.int64)),
+        "int32-step": params(x=[5], step=np.zeros(1, np.int32)),
+        "wider-than-state": params(x=np.array([5], np.float64), step=np.zeros(1, np.int64)),
     },
 )
 def unfit_operands(kit: Kit, **case: Any) -> None:

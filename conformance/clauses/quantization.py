@@ -9,7 +9,7 @@ import numpy as np
 from conformance.clauses.observer import AFFINE, BAD_SETTINGS, BITS, CAMBRICON, EACH_RULE
 from conformance.expected import quantization as expected
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOAT32, FLOATS, Chapter, given
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, params
 from conformance.numerics.checks import same
 from conformance.numerics.layouts import VIEWS
 from conformance.numerics.tolerances import Expected, storage
@@ -93,7 +93,7 @@ def any_zero_point(kit: Kit) -> None:
 
 
 @clause(
-    "cambricon", "forward", dtypes=FLOATS, cases={"symmetric": given(), "affine": given(**AFFINE)}
+    "cambricon", "forward", dtypes=FLOATS, cases={"symmetric": params(), "affine": params(**AFFINE)}
 )
 def cambricon(kit: Kit, **options: Any) -> None:
     """With the cambricon formula, in either scheme, the step is 2^trunc(scale[0]) for all slices,
@@ -128,13 +128,13 @@ def ties(kit: Kit) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "0d": given(shape=()),
-        "empty": given(shape=(2, 0)),
-        "5d": given(shape=(2, 3, 2, 5, 3)),
-        "aligned": given(shape=(16, 64)),
-        "past-4096": given(shape=(67, 63)),
-        "past-65536": given(shape=(263, 251)),
-        "million": given(FLOAT32, shape=(3, 5, 269, 263)),
+        "0d": params(shape=()),
+        "empty": params(shape=(2, 0)),
+        "5d": params(shape=(2, 3, 2, 5, 3)),
+        "aligned": params(shape=(16, 64)),
+        "past-4096": params(shape=(67, 63)),
+        "past-65536": params(shape=(263, 251)),
+        "million": params(FLOAT32, shape=(3, 5, 269, 263)),
     },
 )
 def sizes(kit: Kit, shape: tuple[int, ...]) -> None:
@@ -148,12 +148,12 @@ def sizes(kit: Kit, shape: tuple[int, ...]) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "1d": given(shape=(5,)),
-        "square": given(shape=(4, 4)),
-        "filters": given(shape=(6, 3, 3, 3)),
-        "aligned": given(shape=(35, 64)),
-        "past-16384": given(shape=(3, 131, 127)),
-        "past-65535-slices": given(FLOAT32, shape=(65539, 2)),
+        "1d": params(shape=(5,)),
+        "square": params(shape=(4, 4)),
+        "filters": params(shape=(6, 3, 3, 3)),
+        "aligned": params(shape=(35, 64)),
+        "past-16384": params(shape=(3, 131, 127)),
+        "past-65535-slices": params(FLOAT32, shape=(65539, 2)),
     },
 )
 def slices(kit: Kit, shape: tuple[int, ...]) -> None:
@@ -169,7 +169,9 @@ def slices(kit: Kit, shape: tuple[int, ...]) -> None:
         quantized(kit, kit.normal(shape), scale, zero_point, **options)
 
 
-@clause("views", "forward", dtypes=FLOATS, cases={layout: given(layout=layout) for layout in VIEWS})
+@clause(
+    "views", "forward", dtypes=FLOATS, cases={layout: params(layout=layout) for layout in VIEWS}
+)
 def views(kit: Kit, layout: str) -> None:
     """Each operand may be a view of any strides, offset and alignment."""
     quantized(kit, kit.normal((3, 4, 8)), [0.021], [120], layout=layout, **AFFINE)
@@ -268,9 +270,9 @@ def unused_zero_point(kit: Kit) -> None:
     "unfit-operands",
     "forward",
     cases={
-        "empty-scale": given(scale=np.ones(0, np.float32), zero_point=[0]),
-        "wider-scale": given(scale=np.ones(1), zero_point=[0]),
-        "wider-zero-point": given(scale=[1], zero_point=np.zeros(1)),
+        "empty-scale": params(scale=np.ones(0, np.float32), zero_point=[0]),
+        "wider-scale": params(scale=np.ones(1), zero_point=[0]),
+        "wider-zero-point": params(scale=[1], zero_point=np.zeros(1)),
     },
 )
 def unfit_operands(kit: Kit, scale: Any, zero_point: Any) -> None:
@@ -284,4 +286,4 @@ def unfit_operands(kit: Kit, scale: Any, zero_point: Any) -> None:
 def bad_settings(kit: Kit, **options: Any) -> None:
     """Bits outside 2 to 8, and an unknown scheme or formula, are ValueErrors."""
     with kit.raises(ValueError):
-        kit.run(kit.make(**options), *kit.subject.inputs(kit))
+        kit.run(kit.make(**options), *kit.typical_inputs())

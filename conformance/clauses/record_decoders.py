@@ -18,7 +18,7 @@ from conformance.harness.part_files import (
     packed,
     unpacked,
 )
-from conformance.model.clause import Chapter, given
+from conformance.model.clause import Chapter, params
 from conformance.numerics.checks import equal
 
 raw = Chapter("raw-decoder", ["OFRecordRawDecoder"])
@@ -59,33 +59,33 @@ UNKNOWN = (
     "encodings",
     "forward",
     cases={
-        "unpacked-ints": given(
+        "unpacked-ints": params(
             payload=entry("x", field(KINDS["int32"], unpacked("int32", [1, 2])))
         ),
-        "unpacked-floats": given(
+        "unpacked-floats": params(
             payload=entry("x", field(KINDS["float"], unpacked("float", [1, 2])))
         ),
-        "unpacked-doubles": given(
+        "unpacked-doubles": params(
             payload=entry("x", field(KINDS["double"], unpacked("double", [1, 2])))
         ),
-        "two-packed-runs": given(
+        "two-packed-runs": params(
             payload=entry("x", field(KINDS["int64"], packed("int64", [1]) + packed("int64", [2])))
         ),
-        "value-before-key": given(payload=field(1, field(2, ONE_TWO) + field(1, b"x"))),
-        "unknown-fields": given(
+        "value-before-key": params(payload=field(1, field(2, ONE_TWO) + field(1, b"x"))),
+        "unknown-fields": params(
             payload=UNKNOWN
             + entry("x", UNKNOWN + field(KINDS["int32"], UNKNOWN + packed("int32", [1, 2])))
         ),
-        "unknown-field-in-entry": given(
+        "unknown-field-in-entry": params(
             payload=field(1, field(1, b"x") + UNKNOWN + field(2, ONE_TWO))
         ),
-        "repeated-key": given(payload=entry("x", feature("int32", [7])) + entry("x", ONE_TWO)),
-        "repeated-kind": given(payload=entry("x", feature("int32", [1]) + feature("int32", [2]))),
-        "two-kinds": given(payload=entry("x", feature("float", [7]) + ONE_TWO)),
-        "similar-names": given(
+        "repeated-key": params(payload=entry("x", feature("int32", [7])) + entry("x", ONE_TWO)),
+        "repeated-kind": params(payload=entry("x", feature("int32", [1]) + feature("int32", [2]))),
+        "two-kinds": params(payload=entry("x", feature("float", [7]) + ONE_TWO)),
+        "similar-names": params(
             payload=entry("xx", feature("int32", [7])) + entry("x", ONE_TWO) + entry("", b"")
         ),
-        "unusual-name": given(payload=entry("class/标签", ONE_TWO), name="class/标签"),
+        "unusual-name": params(payload=entry("class/标签", ONE_TWO), name="class/标签"),
     },
 )
 def any_encoding(kit: Kit, payload: bytes, name: str = "x") -> None:
@@ -137,7 +137,7 @@ def arguments(kit: Kit) -> None:
         equal([getattr(module, name) for name in names], required + due)
 
 
-@raw("conversion", "forward", cases={dtype: given(dtype=dtype) for dtype in DTYPES})
+@raw("conversion", "forward", cases={dtype: params(dtype=dtype) for dtype in DTYPES})
 def conversion(kit: Kit, dtype: str) -> None:
     """Any list converts to any of six dtypes as in C: floats lose their fraction, and integers
     wrap. The kind of list may vary between records."""
@@ -167,7 +167,7 @@ def signed_bytes(kit: Kit) -> None:
 @raw(
     "truncate",
     "forward",
-    cases={name: given(**{name: True}) for name in ("truncate", "auto_zero_padding")},
+    cases={name: params(**{name: True}) for name in ("truncate", "auto_zero_padding")},
 )
 def truncate(kit: Kit, **options: Any) -> None:
     """truncate, or its old name auto_zero_padding, cuts a long list and pads a short one with 0."""
@@ -204,11 +204,11 @@ def varying_length(kit: Kit) -> None:
     "bad-feature",
     "forward",
     cases={
-        "absent": given(payload=entry("other", ONE_TWO)),
-        "wrong-count": given(payload=entry("label", feature("int32", [1]))),
-        "no-list": given(payload=entry("label", b"")),
-        "two-strings": given(payload=entry("label", feature("bytes", [b"a", b"b"]))),
-        "negative-shape": given(payload=entry("label", ONE_TWO), shape=(-1,)),
+        "absent": params(payload=entry("other", ONE_TWO)),
+        "wrong-count": params(payload=entry("label", feature("int32", [1]))),
+        "no-list": params(payload=entry("label", b"")),
+        "two-strings": params(payload=entry("label", feature("bytes", [b"a", b"b"]))),
+        "negative-shape": params(payload=entry("label", ONE_TWO), shape=(-1,)),
     },
 )
 def bad_feature(kit: Kit, payload: bytes, shape: Any = (2,)) -> None:
@@ -255,10 +255,10 @@ def empty_string(kit: Kit) -> None:
     "bad-feature",
     "forward",
     cases={
-        "absent": given(payload=entry("other", ONE_TWO)),
-        "numbers": given(payload=entry("blob", ONE_TWO)),
-        "one-number": given(payload=entry("blob", feature("int32", [1]))),
-        "two-strings": given(payload=entry("blob", feature("bytes", [b"a", b"b"]))),
+        "absent": params(payload=entry("other", ONE_TWO)),
+        "numbers": params(payload=entry("blob", ONE_TWO)),
+        "one-number": params(payload=entry("blob", feature("int32", [1]))),
+        "two-strings": params(payload=entry("blob", feature("bytes", [b"a", b"b"]))),
     },
 )
 def bad_string(kit: Kit, payload: bytes) -> None:

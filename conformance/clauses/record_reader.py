@@ -10,7 +10,7 @@ from typing import Any
 
 from conformance.harness.kit import Kit
 from conformance.harness.part_files import entry, feature, framed, ids, numbered, write_parts
-from conformance.model.clause import Chapter, given
+from conformance.model.clause import Chapter, params
 from conformance.numerics.checks import equal, holds, same
 
 clause = Chapter("reader", ["OFRecordReader"])
@@ -35,13 +35,13 @@ def read(kit: Kit, module: Any, batches: int) -> list[int]:
     "order",
     "forward",
     cases={
-        "one-part": given(sizes=(5,), batch_size=1),
-        "across-parts": given(sizes=(3, 2), batch_size=2),
-        "whole-epochs": given(sizes=(2, 2), batch_size=4),
-        "batch-beyond-data": given(sizes=(2, 1), batch_size=7),
-        "one-record": given(sizes=(1,), batch_size=3),
-        "twelve-parts": given(sizes=(1, 2) * 6, batch_size=5),
-        "past-4096": given(sizes=(4099, 257), batch_size=1031),
+        "one-part": params(sizes=(5,), batch_size=1),
+        "across-parts": params(sizes=(3, 2), batch_size=2),
+        "whole-epochs": params(sizes=(2, 2), batch_size=4),
+        "batch-beyond-data": params(sizes=(2, 1), batch_size=7),
+        "one-record": params(sizes=(1,), batch_size=3),
+        "twelve-parts": params(sizes=(1, 2) * 6, batch_size=5),
+        "past-4096": params(sizes=(4099, 257), batch_size=1031),
     },
 )
 def order(kit: Kit, sizes: tuple[int, ...], batch_size: int) -> None:
@@ -84,12 +84,12 @@ def clone(kit: Kit) -> None:
     "names",
     "forward",
     cases={
-        "prefix": given(names=["train.0", "train.1"], part_name_prefix="train."),
-        "padded": given(names=["part-00000", "part-00001"], part_name_suffix_length=5),
-        "longer-than-padding": given(
+        "prefix": params(names=["train.0", "train.1"], part_name_prefix="train."),
+        "padded": params(names=["part-00000", "part-00001"], part_name_suffix_length=5),
+        "longer-than-padding": params(
             names=[f"part-{n}" for n in range(11)], part_name_suffix_length=1
         ),
-        "spaces-and-accents": given(
+        "spaces-and-accents": params(
             names=["données 00", "données 01"],
             part_name_prefix="données ",
             part_name_suffix_length=2,
@@ -142,8 +142,8 @@ def opens_at_first_call(kit: Kit) -> None:
 @clause(
     "shuffle-window",
     "forward",
-    cases={f"buffer-{size}": given(size=size) for size in (2, 7, 64)}
-    | {"default-buffer": given(size=None)},
+    cases={f"buffer-{size}": params(size=size) for size in (2, 7, 64)}
+    | {"default-buffer": params(size=None)},
 )
 def shuffle_window(kit: Kit, size: int | None) -> None:
     """With random_shuffle, output k is drawn from the first k + shuffle_buffer_size records of the
@@ -205,8 +205,8 @@ def unshuffled_by_default(kit: Kit) -> None:
     "shuffle-parts",
     "forward",
     cases={
-        "uneven": given(sizes=(3, 1, 4, 2, 5), batch_size=4),
-        "even": given(sizes=(2,) * 8, batch_size=16),
+        "uneven": params(sizes=(3, 1, 4, 2, 5), batch_size=4),
+        "even": params(sizes=(2,) * 8, batch_size=16),
     },
 )
 def shuffle_parts(kit: Kit, sizes: tuple[int, ...], batch_size: int) -> None:
@@ -326,10 +326,10 @@ def float_batch_size(kit: Kit) -> None:
     "bad-settings",
     "forward",
     cases={
-        "negative-batch": given(batch_size=-1),
-        "no-parts": given(data_part_num=0),
-        "no-buffer": given(random_shuffle=True, shuffle_buffer_size=0),
-        "split-1": given(split=1),
+        "negative-batch": params(batch_size=-1),
+        "no-parts": params(data_part_num=0),
+        "no-buffer": params(random_shuffle=True, shuffle_buffer_size=0),
+        "split-1": params(split=1),
     },
 )
 def bad_settings(kit: Kit, split: int = 0, **options: Any) -> None:
@@ -357,7 +357,7 @@ def batch_size_fixed(kit: Kit) -> None:
 
 
 @clause(
-    "missing-part", "forward", cases={"folder": given(present=0), "last-part": given(present=2)}
+    "missing-part", "forward", cases={"folder": params(present=0), "last-part": params(present=2)}
 )
 def missing_part(kit: Kit, present: int) -> None:
     """A missing folder or part is a FileNotFoundError that names it, at the first call."""
@@ -371,10 +371,10 @@ def missing_part(kit: Kit, present: int) -> None:
     "empty-parts",
     "forward",
     cases={
-        "some": given(sizes=(0, 2, 0, 0, 1, 0)),
-        "shuffled": given(sizes=(0, 0, 3, 0), shuffle_after_epoch=True),
-        "all": given(sizes=(0, 0)),
-        "the-only-one": given(sizes=(0,)),
+        "some": params(sizes=(0, 2, 0, 0, 1, 0)),
+        "shuffled": params(sizes=(0, 0, 3, 0), shuffle_after_epoch=True),
+        "all": params(sizes=(0, 0)),
+        "the-only-one": params(sizes=(0,)),
     },
 )
 def empty_parts(kit: Kit, sizes: tuple[int, ...], **options: Any) -> None:
@@ -401,9 +401,9 @@ def expect_damage(kit: Kit, damage: bytes) -> None:
     "cut-short",
     "forward",
     cases={
-        "one-byte-short": given(damage=numbered([1])[:-1]),
-        "after-the-length": given(damage=numbered([1])[:8]),
-        "inside-the-length": given(damage=numbered([1])[:3]),
+        "one-byte-short": params(damage=numbered([1])[:-1]),
+        "after-the-length": params(damage=numbered([1])[:8]),
+        "inside-the-length": params(damage=numbered([1])[:3]),
     },
 )
 def cut_short(kit: Kit, damage: bytes) -> None:
@@ -416,12 +416,12 @@ def cut_short(kit: Kit, damage: bytes) -> None:
     "bad-framing",
     "forward",
     cases={
-        "zero-length": given(damage=struct.pack("<q", 0) + numbered([4])),
-        "negative-length": given(damage=struct.pack("<q", -5) + numbered([4])),
-        "huge-length": given(damage=struct.pack("<q", 2**50) + numbered([4])),
-        "not-protobuf": given(damage=framed(b"\xff" * 12)),
-        "overlong-field": given(damage=framed(numbered([4])[8:-1])),
-        "text": given(damage=b"id,label\n1,2\n3,4\n"),
+        "zero-length": params(damage=struct.pack("<q", 0) + numbered([4])),
+        "negative-length": params(damage=struct.pack("<q", -5) + numbered([4])),
+        "huge-length": params(damage=struct.pack("<q", 2**50) + numbered([4])),
+        "not-protobuf": params(damage=framed(b"\xff" * 12)),
+        "overlong-field": params(damage=framed(numbered([4])[8:-1])),
+        "text": params(damage=b"id,label\n1,2\n3,4\n"),
     },
 )
 def bad_framing(kit: Kit, damage: bytes) -> None:

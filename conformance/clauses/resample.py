@@ -9,7 +9,7 @@ import numpy as np
 
 from conformance.expected import resample as expected
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOAT32, FLOATS, Arguments, Chapter, given
+from conformance.model.clause import FLOAT32, FLOATS, Arguments, Chapter, params
 from conformance.numerics.checks import Mismatch, equal
 from conformance.numerics.layouts import VIEWS
 from conformance.numerics.tolerances import Expected, summation
@@ -94,14 +94,14 @@ def _sweep(*modes: str) -> Iterator[tuple[str, Arguments]]:
                     f"{mode}-{rank + 2}d-{name}",
                     {"shape": shape, "mode": mode, **amount},
                 )
-                yield label, given(**options)
+                yield label, params(**options)
                 if mode in INTERPOLATING:
-                    yield f"{label}-aligned-corners", given(**options, align_corners=True)
+                    yield f"{label}-aligned-corners", params(**options, align_corners=True)
             if rank == usual_rank(mode):
                 for name, (shape, amount) in LARGE[rank].items():
                     yield (
                         f"{mode}-{rank + 2}d-{name}",
-                        given(FLOAT32, shape=shape, mode=mode, **amount),
+                        params(FLOAT32, shape=shape, mode=mode, **amount),
                     )
 
 
@@ -127,10 +127,12 @@ def check_values(
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked-size": given(x=[[[1, 2, 3]]], size=5, literal=[1, 1, 2, 2, 3]),
-        "worked-factor": given(x=[[[1, 2, 3]]], scale_factor=1.9, literal=[1, 1, 2, 2, 3]),
-        "worked-4d": given(x=[[[[1, 2], [3, 4]]]], size=(3, 1), literal=[1, 1, 3]),
-        "non-finite": given(x=[[[np.nan, np.inf, 1]]], size=4, literal=[np.nan, np.nan, np.inf, 1]),
+        "worked-size": params(x=[[[1, 2, 3]]], size=5, literal=[1, 1, 2, 2, 3]),
+        "worked-factor": params(x=[[[1, 2, 3]]], scale_factor=1.9, literal=[1, 1, 2, 2, 3]),
+        "worked-4d": params(x=[[[[1, 2], [3, 4]]]], size=(3, 1), literal=[1, 1, 3]),
+        "non-finite": params(
+            x=[[[np.nan, np.inf, 1]]], size=4, literal=[np.nan, np.nan, np.inf, 1]
+        ),
         **sweep("nearest"),
     },
 )
@@ -145,21 +147,21 @@ def nearest(kit: Kit, **case: Any) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked": given(x=[[[0, 4]]], scale_factor=2, mode="linear", literal=[0, 1, 3, 4]),
-        "worked-aligned-corners": given(
+        "worked": params(x=[[[0, 4]]], scale_factor=2, mode="linear", literal=[0, 1, 3, 4]),
+        "worked-aligned-corners": params(
             x=[[[0, 4]]], size=5, mode="linear", align_corners=True, literal=[0, 1, 2, 3, 4]
         ),
-        "worked-factor": given(
+        "worked-factor": params(
             x=[[[0, 8, 16]]], scale_factor=1.6, mode="linear", literal=[0, 3.5, 8.5, 13.5]
         ),
-        "worked-bilinear": given(
+        "worked-bilinear": params(
             x=[[[[0, 4], [8, 12]]]],
             size=(1, 4),
             mode="bilinear",
             align_corners=False,
             literal=[4, 5, 7, 8],
         ),
-        "worked-trilinear": given(
+        "worked-trilinear": params(
             x=[[[[[0, 1], [2, 3]], [[4, 5], [6, 7]]]]], size=1, mode="trilinear", literal=[3.5]
         ),
         **sweep("linear", "bilinear", "trilinear"),
@@ -177,8 +179,10 @@ def linear(kit: Kit, **case: Any) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked": given(x=[[[[0, 256]]]], size=(1, 4), mode="bicubic", literal=[-27, 58, 198, 283]),
-        "worked-aligned-corners": given(
+        "worked": params(
+            x=[[[[0, 256]]]], size=(1, 4), mode="bicubic", literal=[-27, 58, 198, 283]
+        ),
+        "worked-aligned-corners": params(
             x=[[[[0], [32], [0]]]],
             size=(5, 1),
             mode="bicubic",
@@ -199,9 +203,9 @@ def cubic(kit: Kit, **case: Any) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked-down": given(x=[[[0, 3, 6, 12, 24]]], size=3, mode="area", literal=[1.5, 7, 18]),
-        "worked-up": given(x=[[[2, 4]]], scale_factor=1.9, mode="area", literal=[2, 3, 4]),
-        "large-values": given(x=[[[[3e4] * 4] * 4]], size=1, mode="area", literal=[3e4]),
+        "worked-down": params(x=[[[0, 3, 6, 12, 24]]], size=3, mode="area", literal=[1.5, 7, 18]),
+        "worked-up": params(x=[[[2, 4]]], scale_factor=1.9, mode="area", literal=[2, 3, 4]),
+        "large-values": params(x=[[[[3e4] * 4] * 4]], size=1, mode="area", literal=[3e4]),
         **sweep("area"),
     },
 )
@@ -224,7 +228,7 @@ def along(rank: int, axis: int, amount: float) -> Any:
 
 
 AXES = {
-    f"{rank + 2}d-axis-{axis + 2}": given(rank=rank, axis=axis)
+    f"{rank + 2}d-axis-{axis + 2}": params(rank=rank, axis=axis)
     for rank in (1, 2, 3)
     for axis in range(rank)
 }
@@ -284,7 +288,7 @@ def nearest_near_doubling(kit: Kit) -> None:
     kit.expect(kit.run(kit.make(scale_factor=2.2), kit.input(x)), x[..., chosen, :][..., chosen])
 
 
-@clause("output-length", "forward", cases={mode: given(mode=mode) for mode in RANKS})
+@clause("output-length", "forward", cases={mode: params(mode=mode) for mode in RANKS})
 def output_length(kit: Kit, mode: str) -> None:
     """A factor s turns a length n into floor(n * s), in float64."""
     rank = RANKS[mode][-1]
@@ -305,9 +309,10 @@ def output_length(kit: Kit, mode: str) -> None:
 @clause(
     "length-unchanged",
     "forward",
+    vectors=False,
     cases={
-        "nearest": given(mode="nearest", y=[0, 0, 1, 2], dx=[3, 4, 8, 0]),
-        "linear": given(mode="linear", y=[0, 0.75, 19 / 12, 29 / 12], dx=[1.5, 19 / 6, 7, 10 / 3]),
+        "nearest": params(mode="nearest", y=[0, 0, 1, 2], dx=[3, 4, 8, 0]),
+        "linear": params(mode="linear", y=[0, 0.75, 19 / 12, 29 / 12], dx=[1.5, 19 / 6, 7, 10 / 3]),
     },
 )
 def length_unchanged(kit: Kit, mode: str, y: list[float], dx: list[float]) -> None:
@@ -330,10 +335,11 @@ def length_unchanged(kit: Kit, mode: str, y: list[float], dx: list[float]) -> No
 @clause(
     "non-finite",
     "forward",
+    vectors=False,
     dtypes=FLOATS,
     cases={
-        **{f"{mode}-doubled": given(mode=mode, size=16) for mode in RANKS},
-        **{f"{mode}-halved": given(mode=mode, size=4) for mode in ("bilinear", "area")},
+        **{f"{mode}-doubled": params(mode=mode, size=16) for mode in RANKS},
+        **{f"{mode}-halved": params(mode=mode, size=4) for mode in ("bilinear", "area")},
     },
 )
 def non_finite(kit: Kit, mode: str, size: int) -> None:
@@ -363,7 +369,7 @@ def non_finite(kit: Kit, mode: str, size: int) -> None:
     expect(tensor.grad, expected.backward(dy, axes))
 
 
-@clause("zero-weight", "forward", dtypes=FLOATS)
+@clause("zero-weight", "forward", vectors=False, dtypes=FLOATS)
 def zero_weight(kit: Kit) -> None:
     """A tap of weight 0 still counts, so an infinity under it gives NaN."""
     y = kit.run(kit.make(size=5, mode="linear", align_corners=True), kit.input([[[1, np.inf, 3]]]))
@@ -375,10 +381,10 @@ def zero_weight(kit: Kit) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        "worked": given(
+        "worked": params(
             shape=(1, 1, 2), scale_factor=2, mode="linear", dy=[[[1, 2, 4, 8]]], literal=[3.5, 11.5]
         ),
-        "worked-nearest": given(
+        "worked-nearest": params(
             shape=(1, 1, 4, 4), scale_factor=0.25, dy=[[[[3]]]], literal=[3] + [0] * 15
         ),
         **sweep(*RANKS),
@@ -394,7 +400,7 @@ def gradients(kit: Kit, shape: Any, dy: Any = None, literal: Any = None, **optio
     kit.expect(x.grad, expected.backward(dy, expected.axes_for(shape, **options)).worked(literal))
 
 
-TYPICAL = {mode: given(mode=mode, shape=(2, 3, *(3, 5, 8)[-usual_rank(mode) :])) for mode in RANKS}
+TYPICAL = {mode: params(mode=mode, shape=(2, 3, *(3, 5, 8)[-usual_rank(mode) :])) for mode in RANKS}
 
 
 @clause("adjoint", "forward", cases=TYPICAL)
@@ -419,7 +425,7 @@ def adjoint(kit: Kit, mode: str, shape: Any) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        f"{mode}-{layout}": given(
+        f"{mode}-{layout}": params(
             None if mode == "bilinear" else FLOAT32, **case.values, layout=layout
         )
         for mode, case in TYPICAL.items()

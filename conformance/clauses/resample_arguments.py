@@ -9,7 +9,7 @@ import numpy as np
 from conformance.clauses.resample import RANKS, TYPICAL, clause, signal
 from conformance.expected import resample as expected
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOATS, Chapter, given
+from conformance.model.clause import FLOATS, Chapter, params
 from conformance.numerics.checks import equal, same
 
 function = Chapter("interpolate", ["interpolate"])
@@ -77,17 +77,17 @@ def refused(
     "bad-settings",
     "forward",
     cases={
-        "nearest-aligned": given(size=2, align_corners=True),
-        "nearest-not-aligned": given(size=2, align_corners=False),
-        "area-aligned": given(size=2, mode="area", align_corners=False),
-        "unknown-mode": given(size=2, mode="lanczos"),
-        "both": given(
+        "nearest-aligned": params(size=2, align_corners=True),
+        "nearest-not-aligned": params(size=2, align_corners=False),
+        "area-aligned": params(size=2, mode="area", align_corners=False),
+        "unknown-mode": params(size=2, mode="lanczos"),
+        "both": params(
             size=2, scale_factor=2.0, says="only one of size or scale_factor should be defined"
         ),
-        "neither": given(says="either size or scale_factor should be defined"),
-        "long-size": given(size=(2, 2, 2)),
-        "short-size": given(size=(2,)),
-        "long-factor": given(scale_factor=(2.0, 2.0, 2.0)),
+        "neither": params(says="either size or scale_factor should be defined"),
+        "long-size": params(size=(2, 2, 2)),
+        "short-size": params(size=(2,)),
+        "long-factor": params(scale_factor=(2.0, 2.0, 2.0)),
     },
 )
 def bad_settings(kit: Kit, **case: Any) -> None:
@@ -102,7 +102,7 @@ def zero_factor_with_size(kit: Kit) -> None:
     refused(kit, ValueError, size=2, scale_factor=0)
 
 
-@clause("bad-rank", "forward", cases={mode: given(mode=mode) for mode in RANKS})
+@clause("bad-rank", "forward", cases={mode: params(mode=mode) for mode in RANKS})
 def bad_rank(kit: Kit, mode: str) -> None:
     """A rank that does not fit the mode, or lies outside 3 to 5, is a NotImplementedError."""
     for rank in {2, 3, 4, 5, 6} - {axes + 2 for axes in RANKS[mode]}:
@@ -121,9 +121,9 @@ def bad_rank(kit: Kit, mode: str) -> None:
     "bad-types",
     "forward",
     cases={
-        "float-size": given(size=2.0),
-        "numpy-size": given(size=np.int64(2)),
-        "list-factor": given(scale_factor=[2.0, 2.0]),
+        "float-size": params(size=2.0),
+        "numpy-size": params(size=np.int64(2)),
+        "list-factor": params(scale_factor=[2.0, 2.0]),
     },
 )
 def bad_types(kit: Kit, **options: Any) -> None:
@@ -137,11 +137,11 @@ def bad_types(kit: Kit, **options: Any) -> None:
     "bad-lengths",
     "forward",
     cases={
-        "size-0": given(size=0),
-        "negative-size": given(size=(2, -1), mode="bilinear"),
-        "negative-area": given(size=(2, -1), mode="area"),
-        "factor-too-small": given(scale_factor=0.1),
-        "empty-axis": given(shape=(1, 1, 0, 3), size=2, mode="bilinear"),
+        "size-0": params(size=0),
+        "negative-size": params(size=(2, -1), mode="bilinear"),
+        "negative-area": params(size=(2, -1), mode="area"),
+        "factor-too-small": params(scale_factor=0.1),
+        "empty-axis": params(shape=(1, 1, 0, 3), size=2, mode="bilinear"),
     },
 )
 def bad_lengths(kit: Kit, **case: Any) -> None:
@@ -159,7 +159,7 @@ def area_to_nothing(kit: Kit) -> None:
     kit.expect(x.grad, np.zeros((1, 2, 3, 3)))
 
 
-@clause("integers", "forward", cases={mode: given(mode=mode) for mode in ("nearest", "bilinear")})
+@clause("integers", "forward", cases={mode: params(mode=mode) for mode in ("nearest", "bilinear")})
 def integers(kit: Kit, mode: str) -> None:
     """Integer input is a RuntimeError, other than with area."""
     for dtype in (np.uint8, np.int32):

@@ -7,7 +7,7 @@ from typing import Any
 from conformance.clauses.resample import GEOMETRIES, signal
 from conformance.expected import resample as expected
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOATS, Chapter, given
+from conformance.model.clause import FLOATS, Chapter, params
 from conformance.numerics.checks import equal
 
 FIXED: dict[str, dict[str, Any]] = {
@@ -37,7 +37,7 @@ def check(kit: Kit, x: Any, literal: Any = None, **amount: Any) -> None:
     "forward",
     dtypes=FLOATS,
     cases={
-        name: given(shape=GEOMETRIES[2][name][0], **GEOMETRIES[2][name][1])
+        name: params(shape=GEOMETRIES[2][name][0], **GEOMETRIES[2][name][1])
         for name in ("doubled", "up", "up-and-down", "factors")
     },
 )

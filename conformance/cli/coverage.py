@@ -9,7 +9,7 @@ from pathlib import Path
 from conformance import corpus
 from conformance.cli import CommandError, say
 from conformance.model.pages import Page, read_page
-from conformance.subjects import FIVE, SUBJECTS
+from conformance.operators import FIVE, SUBJECTS
 
 Clauses = dict[tuple[str, str], set[str]]
 
@@ -20,7 +20,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 def _subject(name: str) -> str:
     """A class may have two names, as Upsample and upsample."""
-    return next((key for key, subject in SUBJECTS.items() if subject.name == name), name)
+    return next((key for key, subject in SUBJECTS.items() if subject.shown_as == name), name)
 
 
 def _clauses_of(page: Page, member: str, clauses: Clauses) -> set[str]:

@@ -13,12 +13,14 @@ import numpy as np
 from rich.progress import track
 
 from conformance.cli import CommandError, say
+from conformance.cli.options import chosen_profiles
 from conformance.model.clause import Case
 from conformance.vectors import files, recording
 from conformance.vectors.recording import Vector
 from spec_ref.backend import FLOAT_DTYPES
 
 MOST_ELEMENTS = 40_000
+LARGE_CLAUSES = "*.sweep-sizes*"
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -29,11 +31,12 @@ def describe(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="a clause or case id, with wildcards, such as 'resample.*'; may be repeated",
     )
+    parser.add_argument("--profile", metavar="NAME", action="append", default=[], help="as for run")
     parser.add_argument("--dtype", choices=FLOAT_DTYPES, action="append", help="may be repeated")
     parser.add_argument(
         "--large",
         action="store_true",
-        help=f"include arrays of over {MOST_ELEMENTS} elements: 1 GB",
+        help=f"include the sweeps of sizes, and arrays of over {MOST_ELEMENTS} elements",
     )
 
 
@@ -54,13 +57,16 @@ def _elements(vector: Vector) -> int:
 
 
 def main(options: argparse.Namespace) -> int:
-    folder, cases = options.folder, recording.numeric_cases()
+    profiles = chosen_profiles(options.profile or ["all"] * bool(options.only))
+    folder, cases = options.folder, recording.numeric_cases(profiles)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise CommandError(f"{folder} is not an empty folder, and is left as it is")
     for pattern in options.only or ():
         if not any(case.matches(pattern) for case in cases):
             raise CommandError(f"--only: {pattern!r} matches no numeric case or clause")
     cases = [case for case in cases if any(map(case.matches, options.only or ["*"]))]
+    if not options.large:
+        cases = [case for case in cases if not case.matches(LARGE_CLAUSES)]
     try:
         _export(folder, cases, options)
     except BaseException as error:

@@ -10,12 +10,13 @@ from pathlib import Path
 import hypothesis.configuration
 from rich.console import Console
 
+from conformance import corpus
 from conformance.cli import CommandError, say
-from conformance.fuzz import programs, strategies
+from conformance.cli.options import chosen_profiles
+from conformance.corpus import programs
 from conformance.fuzz.search import Search
 from conformance.runner import preflight, processes, replay_files
 from conformance.runner.executor import Executor
-from conformance.subjects import SUBJECTS
 
 # So that a finding's file stays well within what `replay` reads.
 MOST_EARLIER = 30
@@ -28,8 +29,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
     add("--preload", metavar="MODULE", action="append", default=[], help="import this first")
     add("--minutes", metavar="N", type=float, default=1.0, help="how long to look (default: 1)")
     add("--seed", type=int, help="to draw the programs of an earlier search again")
-    classes = list(strategies.FAMILIES)
+    classes = list(programs.drawable())
     add("--only", metavar="CLASS", action="append", choices=classes, help=", ".join(classes))
+    add("--profile", metavar="NAME", action="append", default=[], help="draw its classes")
     add("--report-dir", metavar="DIR", type=Path, default=Path(), help="for the replay file")
     add("--case-timeout", metavar="SECONDS", type=float, default=60.0, help="for one program")
 
@@ -69,6 +71,9 @@ def _holds_finding(path: Path) -> bool:
 def main(options: argparse.Namespace) -> int:
     if not (0 < options.minutes < math.inf and 0 < options.case_timeout < 1e6):
         raise CommandError("--minutes and --case-timeout must be positive")
+    classes = {case.class_name for case in corpus.cases_in(chosen_profiles(options.profile))}
+    if not (options.only or classes & programs.drawable().keys()):
+        raise CommandError("--profile: no class of it can be drawn")
     choice = preflight.Choice(options.backend, options.device, options.preload)
     seed = secrets.randbits(31) if options.seed is None else options.seed
     path = options.report_dir.resolve() / f"fuzz-{seed}.npz"
@@ -82,8 +87,9 @@ def main(options: argparse.Namespace) -> int:
         hypothesis.configuration.set_hypothesis_home_dir(scratch)
         backend = executor.start()
         dtypes = {
-            name: backend.dtypes.get(SUBJECTS[name].operator, ["float32"])
-            for name in options.only or strategies.FAMILIES
+            name: backend.dtypes.get(layer.operator_name, ["float32"])
+            for name, layer in programs.drawable().items()
+            if (name in options.only if options.only else name in classes)
         }
         say(f"seed {seed}; each program is in {path} before it runs")
         search = Search(choice, executor, path, 60 * options.minutes)

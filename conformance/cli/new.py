@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from conformance.cli import CommandError
+from conformance.cli import CommandError, starter_kernels
 from spec_ref.backend import backend_names
 
 TEMPLATE = Path(__file__).parents[1] / "starter"
@@ -26,6 +26,8 @@ def _files(name: str) -> dict[Path, str]:
         path = Path(f"spec_ref_{device}", source.name) if is_code else Path(source.stem)
         text = source.read_text(encoding="utf-8")
         files[path] = text.replace("BACKEND_NAME", name).replace("DEVICE_TYPE", device)
+    for module, text in starter_kernels.from_formulas(TEMPLATE).items():
+        files[Path(f"spec_ref_{device}", module)] = text
     return files
 
 

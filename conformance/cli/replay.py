@@ -16,7 +16,7 @@ import pytest
 import spec_ref
 from conformance import corpus
 from conformance.cli import CommandError, run, say
-from conformance.fuzz import programs
+from conformance.corpus import programs
 from conformance.harness.execution import run_case
 from conformance.model.clause import Case
 from conformance.model.outcome import Status
@@ -149,7 +149,7 @@ def _replay_timed(replay: Replay, choice: Choice, options: argparse.Namespace) -
 
 
 def _read(path: Path, scratch: Path) -> tuple[Replay, Case]:
-    replay, cases = replay_files.read(path), corpus.all_cases()
+    replay, cases = replay_files.read(path), corpus.cases_by_id()
     if replay.program is None and replay.case not in cases:
         raise ValueError(f"this suite has no case {replay.case}. It failed so:\n{replay.message}")
     for task in (*replay.earlier, replay.task):
@@ -173,7 +173,7 @@ def main(options: argparse.Namespace) -> int:
         replay = replace(replay, earlier=[]) if options.alone else replay
         choice = Choice(options.backend, None, []) if options.backend else replay.backend
         choice = replace(choice, device=options.device or choice.device)
-        if case.profile == "performance":
+        if case.is_timed:
             return _replay_timed(replay, choice, options)
         if case.profile == "distributed" and not ranks.is_launched():
             command = replay_files.command(options.file, replay.ranks)

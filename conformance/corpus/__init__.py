@@ -1,19 +1,31 @@
-"""Every case of the suite, derived from the pages and the clauses. No backend changes it."""
+"""Every case of the suite, derived from the pages and declarations. No backend changes it."""
 
 from conformance.corpus.cases import (
     UncoveredMembers,
     all_cases,
+    cases_by_id,
+    cases_in,
     cases_of_kind,
-    fingerprint,
+    chosen_profiles,
     matching,
+    pages,
+    profiles,
+    profiles_of_run,
     require_coverage,
 )
+from conformance.corpus.hashing import fingerprint
 
 __all__ = [
     "UncoveredMembers",
     "all_cases",
+    "cases_by_id",
+    "cases_in",
     "cases_of_kind",
+    "chosen_profiles",
     "fingerprint",
     "matching",
+    "pages",
+    "profiles",
+    "profiles_of_run",
     "require_coverage",
 ]

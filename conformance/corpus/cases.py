@@ -2,41 +2,103 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from conformance import clauses, workloads
+from conformance import clauses
 from conformance.clauses import members
-from conformance.model.clause import FLOAT32, REGISTRY, Case, Clause, given
-from conformance.model.pages import read_pages
+from conformance.model.clause import (
+    BEYOND_INT32,
+    DEFAULT_PROFILES,
+    FLOAT32,
+    REGISTRY,
+    Case,
+    Clause,
+    params,
+)
+from conformance.model.pages import Page, read_pages
+from conformance.operators import SUBJECTS
+from conformance.sweeps import clauses as sweeps
+from conformance.timing import workload
 
 
 class UncoveredMembers(LookupError):
     """A page lists members that the suite does not specify."""
 
 
+def pages() -> list[Page]:
+    """Those in `conformance/pages`, and for each other module one that lists its own members."""
+    found = read_pages()
+    listed = {page.class_name for page in found}
+    return found + [
+        Page(Path(f"the declaration of {name}"), name, tuple(layer.signatures))
+        for name, layer in SUBJECTS.items()
+        if layer.is_module and name not in listed
+    ]
+
+
 @cache
-def all_cases() -> dict[str, Case]:
-    for package in (clauses, workloads):
-        for module in pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{package.__name__}.{module.name}")
-    listed = [c for page in read_pages() for c in members.clauses_for(page)]
+def cases_by_id() -> dict[str, Case]:
+    for module in pkgutil.iter_modules(clauses.__path__):
+        importlib.import_module(f"{clauses.__name__}.{module.name}")
+    listed = [clause for page in pages() for clause in members.clauses_for(page)]
+    generated = [
+        clause
+        for clauses_for in (sweeps.clauses_for, workload.clauses_for)
+        for layer in SUBJECTS.values()
+        for clause in clauses_for(layer)
+    ]
     cases: dict[str, Case] = {}
-    for clause in (*listed, *REGISTRY.values()):
+    for clause in (*listed, *REGISTRY.values(), *generated):
         for case in _cases_of(clause):
             if cases.setdefault(case.id, case) is not case:
                 raise ValueError(f"two cases have the id {case.id}")
     return cases
 
 
+@cache
+def all_cases() -> dict[str, Case]:
+    """Those of ``--profile=all``, which leaves out the ones that take tens of gigabytes."""
+    return {id: case for id, case in cases_by_id().items() if not case.clause.is_huge}
+
+
+def profiles() -> list[str]:
+    families = sorted({layer.profile for layer in SUBJECTS.values()} - {*DEFAULT_PROFILES})
+    return [*DEFAULT_PROFILES, *families, BEYOND_INT32]
+
+
+def chosen_profiles(names: Sequence[str]) -> list[str]:
+    """From the values of ``--profile``. A ValueError names one that is unknown."""
+    for name in set(names) - {*profiles(), "all"}:
+        raise ValueError(
+            f"no profile is named {name!r}; use all, or one of {', '.join(profiles())}"
+        )
+    wanted = names or DEFAULT_PROFILES
+    return [p for p in profiles() if p in wanted or ("all" in wanted and p != BEYOND_INT32)]
+
+
+def profiles_of_run(option: Any) -> list[str]:
+    """From pytest's options. A case that is named brings its profile."""
+    named = [cases_by_id()[id].profile for id in option.case if id in cases_by_id()]
+    return chosen_profiles([*(option.profile or DEFAULT_PROFILES), *named])
+
+
+def cases_in(wanted: Collection[str]) -> list[Case]:
+    return [case for case in cases_by_id().values() if case.profile in wanted]
+
+
+def matching(pattern: str) -> list[Case]:
+    return [case for case in all_cases().values() if case.matches(pattern)]
+
+
 def _cases_of(clause: Clause) -> Iterator[Case]:
     for class_name in clause.classes:
         for member in clause.members:
-            for name, (arguments, dtypes) in (clause.cases or {"": given()}).items():
+            for name, (arguments, dtypes) in (clause.cases or {"": params()}).items():
                 for dtype in dtypes or clause.dtypes:
                     shown_dtype = "" if clause.dtypes == FLOAT32 and not dtypes else dtype
                     parts = (f"{class_name}.{member}", clause.id, name, shown_dtype)
@@ -48,31 +110,18 @@ def cases_of_kind(kind: str) -> list[Case]:
     return [case for case in all_cases().values() if case.clause.kind == kind]
 
 
-def matching(pattern: str) -> list[Case]:
-    return [case for case in all_cases().values() if case.matches(pattern)]
-
-
 def require_coverage() -> None:
     """Refuse a page with a member whose behaviour or signature has no clause."""
     covered = {(c.class_name, c.member) for c in cases_of_kind("behaviour") if c.dtype == "float32"}
     gaps = []
-    for page in read_pages():
+    for page in pages():
         for member in page.members:
             where = f"{page.class_name}.{member}, listed in {page.path.name},"
             if (page.class_name, member) not in covered:
                 gaps.append(f"{where} has no clause; write one in conformance/clauses")
             elif not members.is_specified(page.class_name, member):
-                gaps.append(f"{where} has no signature; add it to conformance/signatures.py")
+                gaps.append(
+                    f"{where} has no signature; add it to the declaration in conformance/operators"
+                )
     if gaps:
         raise UncoveredMembers("\n".join(gaps))
-
-
-@cache
-def fingerprint() -> str:
-    """A hash of all that decides the cases, their inputs and their tolerances."""
-    suite, digest = Path(__file__).parents[1], hashlib.sha256()
-    patterns = ("clauses/*.py", "expected/*.py", "workloads/*.py", "pages/*.rst", "*.py")
-    for path in sorted(path for pattern in patterns for path in suite.glob(pattern)):
-        text = path.read_text(encoding="utf-8")
-        digest.update(f"{path.relative_to(suite).as_posix()}\0{text}\0".encode())
-    return digest.hexdigest()[:16]

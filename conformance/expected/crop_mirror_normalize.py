@@ -1,14 +1,14 @@
 """Crop, mirror and normalise. The arithmetic is float32 whatever the output's dtype."""
 
 from __future__ import annotations
-from conformance.numerics.bounded import Bounded
-from typing import Any
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from conformance.numerics.bounded import Bounded
 from conformance.numerics.tolerances import Expected, storage, unit
 from spec_ref.kernels import crop_mirror_normalize as oracle
 from spec_ref.kernels.rounding import ieee
@@ -55,7 +55,6 @@ def of_window(images: np.ndarray, mirror: np.ndarray | None, crop: oracle.Crop) 
     )
     arithmetic = 4 * unit(np.float32) * (np.abs(values) + 2 * shift)
     return Expected(values, arithmetic + storage(crop.dtype, np.abs(values)))
-
 
 
 def crop_mirror_normalize(images: np.ndarray, mirror: Any, crop: oracle.Crop) -> Bounded:

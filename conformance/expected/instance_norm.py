@@ -1,13 +1,13 @@
 """Instance norm. Errors grow with the plane's length and with its size over its deviation."""
 
 from __future__ import annotations
-from conformance.numerics.bounded import Bounded
-from typing import Any
 
 import math
+from typing import Any
 
 import numpy as np
 
+from conformance.numerics.bounded import Bounded
 from conformance.numerics.tolerances import Expected, storage, summation, unit
 from spec_ref.kernels import instance_norm as oracle
 from spec_ref.kernels.rounding import ieee, wide
@@ -101,7 +101,6 @@ def running_update(
     return blended(mean, running.mean, mean_error), blended(
         variance, running.variance, variance_error
     )
-
 
 
 def instance_norm_forward(

@@ -1,12 +1,13 @@
 """The observer, a step at a time from the backend's own state, so that errors do not pile up."""
 
 from __future__ import annotations
+
 from itertools import product
-from conformance.numerics.bounded import Bounded
 from typing import Any
 
 import numpy as np
 
+from conformance.numerics.bounded import Bounded
 from conformance.numerics.tolerances import Expected, storage
 from spec_ref.kernels import observer as oracle
 from spec_ref.kernels.observer import Observation
@@ -67,7 +68,6 @@ def parameters(
     return Expected(scale, scale_error), Expected(zero_point, reach, reach > 0)
 
 
-
 def observe(
     x: Bounded, step: np.ndarray, moving_max: Bounded, moving_min: Bounded, observation: Observation
 ) -> tuple[Bounded, ...]:
@@ -84,12 +84,11 @@ def _from_any_allowed_state(state: tuple[Expected, Expected], dtype: Any, how: O
     if not any(np.any(s.allowed) for s in state):
         yield from parameters(state[0].values.astype(dtype), state[1].values.astype(dtype), how)
         return
-    ends = ([s.values + side * s.allowed for side in (0, -1, 1)] for s in state)
-    first, *others = (
-        parameters(a.astype(dtype), b.astype(dtype), how) for a, b in product(*ends)
+    reaches = [np.where(np.isfinite(s.values), s.allowed, 0) for s in state]
+    ends = (
+        [s.values + side * r for side in (0, -1, 1)] for s, r in zip(state, reaches, strict=True)
     )
+    first, *others = (parameters(a.astype(dtype), b.astype(dtype), how) for a, b in product(*ends))
     for place, centre in enumerate(first):
         reach = (np.abs(o[place].values - centre.values) + o[place].allowed for o in others)
         yield Expected(centre.values, np.nanmax([np.zeros(1), *reach], axis=0))
-
-

@@ -1,17 +1,16 @@
 """The quantisers and MinMaxObserver. A level is exact, but for a value within rounding of a tie."""
 
 from __future__ import annotations
-from spec_ref.kernels.quantization import Scheme
-from conformance.numerics.bounded import Bounded
-from typing import Any
 
 from typing import Any
 
 import numpy as np
 
 from conformance.expected.observer import observation_for, parameters
+from conformance.numerics.bounded import Bounded
 from conformance.numerics.tolerances import Expected, storage, unit
 from spec_ref.kernels import quantization as oracle
+from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.rounding import ieee, wide
 
 # A product with the reciprocal takes two roundings, an approximate one more, and the sum another.
@@ -54,9 +53,7 @@ def _scheme_options(scheme: Scheme) -> dict[str, Any]:
     return {setting: scheme.rule, "quantization_bit": scheme.bits}
 
 
-def quantize(
-    x: Bounded, scale: Bounded, zero_point: Any, scheme: Scheme, restore: bool
-) -> Bounded:
+def quantize(x: Bounded, scale: Bounded, zero_point: Any, scheme: Scheme, restore: bool) -> Bounded:
     offsets = None if zero_point is None else zero_point.nominal()
     due = forward(x.nominal(), scale.nominal(), offsets, restore, **_scheme_options(scheme))
     return Bounded.of(due, x.dtype)

@@ -1,16 +1,16 @@
 """Resampling. A backend may hold positions in float32, so errors grow along an axis."""
 
 from __future__ import annotations
-from conformance.numerics.bounded import Bounded
-from typing import Any
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from conformance.numerics.bounded import Bounded
 from conformance.numerics.tolerances import Expected, storage, summation, unit
 from spec_ref.kernels import resample as oracle
 from spec_ref.kernels.resample import Axis
@@ -52,15 +52,23 @@ def backward(dy: np.ndarray, axes: Sequence[Axis]) -> Expected:
 
 @ieee
 def _allowed(values: np.ndarray, axes: Sequence[Axis], transposed: bool) -> np.ndarray:
-    exact = [_sizes(oracle.matrix(axis)) for axis in axes]
-    loose = [w + _weight_error(axis, values.dtype) for w, axis in zip(exact, axes, strict=True)]
-    if transposed:
-        exact, loose = [w.T.tocsr() for w in exact], [w.T for w in loose]
-    sizes = np.abs(np.nan_to_num(wide(values), nan=0, posinf=0, neginf=0))
+    exact, loose = zip(
+        *(_weight_sizes(axis, values.dtype, transposed) for axis in axes), strict=True
+    )
+    sizes = np.abs(wide(values))
+    sizes[~np.isfinite(sizes)] = 0
     terms = oracle.apply_matrices(sizes, exact)
     taps = math.prod(int(np.diff(weights.indptr).max()) for weights in exact)
     rounding = summation(values.dtype, taps) * terms + storage(values.dtype, terms)
     return np.maximum(oracle.apply_matrices(sizes, loose) - terms, 0) + rounding
+
+
+@lru_cache(256)
+def _weight_sizes(axis: Axis, dtype: np.dtype, transposed: bool) -> tuple[Any, Any]:
+    """Exactly, and at their largest. Building them takes longer than a small case's arithmetic."""
+    exact = _sizes(oracle.matrix(axis))
+    loose = exact + _weight_error(axis, dtype)
+    return (exact.T.tocsr(), loose.T.tocsr()) if transposed else (exact, loose)
 
 
 def _sizes(weights: sparse.csr_array) -> sparse.csr_array:
@@ -85,7 +93,6 @@ def _weight_error(axis: Axis, dtype: np.dtype) -> sparse.csr_array:
     rows = np.broadcast_to(np.arange(axis.target)[:, None], columns.shape)
     places = rows.ravel(), np.clip(columns, 0, axis.source - 1).astype(np.int64).ravel()
     return sparse.csr_array((errors.ravel(), places), shape)
-
 
 
 def resample_forward(x: Bounded, axes: Sequence[Axis]) -> Bounded:

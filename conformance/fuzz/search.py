@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from itertools import count
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 
-from conformance.fuzz import programs, strategies
-from conformance.fuzz.programs import Program
+from conformance.corpus import programs
+from conformance.corpus.programs import Program
+from conformance.fuzz import strategies
 from conformance.model.outcome import Status
 from conformance.runner import replay_files
 from conformance.runner.executor import Executor
@@ -22,7 +23,7 @@ from conformance.runner.preflight import Choice
 from conformance.runner.replay_files import Replay, Task
 from spec_ref import BackendUnavailable
 
-PROGRAMS_A_TURN = 60
+PROGRAMS_A_TURN = 20
 # Beyond the time for the search, so that a failure found late is still made small.
 SHRINKING_SECONDS = 90
 
@@ -55,6 +56,16 @@ class _EndOfTurn(BaseException):
 
 class _Broken(BaseException):
     """Carries an error that is no fault of the program's past Hypothesis."""
+
+
+def _shorter(program: Program) -> Iterator[Program]:
+    """Legal programs that lack one call, or all that comes before some new module."""
+    steps = program["steps"]
+    for place, step in reversed(list(enumerate(steps))):
+        if step["do"] == "remake":
+            yield program | {"options": step["options"], "steps": steps[place + 1 :]}
+        elif step["do"] == "call":
+            yield program | {"steps": steps[:place] + steps[place + 1 :]}
 
 
 class Search:
@@ -95,24 +106,44 @@ class Search:
         elif self.finding is None:
             self.passed[name] += 1
 
+    def _drop_steps(self) -> None:
+        """Hypothesis cannot drop an early call from which it drew a later one."""
+        while self.finding is not None:
+            try:
+                for shorter in _shorter(self.finding.program):
+                    self._try(shorter)
+            except _Failed:
+                continue
+            except _EndOfTurn:
+                pass
+            return
+
     def run(self, dtypes: Mapping[str, Sequence[str]], seed: int, show: Callable[[], None]) -> None:
         """`dtypes` has those to try for each class. `show` is called after each turn."""
-        names = list(dtypes)
+        layers = programs.drawable()
+        # Each variant has its own turn, since Hypothesis's draws within one are much alike.
+        own = (
+            [(name, v) for v in space.variants] for name in dtypes if (space := layers[name].space)
+        )
+        turns = [pair for row in zip_longest(*own) for pair in row if pair]
         for turn in count():
-            name = names[turn % len(names)]
+            name, variant = turns[turn % len(turns)]
 
             def attempt(program: Program) -> None:
                 self._try(program)
 
-            test = hypothesis.given(strategies.programs(name, dtypes[name]))(attempt)
+            test = hypothesis.given(strategies.programs(layers[name], variant, dtypes[name]))(
+                attempt
+            )
             # A failure that does not come back is flaky to Hypothesis, and a finding all the same.
             try:
                 with contextlib.suppress(_Failed, _EndOfTurn, hypothesis.errors.Flaky):
                     hypothesis.seed(seed + turn)(SETTINGS(test))()
+                self._drop_steps()
             except _Broken as broken:
                 raise broken.args[0] from None
             show()
             if name in self.unsupported and not self.passed[name]:
-                names.remove(name)
-            if self.finding or time.monotonic() > self._end or not names:
+                turns = [pair for pair in turns if pair[0] != name]
+            if self.finding or time.monotonic() > self._end or not turns:
                 return

@@ -21,7 +21,7 @@ from spec_ref.kernels.rounding import ieee
 DEVICE = "bounds"
 
 
-def bounded(value: Any) -> Any:
+def as_exact(value: Any) -> Any:
     """A floating array as exact values. Anything else is left as it is."""
     is_floating = isinstance(value, np.ndarray) and value.dtype.kind == "f"
     return Bounded.exact(value) if is_floating else value
@@ -52,7 +52,7 @@ class _BoundsKernels(spec_ref.DeviceKernels[Any]):
                 setattr(self, kernel.name, partial(run_kernel, operator, kernel))
 
     def from_host(self, values: np.ndarray, index: int) -> Any:
-        return bounded(values) if values.dtype.kind == "f" else values.copy()
+        return as_exact(values) if values.dtype.kind == "f" else values.copy()
 
     def to_host(self, array: Any) -> np.ndarray:
         return array.nominal() if isinstance(array, Bounded) else array.copy()

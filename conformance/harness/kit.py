@@ -1,8 +1,8 @@
 """All that a check may use: one backend's namespace and device, for one case."""
 
 from __future__ import annotations
-import copy
 
+import copy
 import os
 import tempfile
 import zlib
@@ -16,11 +16,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from conformance.model.clause import Case
-from conformance.numerics import layouts
-from conformance.numerics.checks import Mismatch, NotMeasured, shown
-from conformance.numerics.tolerances import Expected, compare
 from conformance.model.spaces import Noise
-from conformance.numerics.checks import listener
+from conformance.numerics import layouts
+from conformance.numerics.checks import Mismatch, NotMeasured, listener, shown
+from conformance.numerics.tolerances import Expected, compare
 from spec_ref import Backend, UnsupportedOperator
 
 CASTS = {"float16": "half", "float64": "double"}
@@ -33,8 +32,6 @@ class Timer(Protocol):
 
 
 class Kit:
-    random: np.random.RandomState
-
     def __init__(
         self, backend: Backend, case: Case, scratch: Path, bench: Timer | None = None
     ) -> None:
@@ -45,8 +42,6 @@ class Kit:
         self.record_device = backend.device if backend.reads_records else "cpu"
         self.class_name, self.member, self.dtype = case.class_name, case.member, case.dtype
         self.subject = case.subject
-        # NumPy keeps this generator's stream the same in every release.
-        self.random = np.random.RandomState(zlib.crc32(case.id.encode()))
         self.last_call = ""
         self.allowance_used = 0.0
         self.is_exact = True
@@ -59,6 +54,11 @@ class Kit:
         self._scratch, self._bench = scratch, bench
         self._texts: dict[int, tuple[object, str]] = {}
         self._unchanging: list[tuple[str, Any, np.ndarray]] = []
+
+    @cached_property
+    def random(self) -> np.random.RandomState:
+        """NumPy keeps this generator's stream the same in every release."""
+        return np.random.RandomState(zlib.crc32(self.case.id.encode()))
 
     @property
     def nn(self) -> Any:
@@ -102,7 +102,7 @@ class Kit:
         return self.noise.array(values)
 
     def normal(self, shape: Any, mean: Any = 0.0, spread: Any = 1.0) -> np.ndarray:
-        return self.noise.normal(shape, mean, spread)
+        return self.array(self.random.standard_normal(shape) * spread + mean)
 
     def tensor(self, values: Any, dtype: str | None = None, device: str | None = None) -> Any:
         """A tensor on the device. An array keeps its dtype; anything else takes the case's."""
@@ -172,9 +172,11 @@ class Kit:
     def module(self, **overrides: Callable[..., Any]) -> Any:
         """A typical instance of the case's class, or of a subclass with these methods."""
         cls = type(self.cls.__name__, (self.cls,), overrides) if overrides else self.cls
+        return self._placed(self.construct(cls, **self.typical_arguments()))
+
+    def typical_arguments(self) -> dict[str, Any]:
         arguments = self.subject.arguments
-        named = arguments(self) if callable(arguments) else copy.deepcopy(arguments)
-        return self._placed(self.construct(cls, **named))
+        return arguments(self) if callable(arguments) else copy.deepcopy(dict(arguments))
 
     def typical_inputs(self) -> tuple[Any, ...]:
         """For an instance from `module`. They have new values each time, and the same shapes."""
@@ -189,7 +191,11 @@ class Kit:
         """What the case's class has returned, as plain lists."""
         if self.subject.read is not None:
             return self.subject.read(self, output)
-        return list(map(self.read, output)) if isinstance(output, tuple) else self.host(output).tolist()
+        return (
+            list(map(self.read, output))
+            if isinstance(output, tuple)
+            else self.host(output).tolist()
+        )
 
     def _placed(self, module: Any) -> Any:
         if self.device != "cpu":
@@ -211,7 +217,9 @@ class Kit:
                 self._unchanging.append((promise, output, self._values(output)))
         return result
 
-    def backward(self, output: Any, gradient: np.ndarray, layout: str = "dense", **options: Any) -> None:
+    def backward(
+        self, output: Any, gradient: np.ndarray, layout: str = "dense", **options: Any
+    ) -> None:
         seed = self.input(gradient, layout)
         self.last_call += self._call_text(".backward", (seed,), options)
         output.backward(seed, **options)

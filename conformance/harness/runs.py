@@ -25,8 +25,8 @@ from conformance.numerics.tolerances import compare
 
 Step = dict[str, Any]
 Gradient = np.ndarray | Mapping[str, Any]
-"""The output's gradient, or how to draw one: a ``seed`` and perhaps a ``special`` value, or a
-value to ``fill`` it with."""
+"""The output's gradient, or how to draw one: a ``seed`` and perhaps a ``special`` value, or
+values to ``fill`` it with."""
 
 
 def steps_of(sample: Sample, **call: Any) -> Iterator[Step]:
@@ -192,7 +192,9 @@ class Run:
         if self.training and next(self.module.buffers(), None) is not None:
             self.backward()  # Whether an update spoils an earlier call's graph is left open.
         # A program may give a step counter as a plain int.
-        inputs = [np.array([v]) if type(v := named.get(n)) is int else v for n in kit.subject.inputs]
+        inputs: list[Any] = [
+            np.array([v]) if type(v := named.get(n)) is int else v for n in kit.subject.inputs
+        ]
         x, *others = inputs
         leaf = kit.input(x, layout if x.ndim else "dense", gradient=dy is not None)
         rest = [None if a is None else kit.input(a, layout if a.ndim else "dense") for a in others]
@@ -258,8 +260,8 @@ def _drawn(dy: Gradient, y: Bounded, dtype: str) -> np.ndarray:
     if isinstance(dy, np.ndarray):
         return dy
     if "fill" in dy:
-        return np.full(y.shape, dy["fill"], dtype)
-    noise = Noise(np.random.RandomState(dy["seed"]), dtype)
+        return np.resize(np.array(dy["fill"], dtype), y.shape)
+    noise = Noise(np.random.RandomState(np.random.PCG64(dy["seed"])), dtype)
     # Not centred and not independent of y, or terms of a gradient would vanish in long sums.
     values = noise.normal(y.shape, 0.3 + 0.5 * (y.value > 0))
     if "special" in dy:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase, translate
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from conformance.model.layer_spec import SUBJECTS, LayerSpec
@@ -29,7 +29,7 @@ class Arguments(NamedTuple):
     dtypes: Sequence[str] | None
 
 
-def given(dtypes: Sequence[str] | None = None, /, **values: Any) -> Arguments:
+def params(dtypes: Sequence[str] | None = None, /, **values: Any) -> Arguments:
     """The keyword arguments of a check, and the dtypes to run in if not all of the clause's."""
     return Arguments(values, dtypes)
 
@@ -46,11 +46,14 @@ class Clause:
     kind: str = "behaviour"
     accelerators_only: bool = False
     """A device with the host's memory has no such cases, nor one that lacks their dtype."""
-    backward: bool = False
-    """It is a generated clause about gradients."""
     vectors: bool = True
     """Its kernel calls are worth exporting, and each has one right result."""
     is_huge: bool = False
+
+    @property
+    def backward(self) -> bool:
+        """Whether it judges only gradients. Some clauses of the default profiles judge both."""
+        return self.id.endswith("-backward")
 
 
 REGISTRY: dict[str, Clause] = {}
@@ -127,7 +130,7 @@ class Case:
             return "companions"
         return "core" if self.dtype == "float32" else self.dtype
 
-    @property
+    @cached_property
     def errata(self) -> list[Erratum]:
         """The errata whose requirement this case pins."""
         return [e for e, pins in _pinning() if pins.match(self.id) or pins.match(self.clause.id)]

@@ -32,6 +32,10 @@ class Raises(NamedTuple):
     error: type[Exception] | tuple[type[Exception], ...]
     call: Sample
 
+    @property
+    def types(self) -> tuple[type[Exception], ...]:
+        return self.error if isinstance(self.error, tuple) else (self.error,)
+
 
 class Workloads(NamedTuple):
     """What is timed. Each case has a ``shape``, perhaps ``backward``, and further arguments."""
@@ -40,10 +44,8 @@ class Workloads(NamedTuple):
     """A subclass of `Workload`."""
     large: Mapping[str, Mapping[str, Any]]
     tiny: Mapping[str, Mapping[str, Any]] | None = None
-
-
-def _largest_option(options: Mapping[str, Any], step: Mapping[str, Any]) -> int:
-    return max((abs(value) for value in options.values() if isinstance(value, int)), default=0)
+    name: str = ""
+    """In its clauses' ids, if not the layer's chapter."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +57,7 @@ class LayerSpec:
     """What it computes with on the device."""
     is_module: bool = True
     """Otherwise it is a function, Tensor, or a second name for a class."""
-    signatures: Mapping[str, Callable[..., object]] = field(default_factory=dict)
+    signatures: Mapping[str, str] = field(default_factory=dict)
     """Of its own members, without ``self``. They are its page, unless it has a file for that."""
 
     # A typical instance and call, for the clauses that layers share. `kit` is a `Kit`.
@@ -94,7 +96,7 @@ class LayerSpec:
     """For the options and a shape, the functions of ``x`` among which a backend may choose."""
     run: type | None = None
     """A subclass of `Run`, if its programs have other steps than calls."""
-    elements_made: Callable[[Mapping[str, Any], Mapping[str, Any]], int] = _largest_option
+    elements_made: Callable[[Mapping[str, Any], Mapping[str, Any]], int] | None = None
     """No fewer than a step of a program makes beyond its own arrays, for the limit on replays."""
 
     def __post_init__(self) -> None:

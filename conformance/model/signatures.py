@@ -1,8 +1,8 @@
-"""Module's documented signatures, without ``self``, each written as a function that does nothing."""
+"""Documented signatures, each the text of a parameter list without ``self``."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from inspect import Signature, signature
 from typing import NamedTuple
 
 from conformance.model.layer_spec import SUBJECTS
@@ -17,12 +17,9 @@ class InNamespace(NamedTuple):
         return f"flow.{self.name}"
 
 
-Signatures = dict[str, Callable[..., object]]
-
 ATTRIBUTES = {"_grad_t"}
 
-# fmt: off
-MODULE: Signatures = {
+MODULE = {
     **dict.fromkeys(
         (
             *("__dir__", "__getstate__", "__hash__", "__init_subclass__", "__reduce__"),
@@ -30,7 +27,7 @@ MODULE: Signatures = {
             *("_shallow_repr", "children", "cpu", "double", "eval", "extra_repr", "float", "half"),
             *("make_contiguous_params_group", "modules", "named_children", "to_local"),
         ),
-        lambda: ...,
+        "",
     ),
     # Python passes these their arguments by position, so the names are free.
     **dict.fromkeys(
@@ -39,47 +36,50 @@ MODULE: Signatures = {
             *("__gt__", "__le__", "__lt__", "__ne__", "__new__", "__reduce_ex__", "__setstate__"),
             "__subclasshook__",
         ),
-        lambda argument, /: ...,
+        "argument, /",
     ),
-    "__setattr__": lambda name, value, /: ...,
-    **dict.fromkeys(("__call__", "to", "to_consistent"), lambda *args, **kwargs: ...),
-    **dict.fromkeys(("_apply", "apply"), lambda fn: ...),
-    **dict.fromkeys(("buffers", "parameters"), lambda recurse=True: ...),
-    **dict.fromkeys(("named_buffers", "named_parameters"), lambda prefix="", recurse=True: ...),
-    **dict.fromkeys(("get_parameter", "get_submodule"), lambda target: ...),
-    **dict.fromkeys(("_to_memory_format", "to_memory_format"), lambda memory_format: ...),
+    "__setattr__": "name, value, /",
+    **dict.fromkeys(("__call__", "to", "to_consistent"), "*args, **kwargs"),
+    **dict.fromkeys(("_apply", "apply"), "fn"),
+    **dict.fromkeys(("buffers", "parameters"), "recurse=True"),
+    **dict.fromkeys(("named_buffers", "named_parameters"), "prefix='', recurse=True"),
+    **dict.fromkeys(("get_parameter", "get_submodule"), "target"),
+    **dict.fromkeys(("_to_memory_format", "to_memory_format"), "memory_format"),
     **dict.fromkeys(
         (
             *("_register_state_dict_hook", "register_backward_hook", "register_forward_hook"),
             *("register_forward_pre_hook", "register_full_backward_hook"),
             "register_state_dict_pre_hook",
         ),
-        lambda hook: ...,
+        "hook",
     ),
     "_load_from_state_dict": (
-        lambda state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys,
-        error_msgs: ...
+        "state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs"
     ),
-    "_maybe_warn_non_full_backward_hook": lambda args, res, grad_fn: ...,
-    "_named_members": lambda get_members_fn, prefix="", recurse=True: ...,
-    "_register_load_state_dict_pre_hook": lambda hook, with_module=False: ...,
-    "_save_to_state_dict": lambda destination, prefix, keep_vars: ...,
-    "add_module": lambda name, module: ...,
-    "cuda": lambda device=None: ...,
-    "load_state_dict": lambda state_dict, strict=True: ...,
-    "named_modules": lambda memo=None, prefix="": ...,
-    "register_buffer": lambda name, tensor, persistent=True: ...,
-    "register_parameter": lambda name, param: ...,
-    "requires_grad_": lambda requires_grad=True: ...,
-    "state_dict": lambda destination=None, prefix="", keep_vars=False: ...,
-    "to_empty": lambda *, device: ...,
-    "to_global": lambda placement=None, sbp=None: ...,
-    "train": lambda mode=True: ...,
-    "zero_grad": lambda set_to_none=False: ...,
+    "_maybe_warn_non_full_backward_hook": "args, res, grad_fn",
+    "_named_members": "get_members_fn, prefix='', recurse=True",
+    "_register_load_state_dict_pre_hook": "hook, with_module=False",
+    "_save_to_state_dict": "destination, prefix, keep_vars",
+    "add_module": "name, module",
+    "cuda": "device=None",
+    "load_state_dict": "state_dict, strict=True",
+    "named_modules": "memo=None, prefix=''",
+    "register_buffer": "name, tensor, persistent=True",
+    "register_parameter": "name, param",
+    "requires_grad_": "requires_grad=True",
+    "state_dict": "destination=None, prefix='', keep_vars=False",
+    "to_empty": "*, device",
+    "to_global": "placement=None, sbp=None",
+    "train": "mode=True",
+    "zero_grad": "set_to_none=False",
 }
 
-# fmt: on
+
+class _Namespace:
+    def __getattr__(self, name: str) -> InNamespace:
+        return InNamespace(name)
 
 
-def documented(class_name: str, member: str) -> Callable[..., object] | None:
-    return SUBJECTS[class_name].signatures.get(member) or MODULE.get(member)
+def documented(class_name: str, member: str) -> Signature | None:
+    text = SUBJECTS[class_name].signatures.get(member, MODULE.get(member))
+    return None if text is None else signature(eval(f"lambda {text}: ...", {"flow": _Namespace()}))

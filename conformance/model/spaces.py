@@ -14,6 +14,8 @@ Point = dict[str, Any]
 # An operand's special values. Those of the dtype's own are named.
 FINITE: tuple[Any, ...] = (0.0, -0.0, 1.0, -1.0, "tiny", "large")
 NON_FINITE = (np.nan, np.inf, -np.inf)
+# Repeating noise is quicker than drawing it. A prime period lines up with no row, tile or wrap.
+NOISE_PERIOD = 10_007
 
 
 class Extent(NamedTuple):
@@ -44,7 +46,8 @@ class Noise:
         return rounded
 
     def normal(self, shape: Any, mean: Any = 0.0, spread: Any = 1.0) -> np.ndarray:
-        values = self.random.standard_normal(shape) * spread + mean
+        drawn = self.random.standard_normal(min(int(np.prod(shape)), NOISE_PERIOD))
+        values = np.resize(drawn, shape) * spread + mean
         return self.array(values * self._spread + self._mean)
 
     def uniform(self, shape: Any, low: float, high: float) -> np.ndarray:
@@ -64,14 +67,14 @@ class Sample:
     """The constructor's arguments. An array stands for a tensor."""
     inputs: dict[str, Any]
     """The arguments of forward, by the names in `LayerSpec.inputs`. The first is ``x``."""
-    state: dict[str, np.ndarray] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
     """Values for parameters and buffers."""
     training: bool = True
 
-    def operands(self) -> dict[str, dict[str, Any]]:
-        """For each floating array, the one of the three dicts that holds it."""
+    def operands(self) -> dict[str, np.ndarray]:
+        """Its floating arrays."""
         return {
-            name: holder
+            name: value
             for holder in (self.inputs, self.state, self.options)
             for name, value in holder.items()
             if isinstance(value, np.ndarray) and value.dtype.kind == "f"
@@ -91,7 +94,9 @@ class Space:
     """Further choices for each mode or rank. A variant has cases of its own."""
     nearby: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """Further options, which only matter one step away from a fast path or an earlier call."""
-    fast_paths: Sequence[Point] = ({},)
+    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """Options that may be any number between two ends. The fuzzer draws them from there too."""
+    fast_paths: Mapping[str, Point] = field(default_factory=lambda: {"": {}})
     """The options for which a backend may have a kernel of their own."""
     specials: Mapping[str, Sequence[Any] | Edit] = field(default_factory=dict)
     """An operand's special values, if not the usual; or a named way to make a sample special."""
@@ -119,8 +124,8 @@ class Space:
         return self.choices_of(variant) | options | extents
 
     def long_sums_of(self, variant: str) -> list[Point]:
-        choices = self.choices_of(variant)
-        return [change for change in self.long_sums if change.keys() <= choices.keys()]
+        foreign = set[str]().union(*self.variants.values()) - self.choices_of(variant).keys()
+        return [change for change in self.long_sums if not foreign & change.keys()]
 
     def specials_of(self, sample: Sample) -> dict[str, Sequence[Any] | Edit]:
         """By default each floating operand has `FINITE`, and ``x`` has `NON_FINITE` too."""

@@ -19,6 +19,12 @@ from conformance.numerics.tolerances import Expected, storage, summation, unit
 
 # For each operation, in units of `u`. A division is often a reciprocal and a product.
 ROUNDINGS, FUNCTION_ROUNDINGS = 2, 8
+# A vectorised logarithm has an absolute error: OneFlow's CPU log-softmax is 24 u off at log(2).
+LOGARITHM_FLOOR = 32
+
+
+def _spread(part: Any, shape: tuple[int, ...]) -> np.ndarray:
+    return part if isinstance(part, np.ndarray) and part.shape == shape else np.full(shape, part)
 
 
 class Bounded(NDArrayOperatorsMixin):
@@ -27,12 +33,10 @@ class Bounded(NDArrayOperatorsMixin):
     Of a comparison, the values are bool, and the error is 1 where either answer will do.
     """
 
-    def __init__(self, value: Any, error: Any, dtype: Any, near_tie: Any = None) -> None:
+    def __init__(self, value: Any, error: Any, dtype: Any, near_tie: Any = False) -> None:
         self.value, self.dtype = np.asarray(value), np.dtype(dtype)
-        self.error, self.near_tie = (
-            part if np.shape(part) == self.shape and isinstance(part, np.ndarray) else np.full(self.shape, part)
-            for part in (error, False if near_tie is None else near_tie)
-        )
+        self.error = _spread(error, self.value.shape)
+        self.near_tie = _spread(near_tie, self.value.shape)
 
     @classmethod
     def exact(cls, values: np.ndarray) -> Bounded:
@@ -40,7 +44,12 @@ class Bounded(NDArrayOperatorsMixin):
 
     @classmethod
     def of(cls, expected: Expected, dtype: Any) -> Bounded:
-        return cls(np.asarray(expected.values, np.float64), np.asarray(expected.allowed, np.float64), dtype, expected.near_tie)
+        return cls(
+            np.asarray(expected.values, np.float64),
+            np.asarray(expected.allowed, np.float64),
+            dtype,
+            expected.near_tie,
+        )
 
     def expected(self) -> Expected:
         return Expected(self.value, self.error, self.near_tie)
@@ -174,7 +183,7 @@ def _exponential_error(value: Any, u: float, a: Bounded) -> Any:
 
 
 def _logarithm_error(value: Any, u: float, a: Bounded) -> Any:
-    return a.error / np.abs(a.value) + FUNCTION_ROUNDINGS * u * (np.abs(value) + 1)
+    return a.error / np.abs(a.value) + (FUNCTION_ROUNDINGS * np.abs(value) + LOGARITHM_FLOOR) * u
 
 
 def _tanh_error(value: Any, u: float, a: Bounded) -> Any:

@@ -1,13 +1,12 @@
 """Expectations about plain Python values. The runner adds the clause, the call and the source."""
 
 from __future__ import annotations
-from contextvars import ContextVar
-from collections.abc import Callable
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np

@@ -59,6 +59,11 @@ def compare(got: np.ndarray, expected: Expected) -> float:
         return 0.0
 
     found = got.astype(np.float64)
+    # Most results are finite and within their allowance, which takes far less work to find out.
+    if not np.any(expected.near_tie):
+        largest = (np.abs(found - due) / expected.allowed).max()
+        if 0 < largest <= 1 and np.isfinite(expected.allowed).all():
+            return float(largest)
     allowed = np.broadcast_to(
         np.where(np.isfinite(expected.allowed), expected.allowed, 0), due.shape
     )

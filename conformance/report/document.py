@@ -17,7 +17,6 @@ from conformance.model.clause import Case
 from conformance.model.outcome import Status
 from conformance.numerics.checks import shown
 from conformance.report.ledger import Ledger, verdict
-from conformance.subjects import SUBJECTS
 from conformance.timing.estimates import Estimate
 from conformance.timing.measurement import Measurement
 from spec_ref.core import ranks
@@ -34,7 +33,7 @@ def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
     return {
         "version": FORMAT_VERSION,
         "suite_version": spec_ref.__version__,
-        "corpus_hash": corpus.fingerprint(),
+        "corpus_hash": corpus.fingerprint(ledger.profiles),
         "complete": complete,
         "problem": problem,
         "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
@@ -51,7 +50,8 @@ def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
             "python": platform.python_version(),
             **backend.versions,
         },
-        "verdicts": {profile: verdict(counts) for profile, counts in ledger.by_profile().items()},
+        "verdicts": ledger.verdicts(),
+        "family_verdicts": ledger.family_verdicts(),
         "class_verdicts": _class_verdicts(ledger),
         "allowance_used": _allowance_used(ledger),
         "stale_known_failures": ledger.stale_known_failures(),
@@ -67,16 +67,16 @@ def _command() -> str:
     return shlex.join([*["mpiexec", "-n", str(size)] * (size > 1), *start, *sys.argv[1:]])
 
 
-def column_of(profile: str, dtype: str) -> str:
+def column_of(kind: str, dtype: str) -> str:
     """A class has a verdict for each dtype, with the timed and the distributed cases apart."""
-    return profile if profile in ("performance", "distributed") else dtype
+    return kind if kind in ("performance", "distributed") else dtype
 
 
 def _class_verdicts(ledger: Ledger) -> dict[str, dict[str, str]]:
     def cell(case: Case) -> str:
-        return f"{case.class_name} {column_of(case.profile, case.dtype)}"
+        return f"{case.class_name} {column_of(case.clause.kind, case.dtype)}"
 
-    found: dict[str, dict[str, str]] = {name: {} for name in SUBJECTS}
+    found: dict[str, dict[str, str]] = {name: {} for name in ledger.classes()}
     for key, counts in ledger.tally(cell).items():
         name, column = key.split()
         found[name][column] = verdict(counts)
@@ -88,7 +88,7 @@ def _allowance_used(ledger: Ledger) -> dict[str, dict[str, float]]:
     found: dict[str, dict[str, float]] = {}
     for id, outcome in ledger.outcomes.items():
         case = ledger.cases[id]
-        if outcome.status is Status.PASSED and (operator := SUBJECTS[case.class_name].operator):
+        if outcome.status is Status.PASSED and (operator := case.subject.operator_name):
             by_dtype = found.setdefault(operator, {})
             by_dtype[case.dtype] = max(by_dtype.get(case.dtype, 0.0), outcome.allowance_used)
     return found

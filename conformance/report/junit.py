@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from conformance.numerics.checks import printable
 from conformance.report.document import Report
-from conformance.report.standing import standing
+from conformance.report.status_label import status_label
 
 
 def _add(parent: Element, tag: str, text: str = "", /, **attributes: object) -> Element:
@@ -29,7 +29,7 @@ def _add_case(suite: Element, case: dict[str, Any]) -> None:
         _add(test, "system-out", "inherited: passed by way of the reference's own code")
     elif case["status"] != "passed":
         reason = case["known_failure"]["reason"] if case["known_failure"] else message
-        _add(test, "skipped", message=f"{standing(case)}: {reason}".removesuffix(": "))
+        _add(test, "skipped", message=f"{status_label(case)}: {reason}".removesuffix(": "))
 
 
 def render(report: Report) -> str:

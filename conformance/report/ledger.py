@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from conformance import corpus
-from conformance.model.clause import Case
+from conformance.model.clause import DEFAULT_PROFILES, Case
 from conformance.model.outcome import Description, Outcome, Status
-from conformance.subjects import SUBJECTS
+from conformance.operators import FIVE
 from spec_ref import errata
 
-PROFILES = ("core", "performance", "float16", "float64", "companions", "distributed")
 PASSES = {Status.PASSED, Status.INHERITED}
 FAILURES = {Status.FAILED, Status.KNOWN}
 
@@ -28,18 +27,23 @@ def verdict(statuses: Iterable[Status]) -> str:
 
 
 class Ledger:
-    """It starts from the whole corpus, so that a case which never runs is still counted."""
+    """It starts from all cases of its profiles, so that one which never runs is still counted."""
 
-    def __init__(self, backend: Description, known_failures: Mapping[str, str]) -> None:
-        self.backend = backend
+    def __init__(
+        self,
+        backend: Description,
+        known_failures: Mapping[str, str],
+        profiles: Sequence[str] = DEFAULT_PROFILES,
+    ) -> None:
+        self.backend, self.profiles = backend, profiles
         self.known_failures = known_failures
-        self.cases = {id: case for id, case in corpus.all_cases().items() if self.applies(case)}
+        self.cases = {case.id: case for case in corpus.cases_in(profiles) if self.applies(case)}
         self.outcomes = dict.fromkeys(self.cases, Outcome(Status.NOT_RUN))
 
     def applies(self, case: Case) -> bool:
         if not case.clause.accelerators_only:
             return True
-        dtypes = self.backend.dtypes[SUBJECTS[case.class_name].operator]
+        dtypes = self.backend.dtypes[case.subject.operator_name]
         return case.dtype in dtypes and not self.backend.uses_host_memory
 
     def known_reason(self, case: Case) -> str:
@@ -66,16 +70,54 @@ class Ledger:
             counts.setdefault(group(self.cases[id]), Counter())[outcome.status] += 1
         return counts
 
+    def classes(self) -> list[str]:
+        """The five first."""
+        names = {case.class_name for case in self.cases.values()}
+        return sorted(names, key=lambda name: (name not in FIVE, name.lower(), name))
+
     def by_profile(self) -> dict[str, Counter[Status]]:
         counts = self.tally(lambda case: case.profile)
-        return {profile: counts.get(profile, Counter()) for profile in PROFILES}
+        return {name: counts.get(name, Counter()) for name in (*DEFAULT_PROFILES, *self.profiles)}
+
+    def verdicts(self) -> dict[str, str]:
+        counts = self.tally(lambda case: case.profile if self._is_required(case) else "")
+        return {profile: verdict(counts.get(profile, ())) for profile in self.by_profile()}
+
+    def _is_required(self, case: Case) -> bool:
+        """A family's profile mixes dtypes and timing, which the default profiles keep apart.
+
+        It is conformant without a dtype that is not declared, and without being timed.
+        """
+        if case.profile in DEFAULT_PROFILES:
+            return True
+        is_untimed = case.is_timed and self.outcomes[case.id].status is Status.NOT_RUN
+        declared = self.backend.dtypes.get(case.subject.operator_name, ["float32"])
+        return case.dtype in declared and not is_untimed
+
+    def family_verdicts(self) -> dict[str, dict[str, str]]:
+        """For each profile beyond the default ones, by dtype and direction, and for its timing."""
+
+        def part(case: Case) -> str:
+            direction = "backward" if case.clause.backward else "forward"
+            return (
+                f"{case.profile}:{'performance' if case.is_timed else f'{case.dtype} {direction}'}"
+            )
+
+        found: dict[str, dict[str, str]] = {
+            p: {} for p in self.profiles if p not in DEFAULT_PROFILES
+        }
+        for key, counts in sorted(self.tally(part).items()):
+            profile, _, name = key.partition(":")
+            if profile in found:
+                found[profile][name] = verdict(counts)
+        return found
 
     def stale_known_failures(self) -> list[str]:
         """Patterns whose cases have all had their turn, with passes among them and no failure."""
         stale = []
         for pattern in self.known_failures:
             seen = {
-                self.outcomes[case.id].status
+                self.outcomes[case.id].status if case.id in self.cases else Status.NOT_RUN
                 for case in filter(self.applies, corpus.matching(pattern))
             }
             if seen & PASSES and seen <= PASSES | {Status.UNSUPPORTED}:

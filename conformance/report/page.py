@@ -12,7 +12,7 @@ import jinja2
 
 from conformance.numerics.checks import LONGEST_MESSAGE, bounded, printable
 from conformance.report.document import Report, column_of
-from conformance.report.standing import standing
+from conformance.report.status_label import status_label
 from conformance.report.summary import duration
 from conformance.timing.measurement import Measurement
 
@@ -42,7 +42,7 @@ def _grouped(cases: Iterable[Any], key: str | Callable[[Any], Any]) -> dict[Any,
 
 
 def _counts(cases: Iterable[Entry]) -> dict[str, int]:
-    counts = Counter(map(standing, cases))
+    counts = Counter(map(status_label, cases))
     return {name: counts[name] for name in STANDINGS if counts[name]}
 
 
@@ -51,12 +51,14 @@ def _reason(case: Entry) -> str:
     return known["reason"] if known else case["message"] or "Filtered out, or not reached"
 
 
-def _texts(by_standing: dict[str, list[Entry]]) -> dict[str, str]:
+def _texts(by_label: dict[str, list[Entry]]) -> dict[str, str]:
     """By case id, the messages and reasons that there is room for: first one for each clause."""
-    failed = by_standing.get("failed", [])
+    failed = by_label.get("failed", [])
     firsts = [cases[0] for cases in _grouped(failed, "clause").values()]
-    apart = (c for word, cases in by_standing.items() if word != "failed" for c in cases)
-    reasons = [cases[0] for cases in _grouped(apart, lambda c: (standing(c), _reason(c))).values()]
+    apart = (c for word, cases in by_label.items() if word != "failed" for c in cases)
+    reasons = [
+        cases[0] for cases in _grouped(apart, lambda c: (status_label(c), _reason(c))).values()
+    ]
     texts, room = {}, ROOM_FOR_TEXT
     for case in (*firsts, *reasons, *failed):
         if room > 0 and case["id"] not in texts:
@@ -86,12 +88,12 @@ def render(report: Report) -> str:
         or (case["kind"] == "performance" and case["status"] in ("failed", "known"))
     ]
     shares = [found.share.value for _, found in timed if found and found.share]
-    cells = _grouped(report["cases"], lambda c: (c["class"], column_of(c["profile"], c["dtype"])))
-    by_standing = _grouped(report["cases"], standing)
+    cells = _grouped(report["cases"], lambda c: (c["class"], column_of(c["kind"], c["dtype"])))
+    by_label = _grouped(report["cases"], status_label)
     page = _template().render(
         report=report,
-        by_standing=by_standing,
-        texts=_texts(by_standing),
+        by_label=by_label,
+        texts=_texts(by_label),
         inherited={cell for cell, cases in cells.items() if set(_counts(cases)) == {"inherited"}},
         reason=_reason,
         columns=COLUMNS,

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from conformance.model.outcome import GIVEN_UP, Description, Status
 from conformance.numerics.checks import bounded, printable
-from conformance.report.ledger import FAILURES, Ledger, verdict
-from conformance.subjects import FIVE, SUBJECTS
+from conformance.operators import FIVE
+from conformance.report.ledger import FAILURES, Ledger
 from conformance.timing.estimates import CONFIDENCE
 from conformance.timing.measurement import Measurement
 from spec_ref.core import ranks
@@ -54,9 +54,9 @@ def _class_table(ledger: Ledger) -> Table:
     for status in columns:
         table.add_column(status.value, justify="right")
     tally = ledger.tally(lambda case: case.class_name)
-    for name in sorted(tally, key=list(SUBJECTS).index):
+    for number, name in enumerate(ledger.classes(), start=1):
         row = (str(tally[name][status]) for status in columns)
-        table.add_row(name, *row, end_section=name == FIVE[-1])
+        table.add_row(name, *row, end_section=name in FIVE and number == len(FIVE))
     return table
 
 
@@ -150,15 +150,22 @@ def _some(names: list[str]) -> str:
 
 
 def _verdicts(ledger: Ledger) -> list[Text]:
-    lines = []
+    lines, words, parts = [], ledger.verdicts(), ledger.family_verdicts()
+    width = max(map(len, words)) + 2
     for profile, counts in ledger.by_profile().items():
-        word = verdict(counts)
+        word = words[profile]
         label = " (emulated)" if ledger.backend.emulated and word != "not run" else ""
         ordered = sorted(counts, key=lambda status: (status not in FAILURES, status))
         detail = ", ".join(f"{counts[status]} {status.value}" for status in ordered)
         lines.append(
             Text.assemble(
-                f"{profile + ':':<13}", (word + label, COLOURS[word]), f"  [{detail or 'no cases'}]"
+                f"{profile + ':':<{width}}",
+                (word + label, COLOURS[word]),
+                f"  [{detail or 'no cases'}]",
             )
         )
+        if len(set(parts.get(profile, {}).values())) > 1:
+            for own in dict.fromkeys(parts[profile].values()):
+                names = ", ".join(name for name, found in parts[profile].items() if found == own)
+                lines.append(Text.assemble(" " * (width + 2), (own, COLOURS[own]), f": {names}"))
     return lines

@@ -9,7 +9,6 @@ from pathlib import Path
 from conformance import corpus
 from conformance.model.clause import Case
 from conformance.model.outcome import GIVEN_UP
-from conformance.subjects import SUBJECTS
 from spec_ref.drafts import drafted
 
 LIKE_CRASHES = 12
@@ -19,7 +18,7 @@ FILE_NAME = "given-up.json"
 
 
 def _kernel(case: Case) -> str:
-    return SUBJECTS[case.class_name].operator or case.class_name
+    return case.subject.operator_name or case.class_name
 
 
 def _resembles(case: Case, crashed: Case) -> bool:
@@ -49,7 +48,7 @@ class Crashes:
             return
         self._fatal.add(fate)
         reason = f"{GIVEN_UP} {_kernel(case)}, since case after case {fate}"
-        for other in corpus.all_cases().values():
+        for other in corpus.cases_by_id().values():
             if any(_resembles(other, crashed) for crashed in alike):
                 self._reasons.setdefault(other.id, reason)
         with drafted(self._path) as file:

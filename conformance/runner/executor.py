@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from conformance import corpus
-from conformance.fuzz import programs
+from conformance.corpus import programs
 from conformance.harness.execution import run_kit
 from conformance.harness.kit import Kit
 from conformance.model.clause import Case
@@ -50,7 +50,7 @@ class Result(NamedTuple):
 
 
 def case_for(task: Task) -> Case:
-    return corpus.all_cases()[task] if isinstance(task, str) else programs.case_for(task)
+    return corpus.cases_by_id()[task] if isinstance(task, str) else programs.case_for(task)
 
 
 def digest(array: np.ndarray) -> str:

@@ -86,7 +86,8 @@ def _problem(table: Any, earlier: Mapping[str, str]) -> str:
 
 
 def unmatched(pattern: str) -> str:
-    return "" if corpus.matching(pattern) else f"{pattern!r} matches no clause or case id"
+    is_matched = any(case.matches(pattern) for case in corpus.cases_by_id().values())
+    return "" if is_matched else f"{pattern!r} matches no clause or case id"
 
 
 def check_declared(backend: str, patterns: Mapping[str, str]) -> None:

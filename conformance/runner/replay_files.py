@@ -19,6 +19,7 @@ import spec_ref
 from conformance import corpus
 from conformance.files import array_files
 from conformance.files.text import cause, parsed
+from conformance.model.clause import DEFAULT_PROFILES
 from conformance.numerics.checks import shown
 from conformance.runner.preflight import Choice
 from spec_ref.drafts import drafted
@@ -63,10 +64,12 @@ def write(path: Path, replay: Replay) -> None:
         arrays[name] = array
         return {ARRAY_KEY: name}
 
+    # A program is no case of the corpus.
+    case = corpus.cases_by_id().get(replay.case)
     document = {
         "version": FORMAT_VERSION,
         "suite_version": spec_ref.__version__,
-        "corpus_hash": corpus.fingerprint(),
+        "corpus_hash": corpus.fingerprint({*DEFAULT_PROFILES, *([case.profile] if case else [])}),
         "case": replay.case,
         "backend": asdict(replay.backend),
         "ranks": replay.ranks,

@@ -70,7 +70,7 @@ class Replays:
 
     def _write(self, case: Case, message: str, earlier: Sequence[str]) -> Path:
         inputs = {}
-        if case.profile not in ("performance", "distributed"):
+        if case.clause.kind not in ("performance", "distributed") and not case.clause.is_huge:
             # The backend may have crashed. On the reference, the case's seed gives the same inputs.
             kit = Kit(spec_ref.load_backend("reference"), case, self._scratch)
             run_kit(kit)
@@ -85,7 +85,7 @@ class Replays:
         own = replace(self._run, case=case.id, message=message, inputs=inputs, earlier=[*earlier])
         replay_files.write(path, own)
         self._clauses.add(case.clause.id)
-        self._input_bytes[path] = math.inf if case.profile == "performance" else size
+        self._input_bytes[path] = math.inf if case.is_timed else size
         return path
 
     def command_of_smallest(self) -> str:

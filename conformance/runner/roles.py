@@ -77,8 +77,12 @@ def _check_options(option: Any) -> None:
         raise pytest.UsageError(
             f"--min-bandwidth-share must be from 0 to 1, got {option.min_bandwidth_share}"
         )
-    for id in set(option.case) - corpus.all_cases().keys() if option.case else ():
+    for id in set(option.case) - corpus.cases_by_id().keys() if option.case else ():
         raise pytest.UsageError(f"--case: no case has the id {id!r}; -k selects by part of one")
+    try:
+        corpus.profiles_of_run(option)
+    except ValueError as error:
+        raise pytest.UsageError(printable(f"--profile: {error}")) from None
 
 
 def _lead(config: pytest.Config, choice: Choice, scratch: Path | None) -> int | None:
@@ -170,10 +174,11 @@ def _supervise(config: pytest.Config, choice: Choice, scratch: Path) -> Supervis
         raise pytest.UsageError(printable(f"--baseline: {error}")) from None
     listed = [known_failures.read(here / path.expanduser()) for path in option.known_failures]
     report_dir = option.report_dir and _writable_folder(here / option.report_dir.expanduser())
-    backend = _start(choice, scratch, option.case_timeout, report_dir)
+    profiles = corpus.profiles_of_run(option)
+    backend = _start(choice, profiles, scratch, option.case_timeout, report_dir)
 
     known = {p: why for reasons in (backend.known_failures, *listed) for p, why in reasons.items()}
-    ledger = Ledger(backend, known)
+    ledger = Ledger(backend, known, profiles)
     run = Replay(
         "",
         choice,
@@ -192,14 +197,16 @@ def _supervise(config: pytest.Config, choice: Choice, scratch: Path) -> Supervis
     return supervisor
 
 
-def _start(choice: Choice, scratch: Path, seconds: float, report_dir: Path | None) -> Description:
+def _start(
+    choice: Choice, profiles: list[str], scratch: Path, seconds: float, report_dir: Path | None
+) -> Description:
     """From here on, however the run ends, an earlier report cannot pass for its own."""
 
     def write_empty_report(problem: str) -> None:
         if report_dir is not None and ranks.world().rank == 0:
             try:
                 writing.start(
-                    Ledger(Description.before_start(choice.name, choice.device), {}),
+                    Ledger(Description.before_start(choice.name, choice.device), {}, profiles),
                     report_dir,
                     problem,
                 )
@@ -233,7 +240,11 @@ def _arrange_workers(config: pytest.Config, choice: Choice, isolate: bool) -> No
     if ranks.is_launched():
         option.numprocesses = 0
     elif option.numprocesses is None and not option.usepdb:
-        if isolate:
+        # Workers take a second to start, which only a whole run of the reference repays.
+        is_whole = not (
+            option.keyword or option.case or _shares_terminal(config) or _must_stay(config)
+        )
+        if isolate or (_is_reference(choice) and is_whole):
             option.numprocesses = min(usable_cores(), MOST_WORKERS)
         elif not (_is_reference(choice) or _shares_terminal(config) or _must_stay(config)):
             # It has not said that it can share its device among processes.

@@ -31,7 +31,7 @@ SUCCESSES = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
 def case_of(nodeid: str) -> Case | None:
     """By the case's own id, since the rest of a node id depends on how pytest was started."""
     match = re.search(r"::test_\w+\[(.+)\]$", nodeid)
-    return corpus.all_cases().get(match[1]) if match else None
+    return corpus.cases_by_id().get(match[1]) if match else None
 
 
 def blame(report: Any, lost: Lost) -> None:

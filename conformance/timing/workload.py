@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from conformance.harness.kit import Kit
-from conformance.model.clause import Arguments, Chapter, given
+from conformance.model.clause import Arguments, Case, Clause, params
+from conformance.model.layer_spec import LayerSpec
 
 LARGE = (
     "On a large workload the backend is not slower than the reference. Its timed results are "
@@ -66,6 +67,11 @@ class Workload(ABC):
         self.random = kit.random
         self._noise: dict[tuple[int, np.dtype], np.ndarray] = {}
 
+    @staticmethod
+    def of(case: Case) -> type[Workload]:
+        assert case.subject.workloads is not None
+        return case.subject.workloads.kind
+
     @classmethod
     @abstractmethod
     def compulsory_bytes(cls, shape: tuple[int, ...], itemsize: int, **options: Any) -> int:
@@ -102,46 +108,32 @@ class Workload(ABC):
         return [slice(at, at + 1) for at in {length - 1, self.random.randint(length)}]
 
 
-WORKLOADS: dict[str, type[Workload]] = {}
-"""By the id of each clause that times one."""
+def clauses_for(layer: LayerSpec) -> Iterator[Clause]:
+    """On an accelerator each large case of an operator runs again, in float32 and float16, with a
+    batch that puts it well past any cache."""
+    if layer.workloads is None:
+        return
+    kind, large, tiny, name = layer.workloads
 
+    def clause(suffix: str, statement: str, cases: Mapping[str, Arguments], **more: Any) -> Clause:
+        def check(kit: Kit, **arguments: Any) -> None:
+            kit.require_bench().measure(kit, kind, statement is LARGE, **arguments)
 
-def timed(
-    operator: str,
-    class_name: str,
-    large: Mapping[str, Mapping[str, Any]],
-    tiny: Mapping[str, Mapping[str, Any]] | None = None,
-    on_accelerators: bool = True,
-) -> Callable[[type[Workload]], type[Workload]]:
-    """Register a workload with the arguments of each of its cases.
+        id = f"speed.{name or layer.chapter}{suffix}"
+        return Clause(
+            id, statement, [layer.class_name], ["forward"], check, cases, kind="performance", **more
+        )
 
-    On an accelerator each large case runs again, in float32 and float16, with a batch that puts
-    it well past any cache.
-    """
-
-    def register(workload: type[Workload]) -> type[Workload]:
-        def add(name: str, statement: str, cases: Mapping[str, Arguments], **more: Any) -> None:
-            def check(kit: Kit, **arguments: Any) -> None:
-                kit.require_bench().measure(kit, workload, statement is LARGE, **arguments)
-
-            check.__doc__, WORKLOADS[f"speed.{name}"] = statement, workload
-            Chapter("speed", [class_name], "performance", **more)(name, "forward", cases=cases)(
-                check
-            )
-
-        add(operator, LARGE, {name: given(**case) for name, case in large.items()})
-        if tiny:
-            add(f"{operator}-tiny", TINY, {name: given(**case) for name, case in tiny.items()})
-        if on_accelerators:
-            for suffix, dtype in (("past-cache", "float32"), ("past-cache-half", "float16")):
-                enlarged = {
-                    name: given([dtype], **_past_cache(workload, dtype, **case))
-                    for name, case in large.items()
-                }
-                add(f"{operator}-{suffix}", LARGE, enlarged, accelerators_only=True)
-        return workload
-
-    return register
+    yield clause("", LARGE, {label: params(**case) for label, case in large.items()})
+    if tiny:
+        yield clause("-tiny", TINY, {label: params(**case) for label, case in tiny.items()})
+    if layer.operator:
+        for suffix, dtype in (("-past-cache", "float32"), ("-past-cache-half", "float16")):
+            enlarged = {
+                label: params([dtype], **_past_cache(kind, dtype, **case))
+                for label, case in large.items()
+            }
+            yield clause(suffix, LARGE, enlarged, accelerators_only=True)
 
 
 def _past_cache(

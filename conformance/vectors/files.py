@@ -61,7 +61,7 @@ def write_manifest(folder: Path, entries: list[Entry], cases: list[Case], left_o
     manifest = {
         "version": FORMAT_VERSION,
         "suite_version": spec_ref.__version__,
-        "corpus_hash": corpus.fingerprint(),
+        "corpus_hash": corpus.fingerprint({case.profile for case in cases}),
         "large_vectors_left_out": left_out,
         "clauses": {case.clause.id: case.clause.statement for case in cases},
         "vectors": entries,

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import asdict, replace
-from itertools import product
+from collections.abc import Collection, Iterator
+from dataclasses import fields, is_dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,26 +12,19 @@ import numpy as np
 
 import spec_ref
 from conformance import corpus
-from conformance.expected import crop_mirror_normalize, observer, quantization, resample
-from conformance.expected.instance_norm import Normalization, running_update
+from conformance.harness.bounds_device import as_exact, run_kernel
 from conformance.harness.execution import run_case
 from conformance.model.clause import Case
+from conformance.numerics.bounded import Bounded
 from conformance.numerics.tolerances import Expected
-from conformance.subjects import SUBJECTS
 from spec_ref.core.devices import kernels_for
-from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.host import OracleKernels
-from spec_ref.kernels.instance_norm import RunningStatistics
-from spec_ref.kernels.observer import Observation
-from spec_ref.kernels.quantization import Scheme
-from spec_ref.kernels.resample import Axis
-from spec_ref.kernels.rounding import ieee
+from spec_ref.kernels.operators import OPERATORS, Kernel, Operator
 
 DEVICE = "recorder"
-# About Module and the like, whose calls of a kernel are incidental.
-NOT_NUMERIC = ("module.*", "layer.*", "companion.*", "norm.gradient-is-derivative")
-# Each accepts two results, which one expected value cannot say.
-WITH_LATITUDE = ("resample.length-unchanged", "resample.non-finite", "resample.zero-weight")
+# Some readers of JSON hold no larger integer.
+LARGEST_INTEGER = 2**53
+STATE_NAMES = {"running.mean": "running_mean", "running.variance": "running_var"}
 
 
 class Vector(NamedTuple):
@@ -43,105 +36,130 @@ class Vector(NamedTuple):
     outputs: dict[str, Expected]
 
 
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
+def _with_bounds(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{name: as_exact(item) for name, item in _fields(value).items()})
+    return as_exact(value)
+
+
+def _flattened(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A dataclass gives its fields, and a tuple of named tuples a list of dicts."""
+    flat: dict[str, Any] = {}
+    for name, value in arguments.items():
+        if is_dataclass(value):
+            flat |= {STATE_NAMES.get(f"{name}.{k}", k): item for k, item in _fields(value).items()}
+        elif isinstance(value, tuple):
+            flat[name] = [item._asdict() for item in value]
+        else:
+            flat[name] = value
+    return {name: v for name, v in flat.items() if v is not None and not isinstance(v, np.dtype)}
+
+
+def _as_in_version_1(kernel: str, given: dict[str, Any], outputs: dict[str, Any]) -> None:
+    """The instance norm's vectors always have ``frozen``, and list only what it makes relevant."""
+    frozen, buffers = given.setdefault("frozen", False), list(STATE_NAMES.values())
+    unused = ["momentum"] * frozen
+    if kernel.endswith("backward"):
+        unused = ["momentum", "bias", *buffers * (not frozen)]
+    for name in unused:
+        given.pop(name, None)
+    for name in buffers * frozen:
+        outputs.pop(name, None)
+
+
+def _has_several_right_results(arguments: dict[str, Any], outputs: dict[str, Bounded]) -> bool:
+    """A vector has one expected value, so it cannot allow NaN for an infinity, or a copy (OP-8)."""
+    axes = arguments.get("axes", ())
+    if any(a["scale"] not in (None, 1) for a in axes) and all(
+        a["source"] == a["target"] for a in axes
+    ):
+        return True
+    return any((np.isinf(due.value) & np.isinf(due.error)).any() for due in outputs.values())
 
 
 class _Recorder(OracleKernels):
+    """What a forward kernel saves is opaque, so its backward vector has its arguments instead."""
+
     def __init__(self) -> None:
         self.vectors: list[Vector] = []
+        for operator in OPERATORS.values():
+            setattr(self, operator.forward.name, partial(self._forward, operator))
+            if operator.backward is not None:
+                setattr(self, operator.backward.name, partial(self._backward, operator))
 
-    def _note(self, kernel: str, dtype: Any, arguments: Any, outputs: Any, **inputs: Any) -> None:
-        given = {name: array.copy() for name, array in inputs.items() if array is not None}
-        self.vectors.append(Vector(kernel, np.dtype(dtype).name, arguments, given, outputs))
+    def _forward(self, operator: Operator, *arguments: Any) -> Any:
+        kernel = operator.forward
+        before = {
+            name: value.copy() if isinstance(value, np.ndarray) else value
+            for name, value in _flattened(_named(kernel, arguments)).items()
+        }
+        exact = list(map(_with_bounds, arguments))
+        results = getattr(OracleKernels, kernel.name)(self, *arguments)
+        if isinstance(results, np.ndarray) and results.dtype.kind != "f":
+            return results
+        due = run_kernel(operator, kernel, *exact)
+        if operator.saves:
+            due, results = due[0], (results[0], (results[1], due[1], before))
+        after = _flattened(_named(kernel, exact))
+        state = (STATE_NAMES.get(name, name) for name in operator.state)
+        outputs = dict(zip(operator.outputs, due if isinstance(due, tuple) else [due], strict=True))
+        self._note(operator, kernel, before, {n: after[n] for n in state if n in after} | outputs)
+        return results
 
-    def instance_norm_forward(
-        self, x: Any, weight: Any, bias: Any, eps: float, running: RunningStatistics | None
-    ) -> tuple[np.ndarray, Any]:
-        before = None if running is None else (running.mean.copy(), running.variance.copy())
-        frozen = before if running and running.frozen else None
-        due, buffers = Normalization(x, weight, bias, eps, frozen), ("running_mean", "running_var")
-        arguments, outputs = {"eps": eps, "frozen": frozen is not None}, {"y": due.y}
-        if running and before and not frozen:
-            outputs |= zip(buffers, running_update(x, *before, running.momentum), strict=True)
-        state = dict(zip(buffers, before or (), strict=False))
-        momentum = {"momentum": running.momentum} if running and not frozen else {}
-        inputs = {"x": x, "weight": weight, "bias": bias, **state}
-        self._note("instance_norm_forward", x.dtype, arguments | momentum, outputs, **inputs)
-        y, saved = super().instance_norm_forward(x, weight, bias, eps, running)
-        return y, (saved, due, arguments, state if frozen else {})
+    def _backward(self, operator: Operator, *arguments: Any) -> Any:
+        kernel = operator.backward
+        assert kernel is not None
+        own = _named(kernel, arguments)
+        exact, given = {name: _with_bounds(value) for name, value in own.items()}, dict(own)
+        if operator.saves:
+            own["saved"], exact["saved"], forward = given.pop("saved")
+            given |= forward
+        count = len(operator.gradient_places) if given.pop("parameter_gradients", False) else 1
+        names = [f"d{operator.forward.parameters[place]}" for place in operator.gradient_places]
+        due = run_kernel(operator, kernel, *exact.values())
+        outputs = dict(zip(names[:count], due if isinstance(due, tuple) else [due], strict=False))
+        self._note(operator, kernel, _flattened(given), outputs)
+        return getattr(OracleKernels, kernel.name)(self, *own.values())
 
-    def instance_norm_backward(
-        self, dy: Any, x: Any, weight: Any, saved: Any, parameter_gradients: bool
-    ) -> Any:
-        own, due, arguments, state = saved
-        names = ("dx", "dweight", "dbias") if parameter_gradients else ("dx",)
-        outputs = dict(zip(names, due.gradients(dy), strict=False))
-        inputs = {"dy": dy, "x": x, "weight": weight, **state}
-        self._note("instance_norm_backward", x.dtype, arguments, outputs, **inputs)
-        return super().instance_norm_backward(dy, x, weight, own, parameter_gradients)
-
-    def resample_forward(self, x: np.ndarray, axes: tuple[Axis, ...]) -> np.ndarray:
-        if x.dtype.kind == "f":
-            arguments = {"axes": [axis._asdict() for axis in axes]}
-            self._note(
-                "resample_forward", x.dtype, arguments, {"y": resample.forward(x, axes)}, x=x
-            )
-        return super().resample_forward(x, axes)
-
-    def resample_backward(self, dy: np.ndarray, axes: tuple[Axis, ...]) -> np.ndarray:
-        arguments, due = {"axes": [axis._asdict() for axis in axes]}, resample.backward(dy, axes)
-        self._note("resample_backward", dy.dtype, arguments, {"dx": due}, dy=dy)
-        return super().resample_backward(dy, axes)
-
-    def crop_mirror_normalize(self, images: np.ndarray, mirror: Any, crop: Crop) -> np.ndarray:
-        arguments = {name: value for name, value in asdict(crop).items() if name != "dtype"}
-        due = {"y": crop_mirror_normalize.of_window(images, mirror, crop)}
-        self._note(
-            "crop_mirror_normalize", crop.dtype, arguments, due, images=images, mirror=mirror
-        )
-        return super().crop_mirror_normalize(images, mirror, crop)
-
-    def observe(
-        self, x: Any, step: Any, moving_max: Any, moving_min: Any, observation: Observation
-    ) -> tuple[np.ndarray, np.ndarray]:
-        state = observer.next_state(x, int(step[0]), moving_max, moving_min, observation)
-        due = (*state, *_from_any_allowed_state(state, x.dtype, observation))
-        outputs = dict(zip(("moving_max", "moving_min", "scale", "zero_point"), due, strict=True))
-        inputs = {"x": x, "step": step, "moving_max": moving_max, "moving_min": moving_min}
-        if -(2**53) < observation.last_step < 2**53:  # Some readers of JSON hold no more.
-            self._note("observe", x.dtype, asdict(observation), outputs, **inputs)
-        return super().observe(x, step, moving_max, moving_min, observation)
-
-    def observe_slices(self, x: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np.ndarray]:
-        scale, zero_point = quantization.observed(x, False, **_scheme_options(scheme))
-        outputs = {"scale": scale, "zero_point": zero_point}
-        self._note("observe_slices", x.dtype, asdict(scheme), outputs, x=x)
-        return super().observe_slices(x, scheme)
-
-    def quantize(self, x: Any, scale: Any, zero_point: Any, scheme: Scheme, restore: bool) -> Any:
-        due = {"y": quantization.forward(x, scale, zero_point, restore, **_scheme_options(scheme))}
-        arguments = asdict(scheme) | {"restore": restore}
-        self._note("quantize", x.dtype, arguments, due, x=x, scale=scale, zero_point=zero_point)
-        return super().quantize(x, scale, zero_point, scheme, restore)
+    def _note(
+        self, operator: Operator, kernel: Kernel, given: dict[str, Any], outputs: dict[str, Bounded]
+    ) -> None:
+        if operator.name == "instance_norm":
+            given = dict(given)
+            _as_in_version_1(kernel.name, given, outputs)
+        inputs = {name: a.copy() for name, a in given.items() if isinstance(a, np.ndarray)}
+        arguments = {name: value for name, value in given.items() if name not in inputs}
+        fits_json = all(abs(v) < LARGEST_INTEGER for v in arguments.values() if isinstance(v, int))
+        if fits_json and not _has_several_right_results(arguments, outputs):
+            dtype = next(iter(outputs.values())).dtype.name
+            due = {name: output.expected() for name, output in outputs.items()}
+            self.vectors.append(Vector(kernel.name, dtype, arguments, inputs, due))
 
 
-def numeric_cases() -> list[Case]:
+def _named(kernel: Kernel, arguments: Any) -> dict[str, Any]:
+    return dict(zip(kernel.parameters, arguments, strict=True))
+
+
+def numeric_cases(profiles: Collection[str]) -> list[Case]:
     return [
         case
-        for case in corpus.cases_of_kind("behaviour")
-        if SUBJECTS[case.class_name].operator
-        and not any(map(case.matches, (*NOT_NUMERIC, *WITH_LATITUDE)))
+        for case in corpus.cases_in(profiles)
+        if case.clause.kind == "behaviour"
+        and case.subject.operator
+        and case.clause.vectors
+        and not case.clause.is_huge
     ]
 
 
 def vectors_of(cases: list[Case], scratch: Path) -> Iterator[list[Vector]]:
     """For each case in turn."""
     spec_ref.register_device(DEVICE, _Recorder)
-    backend, recorder = (
-        replace(spec_ref.load_backend("reference"), device=DEVICE),
-        kernels_for(DEVICE),
-    )
+    backend = replace(spec_ref.load_backend("reference"), device=DEVICE)
+    recorder = kernels_for(DEVICE)
     assert isinstance(recorder, _Recorder)
     for case in cases:
         recorder.vectors = []

@@ -13,8 +13,8 @@ from sphinx.ext.napoleon import GoogleDocstring
 
 import spec_ref
 from conformance import corpus
-from conformance.model.pages import Page, read_pages
-from conformance.subjects import SUBJECTS
+from conformance.model.pages import Page
+from conformance.operators import FIVE, SUBJECTS
 
 OTHERS = {
     "nn.functional.interpolate": "function",
@@ -74,7 +74,7 @@ def pages() -> Iterator[tuple[str, str]]:
     for case in corpus.all_cases().values():
         if case.clause.kind not in ("presence", "signature"):
             clauses[case.class_name, case.member][case.clause.id] = None
-    listed = sorted(read_pages(), key=lambda page: list(SUBJECTS).index(page.class_name))
+    listed = sorted(corpus.pages(), key=lambda page: (page.class_name not in FIVE, page.class_name))
     # Not by the class's name alone: two of those differ only in case.
     names = [f"class-{SUBJECTS[page.class_name].path}" for page in listed]
     names = [name + "-spelling" * ("Ofrecord" in name) for name in names]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,6 +16,7 @@ from conformance import corpus
 from conformance.harness.execution import run_kit
 from conformance.harness.kit import Kit
 from conformance.model.clause import Case
+from conformance.operators import SUBJECTS
 from generators import evidence
 
 if sys.version_info >= (3, 11):
@@ -56,7 +57,8 @@ def _plain(text: str) -> str:
 
 def _section(cases: list[Case], witness: str, scratch: Path) -> Iterator[str]:
     clause, formula = cases[0].clause, _formula(cases[0].clause.id)
-    allows_error = clause.kind == "behaviour" and _allows_error(cases, scratch)
+    is_generated = formula.get("generated", False)
+    allows_error = is_generated or (clause.kind == "behaviour" and _allows_error(cases, scratch))
     if allows_error and "allowed" not in formula:
         raise LookupError(f"{clause.id} allows an error; state it in specification.toml")
     # A formula may also cover clauses of its operator that need none of its allowance.
@@ -81,12 +83,23 @@ def _section(cases: list[Case], witness: str, scratch: Path) -> Iterator[str]:
     yield "\n".join(f"- **{label}:** {text}" for label, text in facts.items() if text)
 
 
+def _heading(chapter: str) -> Iterator[str]:
+    """A declared layer's chapter needs no entry in specification.toml."""
+    layer = next((layer for layer in SUBJECTS.values() if layer.chapter == chapter), None)
+    yield f"# {TEXTS['title'].get(chapter) or (layer.class_name if layer else chapter)}"
+    yield TEXTS["preface"].get(chapter, "")
+    if layer and layer.operator and not layer.operator.rounds_itself:
+        yield _plain(layer.statement)
+        yield "These formulas give the expected values, and the allowed errors follow from them:"
+        formulas = (inspect.getsource(kernel.formula) for kernel in layer.operator.kernels)
+        yield "```python\n" + "\n\n".join(formulas) + "```"
+
+
 def pages() -> Iterator[tuple[str, str]]:
-    chapters: dict[str, dict[str, list[Case]]] = {
-        name: defaultdict(list) for name in TEXTS["title"]
-    }
-    for case in corpus.all_cases().values():
-        chapters[case.clause.id.partition(".")[0]][case.clause.id].append(case)
+    chapters: dict[str, dict[str, list[Case]]] = {name: {} for name in TEXTS["title"]}
+    for case in corpus.cases_by_id().values():
+        chapter = chapters.setdefault(case.clause.id.partition(".")[0], {})
+        chapter.setdefault(case.clause.id, []).append(case)
     for pattern in (pattern for formula in TEXTS["formula"] for pattern in formula["clauses"]):
         if not corpus.matching(pattern):
             raise LookupError(f"{pattern} in specification.toml matches no clause")
@@ -94,7 +107,7 @@ def pages() -> Iterator[tuple[str, str]]:
     witnesses = _witnesses()
     with tempfile.TemporaryDirectory() as scratch:
         for name, clauses in chapters.items():
-            parts = [f"# {TEXTS['title'][name]}", TEXTS["preface"].get(name, "")]
+            parts = list(_heading(name))
             parts.append(
                 "The symbols of an allowed error are those of [tolerances](../tolerances.md)."
             )

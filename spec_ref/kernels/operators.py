@@ -33,7 +33,7 @@ class Kernel:
         parameters = inspect.signature(formula).parameters
         self.formula, self.name = formula, formula.__name__
         self.parameters = tuple(parameters)
-        self.arrays = tuple(name for name, p in parameters.items() if "ndarray" in p.annotation)
+        self.arrays = tuple(n for n, p in parameters.items() if "ndarray" in str(p.annotation))
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """``flow.nn``: Module and the layers. Arguments are checked here, once, for every device."""
 
-from spec_ref.nn import functional, image
-from spec_ref.nn.activation import ReLU
+from spec_ref.nn import activation, functional, image
+from spec_ref.nn.activation import *  # noqa: F403
 from spec_ref.nn.batch_norm import BatchNorm2d
 from spec_ref.nn.coin_flip import CoinFlip
 from spec_ref.nn.convolution import Conv2d
@@ -46,7 +46,6 @@ __all__ = [
     "OfrecordReader",
     "Parameter",
     "Quantization",
-    "ReLU",
     "Sequential",
     "Upsample",
     "UpsamplingBilinear2d",
@@ -54,3 +53,6 @@ __all__ = [
     "functional",
     "image",
 ]
+
+
+__all__ += activation.__all__

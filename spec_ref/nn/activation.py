@@ -9,6 +9,8 @@ from spec_ref.kernels.operators import Operator
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
+__all__ = ["ReLU"]
+
 
 class _Activation(Module):
     def __init__(self, inplace: bool = False) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import secrets
+
 import numpy as np
 
 from spec_ref.core.tensor import Tensor, require_tensor
@@ -18,4 +20,4 @@ class Parameter(Tensor):
 def uniform_by_fan_in(fan_in: int, shape: tuple[int, ...]) -> np.ndarray:
     """The first values of a layer whose outputs each weigh `fan_in` inputs."""
     bound = max(fan_in, 1) ** -0.5
-    return np.random.default_rng().uniform(-bound, bound, shape)
+    return np.random.default_rng(secrets.randbits(64)).uniform(-bound, bound, shape)

@@ -28,7 +28,7 @@ def _spoil_last_column(y):
 
 def _is_rare(x, axes):
     """No case of the corpus is like this."""
-    return axes[0].mode in ("linear", "cubic") and 32 < axes[-1].source < 48
+    return axes[0].mode in ("linear", "cubic") and 40 < axes[-1].source < 48
 
 
 def rare_fault():

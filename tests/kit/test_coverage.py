@@ -3,18 +3,18 @@ import pytest
 from conformance.cli import main
 from conformance.model.pages import PAGES
 
-CONVOLUTION = """
-.. autoclass:: oneflow.nn.Conv2d
+UNKNOWN = """
+.. autoclass:: oneflow.nn.Levitation
 
   .. autosummary::
     :nosignatures:
 
-    Conv2d.forward
-    Conv2d.zero_grad
+    Levitation.forward
+    Levitation.zero_grad
 
   Some words after the list.
 """
-INDEX = ".. autosummary::\n   :toctree: generated\n\n   nn.Upsample\n   nn.Conv2d\n   save\n"
+INDEX = ".. autosummary::\n   :toctree: generated\n\n   nn.Upsample\n   nn.Levitation\n   save\n"
 
 
 def coverage(tmp_path, capsys, content):
@@ -36,7 +36,7 @@ def test_a_page_reads_the_same_however_it_was_saved(tmp_path, capsys, encoding):
 @pytest.mark.parametrize(
     ("text", "status", "says"),
     [
-        (CONVOLUTION, 0, "Conv2d: 0 of 2 members have clauses"),
+        (UNKNOWN, 0, "Levitation: 0 of 2 members have clauses"),
         (".. autofunction:: oneflow.nn.functional.interpolate", 0, "interpolate.recompute"),
         (INDEX, 0, "2 of 3 members"),
         ("A title\n=======\n", 4, "is not an autosummary page"),

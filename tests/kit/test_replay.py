@@ -7,8 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from conformance import corpus
+from conformance.corpus import programs
+from conformance.fuzz import strategies
 from conformance.runner import replay_files
 from conformance.runner.preflight import Choice
 from conformance.runner.replay_files import Replay
@@ -78,12 +82,13 @@ def test_a_file_that_cannot_be_replayed_says_why(tmp_path):
 
 @pytest.mark.mutants
 def test_fuzz_finds_and_shrinks_a_fault_that_the_corpus_misses(tmp_path):
-    cases = [c for c in corpus.cases_of_kind("behaviour") if "sampl" in c.id or "interp" in c.id]
+    cases = corpus.matching("upsample.*-resample.*-bilinear*-float32")
     assert not list(failures(doubles.rare_fault(), cases, tmp_path))
     options = (DOUBLES + "rare_fault", "--only=upsample", "--seed=1", "--minutes=4")
     status, output = command("fuzz", *options, cwd=tmp_path)
     assert status == 1, output
-    (step,) = replay_files.read(tmp_path / printed_file(output)).program["steps"]
+    steps = replay_files.read(tmp_path / printed_file(output)).program["steps"]
+    (step,) = (step for step in steps if step["do"] == "call")
     assert step["x"].size <= 2 * 47 and step["layout"] == "dense" and "dy" not in step
     assert command("replay", printed_file(output), cwd=tmp_path)[0] == 1
 
@@ -136,3 +141,28 @@ def test_a_timed_case_that_is_not_measured_does_not_replay_as_passed(tmp_path):
     replay_files.write(tmp_path / "timed.npz", timed)
     status, output = command("replay", "timed.npz", cwd=tmp_path)
     assert status == 1 and "not measured" in output
+
+
+@pytest.mark.parametrize("layer", programs.drawable().values(), ids=lambda layer: layer.class_name)
+@settings(
+    max_examples=3,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.data())
+def test_a_drawn_program_is_within_the_limits_of_a_replay(layer, data):
+    variant = data.draw(st.sampled_from(list(layer.space.variants)))
+    assert programs.is_replayable(data.draw(strategies.programs(layer, variant, ["float32"])))
+
+
+def test_a_large_option_that_is_no_size_does_not_keep_a_program_from_replaying():
+    program = {"dtype": "float32", "steps": []}
+    observer = {
+        "class": "MovingAverageMinMaxObserver",
+        "options": {"stop_update_after_iters": 2**40},
+    }
+    assert programs.is_replayable(program | observer)
+    norm = {"class": "InstanceNorm2d", "options": {"num_features": 2**40}}
+    assert not programs.is_replayable(program | norm)

@@ -29,10 +29,12 @@ def run(starter, *arguments):
 def test_the_starter_conforms_whatever_else_is_in_the_folder(starter):
     (starter.parent / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option\n")
     (starter.parent / "conftest.py").write_text("raise SystemExit('read the conftest')")
-    status, output, report = run(starter, "-m", "not perf")
+    # tests/exhaustive gives it the long sweeps too.
+    status, output, report = run(starter, "--profile=all", *QUICK, "not sweep or sweep-options")
     assert status == 0, output
-    for profile in ("core", "float16", "float64", "companions"):
-        assert report["verdicts"][profile] == "conformant"
+    for profile in report["verdicts"].keys() - {"performance", "distributed"}:
+        statuses = {case["status"] for case in report["cases"] if case["profile"] == profile}
+        assert statuses - {"inherited", "not run"} == {"passed"}
 
 
 def test_the_starter_works_with_some_operators_deleted(starter):

@@ -16,9 +16,13 @@ from tests.strength import variants
 
 
 @pytest.fixture(scope="module")
-def everything(tmp_path_factory):
+def exported(tmp_path_factory):
+    """Some of each kernel. tests/exhaustive has them all."""
     folder = tmp_path_factory.mktemp("exported")
-    assert command("export", ".", cwd=folder)[0] == 0
+    patterns = ["norm.large-mean", "norm.sweep-options*", "upsample.*.sweep-options*-bi*"]
+    patterns += [f"{name}.sweep-specials" for name in ("crop", "observer", "min-max", "quantize")]
+    options = ["--dtype=float32", *(f"--only={pattern}" for pattern in patterns)]
+    assert command("export", ".", *options, cwd=folder)[0] == 0
     return folder
 
 
@@ -33,21 +37,21 @@ def few(tmp_path):
 
 @pytest.mark.mutants
 @pytest.mark.parametrize("kernels", [Kernels, variants.Fused])
-def test_right_kernels_pass_every_vector(everything, kernels):
-    simulate(everything, kernels())
-    status, output = command("check", ".", cwd=everything)
+def test_right_kernels_pass(exported, kernels):
+    simulate(exported, kernels())
+    status, output = command("check", ".", cwd=exported)
     assert status == 0, output
     assert len(re.findall(r"^\w+: +\d+ passed$", output, re.MULTILINE)) == 9
 
 
 @pytest.mark.mutants
-def test_a_slightly_wrong_kernel_fails(everything):
+def test_a_slightly_wrong_kernel_fails(exported):
     class OnePass(variants.Float32):
         def moments(self, x):
             return self.mean(x), self.mean(x * x) - self.mean(x) ** 2
 
-    simulate(everything, OnePass())
-    status, output = command("check", ".", cwd=everything)
+    simulate(exported, OnePass())
+    status, output = command("check", ".", cwd=exported)
     assert status == 1 and "breaks norm.large-mean" in output
 
 

@@ -48,5 +48,5 @@ def test_an_operator_never_falls_back_to_the_host():
     assert (x * 2 + x).sum().item() == 12
     with pytest.raises(flow.UnsupportedOperator, match="no instance_norm_forward kernel"):
         flow.nn.InstanceNorm2d(1)(x)
-    with pytest.raises(RuntimeError, match="x is on bare:0 but weight is on cpu:0"):
+    with pytest.raises(RuntimeError, match="input is on bare:0 but weight is on cpu:0"):
         flow.nn.InstanceNorm2d(1, affine=True)(x)

@@ -1,13 +1,14 @@
 """The suite follows from the pages."""
 
+import re
 import shutil
 
 import pytest
 
 from conformance import corpus
 from conformance.model.pages import PAGES, read_page, read_pages
-from conformance.subjects import FIVE
-from tests.running import ROOT, run_suite
+from conformance.operators import FIVE
+from tests.running import ROOT, python
 
 PAGE = "oneflow.nn.InstanceNorm2d.rst"
 
@@ -33,10 +34,11 @@ def test_a_member_without_a_clause_fails_collection(tmp_path):
     page = tmp_path / "conformance" / "pages" / PAGE
     listed = "~InstanceNorm2d.zero_grad"
     page.write_text(page.read_text().replace(listed, f"{listed}\n      ~InstanceNorm2d.levitate"))
-    run = run_suite(cwd=tmp_path)
-    assert run.status != 0
-    assert f"InstanceNorm2d.levitate, listed in {PAGE}, has no clause" in run.output
-    assert not run.counts
+    # Without a report, which would first find the hash of the edited suite.
+    status, output, _ = python("-m", "pytest", "conformance", "-n0", cwd=tmp_path)
+    assert status != 0
+    assert f"InstanceNorm2d.levitate, listed in {PAGE}, has no clause" in output
+    assert not re.search(r"\d passed", output)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 import spec_ref
 from conformance import corpus
+from conformance.expected import resample as bounds
 from spec_ref.kernels import crop_mirror_normalize, instance_norm, observer, resample
 from tests.running import failures
 
@@ -41,6 +42,7 @@ def unbiased(x, moments=instance_norm.moments):
 )
 def test_a_wrong_oracle_fails_against_itself(module, name, wrong, clause, monkeypatch, tmp_path):
     monkeypatch.setattr(module, name, wrong)
+    monkeypatch.setattr(bounds, "_weight_sizes", bounds._weight_sizes.__wrapped__)  # Not cached.
     reference = spec_ref.load_backend("reference")
     found = next(failures(reference, corpus.matching(clause), tmp_path), None)
     assert found

@@ -1,24 +1,40 @@
-"""Correct backends must pass."""
+"""Correct backends must pass. tests/exhaustive gives them the long sweeps too."""
 
 import pytest
 
 from conformance import corpus
 from conformance.harness.execution import run_case
 from conformance.model.outcome import Status
-from conformance.subjects import SUBJECTS
+from spec_ref import DeviceKernels
 from tests.strength import variants
 
 pytestmark = pytest.mark.mutants
 
 
-@pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda variant: variant.__name__)
-def test_a_correct_backend_passes(variant, tmp_path):
+def has_kernel(variant, case):
+    """The starter is the correct variant of an operator that these lack."""
+    name = case.subject.operator.forward.name
+    return getattr(variant, name) is not getattr(DeviceKernels, name)
+
+
+def require_passes(variant, cases, scratch):
     backend, varies_records = variants.backend(variant), variant not in variants.KERNELS
     outcomes = [
-        run_case(backend, case, tmp_path)
-        for case in corpus.cases_of_kind("behaviour")
-        if (not SUBJECTS[case.class_name].operator) == varies_records
+        run_case(backend, case, scratch)
+        for case in cases
+        if (not case.subject.operator) == varies_records
+        and (varies_records or has_kernel(variant, case))
     ]
+    assert outcomes
     assert {o.status for o in outcomes} <= {Status.PASSED, Status.INHERITED}, "\n\n".join(
         o.message for o in outcomes if o.message
     )
+
+
+def is_quick(case):
+    return ".sweep-" not in case.id or ".sweep-options" in case.id
+
+
+@pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda variant: variant.__name__)
+def test_a_correct_backend_passes(variant, tmp_path):
+    require_passes(variant, filter(is_quick, corpus.cases_of_kind("behaviour")), tmp_path)

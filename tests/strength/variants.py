@@ -6,8 +6,11 @@ import numpy as np
 
 from spec_ref import nn
 from spec_ref.kernels.host import HostMemory
+from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.rounding import ieee
 from tests.running import with_classes, with_kernels
+
+LONGEST_RUN = 64
 
 
 def working(values):
@@ -22,6 +25,30 @@ def in_rows(values, width):
     """The last axis cut into rows, the last of them filled up with zeros."""
     padding = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % width)]
     return np.pad(values, padding).reshape(*values.shape[:-1], -1, width)
+
+
+def as_one_sample(x):
+    return x.swapaxes(0, 1).reshape(1, x.shape[1], -1)
+
+
+def as_batch(y, shape):
+    return np.ascontiguousarray(y.reshape(shape[1], shape[0], -1).swapaxes(0, 1))
+
+
+def unfolding(x_shape, weight_shape, windows):
+    """For each tap and output, the flat index of its input. -1 stands for the padding."""
+    rows, columns = (
+        np.arange(taps)[:, None] * w.dilation + np.arange(w.outputs(n, taps)) * w.stride - w.before
+        for n, taps, w in zip(x_shape[2:], weight_shape[2:], windows, strict=True)
+    )
+    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+    inside = (rows >= 0) & (rows < x_shape[2]) & (columns >= 0) & (columns < x_shape[3])
+    return np.where(inside, rows * x_shape[3] + columns, -1)
+
+
+def unfolded(x, places, groups):
+    planes = np.pad(x.reshape(*x.shape[:2], -1), [(0, 0), (0, 0), (0, 1)])
+    return planes[..., places].reshape(len(x), groups, -1, places[0, 0].size)
 
 
 class Float32(HostMemory):
@@ -99,26 +126,46 @@ class Float32(HostMemory):
         far = [((-0.75 * d + 3.75) * d - 6) * d + 3 for d in (1 + t, 2 - t)]
         return [(floor + k, w) for k, w in enumerate((far[0], *near, far[1]), start=-1)]
 
+    def blend(self, lines, taps):
+        """One running sum, or for many taps one for each half."""
+        if len(taps) > LONGEST_RUN:
+            return self.blend(lines, taps[: len(taps) // 2]) + self.blend(
+                lines, taps[len(taps) // 2 :]
+            )
+        result = lines.dtype.type(0)
+        for places, weights in self.in_order(taps):
+            result = self.multiply_add(lines.take(places, -1, mode="clip"), weights, result)
+        return result
+
     @ieee
     def resample_forward(self, x, axes):
         values = working(x)
         for dimension, axis in self.in_order(enumerate(axes, start=2)):
-            lines, result = np.swapaxes(values, dimension, -1), values.dtype.type(0)
-            for places, weights in self.in_order(self.taps(axis, values.dtype.type)):
-                result = self.multiply_add(lines.take(places, -1, mode="clip"), weights, result)
+            result = self.blend(
+                np.swapaxes(values, dimension, -1), self.taps(axis, values.dtype.type)
+            )
             values = np.swapaxes(result, dimension, -1)
         return self.stored(values, x.dtype)
 
+    def scatter(self, lines, taps, length):
+        """As a kernel with atomic additions does, or for many outputs each half on its own."""
+        if (count := lines.shape[-1]) > LONGEST_RUN * length:
+            first, second = (
+                self.scatter(lines[..., half], [(p[half], w[half]) for p, w in taps], length)
+                for half in (slice(count // 2), slice(count // 2, None))
+            )
+            return first + second
+        result = np.zeros((*lines.shape[:-1], length), lines.dtype)
+        for places, weights in self.in_order(taps):
+            np.add.at(result, (..., places.clip(0, length - 1)), lines * weights)
+        return result
+
     @ieee
     def resample_backward(self, dy, axes):
-        """Scatters, as a kernel with atomic additions does."""
         values = working(dy)
         for dimension, axis in self.in_order(enumerate(axes, start=2)):
-            lines = np.swapaxes(values, dimension, -1)
-            result = np.zeros((*lines.shape[:-1], axis.source), values.dtype)
-            for places, weights in self.in_order(self.taps(axis, values.dtype.type)):
-                np.add.at(result, (..., places.clip(0, axis.source - 1)), lines * weights)
-            values = np.swapaxes(result, dimension, -1)
+            lines, taps = np.swapaxes(values, dimension, -1), self.taps(axis, values.dtype.type)
+            values = np.swapaxes(self.scatter(lines, taps, axis.source), dimension, -1)
         return self.stored(values, dy.dtype)
 
     def scaled_pixels(self, pixels, mean, std):
@@ -169,6 +216,90 @@ class Float32(HostMemory):
         level = np.rint(np.where((x == 0) & (step == 0), 0, x / step) + offset).clip(*scheme.levels)
         return self.stored((level - offset) * step if restore else level, x.dtype)
 
+    @ieee
+    def relu(self, x):
+        return self.stored(np.where(x < 0, 0, x), x.dtype).reshape(x.shape)
+
+    def relu_backward(self, dy, y):
+        return np.where(y <= 0, np.zeros_like(dy), dy)
+
+    @ieee
+    def batch_norm(self, x, weight, bias, running_mean, running_var, momentum, eps, training):
+        """An instance norm of one sample, whose planes are the whole channels."""
+        running = None
+        if running_mean is not None:
+            running = RunningStatistics(running_mean, running_var, momentum, not training)
+        y, saved = self.instance_norm_forward(as_one_sample(x), weight, bias, eps, running)
+        return as_batch(y, x.shape), saved
+
+    def batch_norm_backward(self, dy, x, weight, saved, training, parameter_gradients):
+        dx, *rest = self.instance_norm_backward(as_one_sample(dy), None, weight, saved, True)
+        return as_batch(dx, x.shape), *rest
+
+    def product(self, left, right):
+        return left @ right
+
+    @ieee
+    def convolution(self, x, weight, bias, windows, groups):
+        """One matrix product, of the unfolded input."""
+        places = unfolding(x.shape, weight.shape, windows)
+        filters = working(weight).reshape(groups, len(weight) // groups, -1)
+        y = self.product(filters, unfolded(working(x), places, groups)).reshape(
+            len(x), len(weight), -1
+        )
+        y = y if bias is None else y + bias[:, None]
+        return self.stored(y, x.dtype).reshape(len(x), len(weight), *places.shape[2:])
+
+    @ieee
+    def convolution_backward(self, dy, x, weight, windows, groups, parameter_gradients):
+        places = unfolding(x.shape, weight.shape, windows)
+        filters = working(weight).reshape(groups, len(weight) // groups, -1)
+        g = working(dy).reshape(len(x), *filters.shape[:2], -1)
+        columns = self.product(filters.swapaxes(1, 2), g).reshape(*x.shape[:2], -1)
+        dx = np.zeros((*x.shape[:2], x[0, 0].size + 1), g.dtype)
+        np.add.at(dx, (..., places.ravel()), columns)
+        per_sample = self.product(g, unfolded(working(x), places, groups).swapaxes(2, 3))
+        dweight = self.total(np.moveaxis(per_sample, 0, -1)).reshape(weight.shape)
+        dbias = self.total(as_one_sample(g.reshape(len(x), len(weight), -1))[0])
+        return [self.stored(a, dy.dtype) for a in (dx[..., :-1].reshape(x.shape), dweight, dbias)]
+
+    def softmax_terms(self, x, target, weight, ignore_index, smoothing):
+        """With the classes last: the log-probabilities, their shares, and a mean's divisor."""
+        scores, classes = np.moveaxis(working(x), 1, -1), x.shape[1]
+        top = scores.max(-1, keepdims=True)
+        logarithms = scores - (top + np.log(self.total(np.exp(scores - top)))[..., None])
+        weight = np.ones(classes, scores.dtype) if weight is None else working(weight)
+        if target.dtype.kind == "f":
+            wanted, divisor = np.moveaxis(working(target), 1, -1), x.size // classes
+            return logarithms, weight * (wanted + smoothing * (1 / classes - wanted)), divisor
+        counts = ((target != ignore_index) & (target >= 0) & (target < classes))[..., None]
+        chosen = (target[..., None] == np.arange(classes)) * weight * counts
+        shares = (1 - smoothing) * chosen + smoothing / classes * weight * counts
+        return logarithms, shares, self.total(chosen.ravel())
+
+    @ieee
+    def cross_entropy(self, x, target, weight, ignore_index, label_smoothing, reduction):
+        logarithms, shares, divisor = self.softmax_terms(
+            x, target, weight, ignore_index, label_smoothing
+        )
+        loss = -self.total(np.where(shares == 0, 0, shares * logarithms))
+        if reduction != "none":
+            loss = self.total(loss.ravel()) / (divisor if reduction == "mean" else 1)
+        return self.stored(loss, x.dtype).reshape(np.shape(loss))
+
+    @ieee
+    def cross_entropy_backward(
+        self, dy, x, target, weight, ignore_index, label_smoothing, reduction, parameter_gradients
+    ):
+        logarithms, shares, divisor = self.softmax_terms(
+            x, target, weight, ignore_index, label_smoothing
+        )
+        scaled = shares * (working(dy)[..., None] / (divisor if reduction == "mean" else 1))
+        dx = np.exp(logarithms) * self.total(scaled)[..., None] - scaled
+        if target.dtype.kind != "f":
+            dx[target == ignore_index] = 0
+        return self.stored(np.moveaxis(dx, -1, 1), dy.dtype), None
+
 
 class Welford(Float32):
     """Welford's update in each of 256 lanes, which are then merged."""
@@ -208,8 +339,6 @@ class Fused(Float32):
         return self.multiply_add(x, inverse, -mean * inverse)
 
     def scaled_pixels(self, pixels, mean, std):
-        if not std.all():
-            return super().scaled_pixels(pixels, mean, std)
         return self.multiply_add(pixels, 1 / std, -mean / std)
 
 
@@ -224,6 +353,13 @@ class Backwards(Float32):
 
     def in_order(self, steps):
         return list(steps)[::-1]
+
+    def product(self, left, right):
+        """One running sum, as in a matrix kernel."""
+        result = 0
+        for k in reversed(range(left.shape[-1])):
+            result = result + left[..., k, None] * right[..., k, None, :]
+        return result
 
 
 class Flushing(Float32):

@@ -7,7 +7,7 @@ import numpy as np
 
 from conformance.harness.execution import run_case
 from conformance.timing import bandwidth, bench, contest, contestant
-from conformance.timing.workload import PAST_CACHE_BYTES, WORKLOADS
+from conformance.timing.workload import PAST_CACHE_BYTES, Workload
 from spec_ref.kernels.host import OracleKernels
 from tests.running import with_kernels
 
@@ -63,7 +63,7 @@ def shrunk(case):
 def moved_bytes(case):
     arguments = {name: v for name, v in case.arguments.items() if name != "reference_samples"}
     itemsize = np.dtype(case.dtype).itemsize
-    return WORKLOADS[case.clause.id].compulsory_bytes(itemsize=itemsize, **arguments)
+    return Workload.of(case).compulsory_bytes(itemsize=itemsize, **arguments)
 
 
 def _drive(target, setup, rounds):

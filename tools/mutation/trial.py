@@ -14,15 +14,24 @@ from conformance import corpus
 from tools.mutation import twin
 from tools.running import failures
 
+LONG_SWEEPS = [f"*.sweep-{name}*" for name in ("sizes", "neighbours", "sequences", "specials")]
 CASE_SECONDS = 30
 MEMORY_BYTES = 4 * 2**30
+
+
+def _is_tried(case):
+    """A surviving mutant meets every case that reaches it, so the long sweeps would take hours."""
+    is_long = any(map(case.matches, LONG_SWEEPS)) or (
+        "sweep" in case.id and case.dtype == "float64"
+    )
+    return not (case.is_timed or is_long)
 
 
 class Coverage:
     """Which cases reach each line of the unchanged twin."""
 
     def __init__(self, scratch):
-        self._cases = [c for c in corpus.all_cases().values() if c.profile != "performance"]
+        self._cases = list(filter(_is_tried, corpus.all_cases().values()))
         self._reach, self._cost = defaultdict(set), {}
         backend, runs = twin.backend({}), Counter()
         for case in self._cases:

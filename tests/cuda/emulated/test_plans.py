@@ -7,7 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.gpu import beyond_int32
+import spec_ref as flow
+from conformance import corpus
+from conformance.harness.kit import Kit
+from conformance.model.clause import BEYOND_INT32, DEFAULT_PROFILES
+from conformance.sweeps.beyond_int32 import check_beyond
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.observer import Observation
 from spec_ref.kernels.quantization import Scheme
@@ -111,8 +115,18 @@ def test_a_plan_at_the_limit_of_the_grid_is_made_and_one_beyond_is_refused():
 
 
 # Every block of the moving observer strides over the whole tensor, so it has no short tail.
-@pytest.mark.parametrize("name", [name for name in beyond_int32.CASES if name != "moving observer"])
-def test_the_last_blocks_index_past_2_to_the_31(gpu, name):
+HUGE = [
+    case
+    for case in corpus.cases_in([BEYOND_INT32])
+    if case.dtype == "float16"
+    and case.subject.profile in DEFAULT_PROFILES
+    and case.class_name != "MovingAverageMinMaxObserver"
+]
+
+
+@pytest.mark.parametrize("case", HUGE, ids=lambda case: case.id)
+def test_the_last_blocks_index_past_2_to_the_31(gpu, case, tmp_path):
     gpu.manner = gpu.manner._replace(last_blocks=40)
-    beyond_int32.CASES[name](2**31)
+    kit = Kit(flow.load_backend("cupy-emulated"), case, tmp_path)
+    check_beyond(kit, case.arguments["call"], 2**31, ends=[slice(-1, None)])
     assert max(launch.blocks for launch in gpu.recent_launches) > 10_000

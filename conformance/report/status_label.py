@@ -7,7 +7,7 @@ from typing import Any
 ORIGINS = {"backend": "waived", "erratum": "erratum", "0.9.0": "0.9.0"}
 
 
-def standing(case: dict[str, Any]) -> str:
+def status_label(case: dict[str, Any]) -> str:
     """Its status, with known failures told apart by whose they are."""
     known = case["known_failure"]
     return ORIGINS[known["origin"]] if known else case["status"]

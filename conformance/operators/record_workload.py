@@ -1,4 +1,4 @@
-"""A call reads and decodes many batches, so that reading ahead gains little."""
+"""Timing the reader. A call reads and decodes many batches, so reading ahead gains little."""
 
 from __future__ import annotations
 
@@ -10,21 +10,11 @@ import numpy as np
 from conformance.harness.kit import Kit
 from conformance.harness.part_files import entry, feature, framed, write_parts
 from conformance.numerics.checks import holds
-from conformance.timing.workload import Inputs, Outputs, Workload, timed
+from conformance.timing.workload import Inputs, Outputs, Workload
 
 FLOATS, INTEGERS = 13, 26
 
 
-@timed(
-    "records",
-    "OFRecordReader",
-    # The shape is the batches in a call, and the records in a batch.
-    large={
-        "110KB": {"shape": (16, 256), "stored": 1031, "blob_bytes": 110_000},
-        "small": {"shape": (48, 256), "stored": 5003},
-    },
-    on_accelerators=False,
-)
 class Reading(Workload):
     def __init__(self, kit: Kit, shape: tuple[int, ...], stored: int, blob_bytes: int = 0) -> None:
         super().__init__(kit, shape)

@@ -1,0 +1,71 @@
+"""What the declarations of activations, convolutions and losses cannot say."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from conformance.harness.kit import Kit
+from conformance.model.clause import Chapter
+from conformance.numerics.checks import equal, holds, same_items
+from conformance.numerics.tolerances import Expected, storage
+from conformance.operators import SUBJECTS
+from spec_ref import UnsupportedOperator
+
+activation = Chapter("activation", [n for n, s in SUBJECTS.items() if s.profile == "activation"])
+convolution = Chapter("conv2d", ["Conv2d"], vectors=False)
+cross_entropy = Chapter("cross-entropy", ["CrossEntropyLoss"], vectors=False)
+
+
+@activation("in-place", "forward")
+def in_place(kit: Kit) -> None:
+    """With inplace=True the input is overwritten with the result."""
+    x = kit.normal((2, 3, 5), spread=3)
+    due, tensor = kit.host(kit.run(kit.make(), kit.input(x))), kit.tensor(x)
+    for result in (kit.make(inplace=True)(tensor), tensor):
+        kit.expect(result, Expected(due, storage(kit.dtype, np.abs(x))))
+
+
+@activation("in-place-backward", "forward")
+def in_place_backward(kit: Kit) -> None:
+    """With inplace=True the gradient is that of the values before they were overwritten."""
+    x, dy = kit.normal((2, 2, 3, 5), spread=3)
+    plain, overwritten = kit.input(x, gradient=True), kit.input(x, gradient=True)
+    kit.backward(kit.run(kit.make(), plain), dy)
+    kit.backward(kit.run(kit.make(inplace=True), overwritten.clone()), dy)
+    kit.expect(overwritten.grad, Expected(kit.host(plain.grad), storage(kit.dtype, np.abs(dy))))
+
+
+@convolution("initial-state", "__init__", "reset_parameters")
+def initial_state(kit: Kit) -> None:
+    """The weight is (out_channels, in_channels / groups, *kernel_size). It and the bias are drawn
+    uniformly within 1 / sqrt(n), for filters of n weights. reset_parameters draws them in place."""
+    module = kit.make(8, 512, (2, 3), groups=2)
+    parameters = list(module.parameters())
+    if kit.member == "reset_parameters":
+        for parameter in parameters:
+            kit.assign(parameter, np.zeros(tuple(parameter.shape), np.float32))
+        module.reset_parameters()
+        same_items(module.parameters(), parameters)
+    equal([tuple(parameter.shape) for parameter in parameters], [(512, 4, 2, 3), (512,)])
+    for parameter in parameters:
+        values = kit.host(parameter) * math.sqrt(24)
+        # For 512 values, each of these bounds is over seven deviations away.
+        is_uniform = abs(values.mean()) < 0.2 and abs(np.abs(values).mean() - 0.5) < 0.1
+        holds(is_uniform and np.abs(values).max() < 1.001, "values spread within 1 / sqrt(24)")
+
+
+@cross_entropy("class-out-of-range", "forward")
+def class_out_of_range(kit: Kit) -> None:
+    """A class that is out of range raises by the next synchronisation, or else counts as ignored.
+    The reference raises IndexError."""
+    for stray in (2, -1, 2**20):
+        operands = kit.input([[0, 0], [0, 0]]), kit.input(np.array([stray, 1], np.int64))
+        try:
+            y = kit.run(kit.make(reduction="none"), *operands)
+        except UnsupportedOperator:
+            raise
+        except (IndexError, ValueError, RuntimeError):
+            continue
+        kit.expect(y, Expected([0, math.log(2)], 1e-5))

@@ -1,0 +1,1 @@
+"""The clauses and cases that are generated from each layer's declaration."""

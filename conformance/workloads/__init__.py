@@ -1,1 +1,0 @@
-"""What is timed: a file for each operator."""

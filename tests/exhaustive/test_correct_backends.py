@@ -1,0 +1,38 @@
+"""Correct backends pass every sweep."""
+
+import pytest
+
+from conformance import corpus
+from tests.kit.test_released import STORED_STARTER
+from tests.kit.test_starter import run, starter  # noqa: F401 - a fixture
+from tests.running import run_suite
+from tests.strength import variants
+from tests.strength.test_variants import require_passes
+
+
+@pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda variant: variant.__name__)
+def test_a_correct_variant_passes(variant, tmp_path):
+    require_passes(variant, corpus.matching("*.sweep-*"), tmp_path)
+
+
+def test_the_stored_starter_is_conformant():
+    found = run_suite("--backend=stored", "-m", "not perf", env={"PYTHONPATH": str(STORED_STARTER)})
+    assert found.status == 0, found.output
+    verdicts = found.report["verdicts"]
+    assert {verdicts[p] for p in verdicts.keys() - {"distributed", "performance"}} == {"conformant"}
+
+
+def test_a_new_starter_is_conformant_in_every_profile(starter):  # noqa: F811
+    status, output, report = run(starter, "--profile=all", "-m", "not perf")
+    assert status == 0, output
+    verdicts = report["verdicts"]
+    assert {verdicts[p] for p in verdicts.keys() - {"distributed", "performance"}} == {"conformant"}
+
+
+@pytest.mark.parametrize("backend", ["numba", "cupy-emulated"])
+def test_a_shipped_backend_is_conformant(backend):
+    found = run_suite(f"--backend={backend}", "-m", "not perf")
+    assert found.status == 0, found.output
+    for profile in ("core", "float16", "float64", "companions"):
+        assert found.report["verdicts"][profile] == "conformant"
+    assert found.left_out == []

@@ -1,0 +1,55 @@
+"""The allowed errors that follow from a formula: wide enough for sound code, and no wider."""
+
+import numpy as np
+import pytest
+
+from conformance.numerics.bounded import Bounded
+from conformance.numerics.checks import Mismatch
+from conformance.tolerances import compare
+
+X = np.random.RandomState(0).uniform(-8, 8, (64, 512)).astype(np.float32)
+
+
+def softmax(x):
+    terms = np.exp(x - x.max(axis=1, keepdims=True))
+    return terms / terms.sum(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("formula", "rewritten"),
+    [
+        (softmax, lambda x: np.exp(x - np.log(np.exp(x).sum(1, keepdims=True)))),
+        (lambda x: (x - 5) / 3, lambda x: x * np.float32(1 / 3) - np.float32(5 / 3)),
+        (lambda x: np.sqrt(np.square(x) + 1), lambda x: np.hypot(x, np.float32(1))),
+        (np.tanh, lambda x: 2 / (1 + np.exp(-2 * x)) - 1),
+        (lambda x: x * np.clip(x + 3, 0, 6) / 6, lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
+        (
+            lambda x: np.abs(x) @ np.abs(x).transpose(),
+            lambda x: np.abs(x[:, None] * x).cumsum(-1)[..., -1],
+        ),
+    ],
+)
+def test_sound_float32_passes_and_half_precision_fails(formula, rewritten):
+    due = formula(Bounded.exact(X)).stored().expected()
+    assert 0 < compare(rewritten(X), due) <= 1
+    with pytest.raises(Mismatch):
+        compare(rewritten(X.astype(np.float16).astype(np.float32)), due)
+
+
+def test_a_selection_is_exact():
+    x = Bounded.exact(X)
+    assert not np.where(x > 0, np.maximum(x, 1), -x)[::2].transpose().stored().error.any()
+
+
+def test_either_branch_will_do_only_where_the_comparison_is_in_doubt():
+    x = Bounded.exact(np.array([3, 4], np.float32))
+    due = np.where(x / 3 > 1, 10, 0).expected()
+    for first in (0, 10):
+        compare(np.array([first, 10.0]), due)
+    with pytest.raises(Mismatch):
+        compare(np.array([0.0, 0.0]), due)
+
+
+def test_a_function_without_a_rule_says_where_to_add_one():
+    with pytest.raises(NotImplementedError, match=r"np\.sin has no rule.*bounded"):
+        np.sin(Bounded.exact(X))

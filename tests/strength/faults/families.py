@@ -1,0 +1,116 @@
+"""Faults of activations, convolutions, batch norms and losses."""
+
+import numpy as np
+
+from spec_ref import nn
+from spec_ref.kernels.host import OracleKernels
+from tests.strength.faults import caught_by
+
+
+@caught_by("relu.worked-backward")
+class SlopeAtZero(nn.ReLU):
+    """ReLU's gradient at 0 is 1."""
+
+    def forward(self, x):
+        return x * (super().forward(x.detach()) == x).to(x.dtype)
+
+
+@caught_by("relu.sweep-specials")
+class NanRectified(OracleKernels):
+    """ReLU turns NaN into 0, as fmax does."""
+
+    def relu(self, x):
+        return np.asarray(np.fmax(x, 0))
+
+
+@caught_by("activation.in-place")
+class NeverInPlace(nn.ReLU):
+    """inplace=True is ignored."""
+
+    def forward(self, x):
+        return nn.ReLU()(x)
+
+
+@caught_by("conv2d.worked")
+class KernelFlipped(OracleKernels):
+    """The kernel is flipped, as in a true convolution."""
+
+    def convolution(self, x, weight, *rest):
+        return super().convolution(x, weight[..., ::-1, ::-1], *rest)
+
+
+@caught_by("conv2d.sweep-options")
+class OddZeroInFront(OracleKernels):
+    """With padding="same", the odd zero goes in front."""
+
+    def convolution(self, x, weight, bias, windows, groups):
+        swapped = [window._replace(before=window.after, after=window.before) for window in windows]
+        return super().convolution(x, weight, bias, swapped, groups)
+
+
+@caught_by("conv2d.initial-state")
+class FanInIgnoresGroups(nn.Conv2d):
+    """The first weights are scaled for all input channels, not those of a group."""
+
+    def reset_parameters(self):
+        super().reset_parameters()
+        self.weight.data.mul_(self.groups**-0.5)
+
+
+@caught_by("batch-norm.worked")
+class BiasedRunningVariance(OracleKernels):
+    """The running variance is the biased one."""
+
+    def batch_norm(self, x, weight, bias, mean, variance, momentum, eps, training):
+        results = super().batch_norm(x, weight, bias, mean, variance, momentum, eps, training)
+        if training and variance is not None:
+            variance -= momentum * x.var((0, 2)) / (x[:, 0].size - 1)
+        return results
+
+
+@caught_by("batch-norm.worked")
+class OnePassBatchVariance(OracleKernels):
+    """The variance is the mean of squares less the squared mean, in float32."""
+
+    def batch_norm(self, x, weight, bias, *rest):
+        y, saved = super().batch_norm(x, weight, bias, *rest)
+        if x.dtype == np.float32 and rest[-1]:
+            mean = x.mean((0, 2), keepdims=True)
+            variance = np.square(x).mean((0, 2), keepdims=True) - np.square(mean)
+            y = (x - mean) / np.sqrt(variance + np.float32(rest[-2])) * weight[:, None] + bias[
+                :, None
+            ]
+        return y, saved
+
+
+@caught_by("cross-entropy.worked")
+class MeanCountsIgnored(OracleKernels):
+    """A mean divides by the number of all targets, whatever their weights."""
+
+    def cross_entropy(self, x, target, weight, ignored, smoothing, reduction):
+        is_mean = reduction == "mean"
+        loss = super().cross_entropy(
+            x, target, weight, ignored, smoothing, "sum" if is_mean else reduction
+        )
+        return np.asarray(loss / x[:, 0].size, x.dtype) if is_mean else loss
+
+
+@caught_by("cross-entropy.sweep-specials")
+class SoftmaxOverflows(OracleKernels):
+    """The scores are exponentiated before their maximum is taken off."""
+
+    @np.errstate(all="ignore")
+    def cross_entropy(self, x, *rest):
+        return (
+            super()
+            .cross_entropy(np.log(np.exp(x.astype(np.promote_types(x.dtype, "f4")))), *rest)
+            .astype(x.dtype)
+        )
+
+
+@caught_by("cross-entropy.class-out-of-range")
+class ClassWraps(OracleKernels):
+    """A class out of range wraps round."""
+
+    def cross_entropy(self, x, target, *rest):
+        return super().cross_entropy(x, target % x.shape[1], *rest)
