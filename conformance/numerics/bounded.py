@@ -19,7 +19,7 @@ from conformance.numerics.tolerances import Expected, storage, summation, unit
 
 # For each operation, in units of `u`. A division is often a reciprocal and a product.
 ROUNDINGS, FUNCTION_ROUNDINGS = 2, 8
-# A vectorised logarithm has an absolute error: OneFlow's CPU log-softmax is 24 u off at log(2).
+# A vectorised logarithm has an absolute error, even where its result is near 0. See NN-49.
 LOGARITHM_FLOOR = 32
 
 

@@ -17,8 +17,14 @@ def _sample(point: Point, noise: Noise) -> Sample:
     return Sample({}, {"x": noise.normal(shape, spread=3)})
 
 
-def _activation(name: str, operator: Operator, statement: str, *, x: Any, **due: Any) -> None:
-    """`x` includes the function's kinks. `due` has ``y``, and ``dx`` for a ``dy`` of 1."""
+def _activation(
+    name: str, operator: Operator, statement: str, *, x: Any, gated: bool = False, **due: Any
+) -> None:
+    """`x` includes the function's kinks. `due` has ``y``, and ``dx`` for a ``dy`` of 1.
+
+    A `gated` function is ``x`` times a gate that closes. At -inf it may give 0 or NaN.
+    """
+    non_finite = [value for value in NON_FINITE if not (gated and value < 0)]
     LayerSpec(
         path=f"nn.{name}",
         profile="activation",
@@ -39,7 +45,7 @@ def _activation(name: str, operator: Operator, statement: str, *, x: Any, **due:
                 "elements": Extent(0, 0, 2**22, costly=True),
             },
             nearby={"axes": [False]},
-            specials={"x": (*FINITE, *NON_FINITE, *x)},
+            specials={"x": (*FINITE, *non_finite, *x)},
             huge={"planes": {"height": 64, "width": 64}},
         ),
         workloads=Workloads(
