@@ -70,3 +70,14 @@ _activation(
     y=[0, 0, 3],
     dx=[0, 0, 1],
 )
+
+
+_activation(
+    "Hardswish",
+    activation.hardswish,
+    "Each element becomes x * clip(x + 3, 0, 6) / 6. The gradient is 0 at -3, and 1 at 3.",
+    x=[-4, -3, -1.5, 0, 3, 5],
+    y=[0, 0, -0.375, 0, 3, 5],
+    dx=[0, 0, 0, 0.5, 1, 1],
+    gated=True,
+)

@@ -15,3 +15,13 @@ def relu(x: np.ndarray) -> np.ndarray:
 @relu.gradient()
 def relu_backward(dy: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(y > 0, dy, 0)
+
+
+@operator(sharding="elementwise")
+def hardswish(x: np.ndarray) -> np.ndarray:
+    return np.where(x <= -3, 0, x * np.minimum(x + 3, 6) / 6)
+
+
+@hardswish.gradient()
+def hardswish_backward(dy: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return np.where(x <= -3, 0, np.where(x < 3, dy * (x / 3 + 0.5), dy))

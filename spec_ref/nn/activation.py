@@ -9,7 +9,7 @@ from spec_ref.kernels.operators import Operator
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
-__all__ = ["ReLU"]
+__all__ = ["Hardswish", "ReLU"]
 
 
 class _Activation(Module):
@@ -37,3 +37,11 @@ class ReLU(_Activation):
     def forward(self, x: Tensor) -> Tensor:
         """`x` has any shape."""
         return self._applied(activation.relu, x)
+
+
+class Hardswish(_Activation):
+    """``x * clip(x + 3, 0, 6) / 6``. With `inplace`, the input is overwritten and returned."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`x` has any shape."""
+        return self._applied(activation.hardswish, x)
