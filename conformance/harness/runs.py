@@ -113,6 +113,9 @@ def expect(kit: Kit, name: str, tensor: Any, bounds: Any, literal: Any = None) -
             expected = bounds.expected().worked(literal)
             if (is_lost := np.isinf(bounds.error)).any():
                 expected = expected.or_non_finite(kit.host(tensor), is_lost)
+            if (is_open := bounds.undefined()).any() and tuple(tensor.shape) == is_open.shape:
+                values = np.where(is_open, kit.host(tensor), expected.values)
+                expected = expected._replace(values=values)
             kit.expect(tensor, expected)
         else:
             kit.expect(tensor, bounds if literal is None else literal, bounds.dtype.name)

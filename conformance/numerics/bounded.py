@@ -54,6 +54,10 @@ class Bounded(NDArrayOperatorsMixin):
     def expected(self) -> Expected:
         return Expected(self.value, self.error, self.near_tie)
 
+    def undefined(self) -> np.ndarray:
+        """Where a comparison with NaN chose a number, and its other branch is NaN."""
+        return self.near_tie & np.isfinite(self.value) & np.isnan(self.error)
+
     def nominal(self) -> np.ndarray:
         with np.errstate(over="ignore"):
             return self.value.astype(self.dtype)

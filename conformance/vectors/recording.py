@@ -78,7 +78,10 @@ def _has_several_right_results(arguments: dict[str, Any], outputs: dict[str, Bou
         a["source"] == a["target"] for a in axes
     ):
         return True
-    return any((np.isinf(due.value) & np.isinf(due.error)).any() for due in outputs.values())
+    return any(
+        (due.undefined() | (np.isinf(due.value) & np.isinf(due.error))).any()
+        for due in outputs.values()
+    )
 
 
 class _Recorder(OracleKernels):

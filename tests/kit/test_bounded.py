@@ -53,3 +53,10 @@ def test_either_branch_will_do_only_where_the_comparison_is_in_doubt():
 def test_a_function_without_a_rule_says_where_to_add_one():
     with pytest.raises(NotImplementedError, match=r"np\.sin has no rule.*bounded"):
         np.sin(Bounded.exact(X))
+
+
+def test_a_choice_on_nan_is_undefined_only_if_it_passes_over_a_nan():
+    x = Bounded.exact(np.float32([np.nan, 1]))
+    assert np.where(x < 3, x * 2, 5).undefined().tolist() == [True, False]
+    assert not np.where(x < 3, 5, x * 2).undefined().any()
+    assert not np.where(x < 3, 0, 5).undefined().any()
