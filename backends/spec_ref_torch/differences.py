@@ -93,6 +93,7 @@ CPU_DIFFERENCES = {
     "*.sweep-*-float16": "PyTorch rounds statistics, weights or partial sums to float16",
     "*-backward-bicubic-unchanged-*": "PyTorch's gradient belongs to the other result (see OP-8)",
     "*.sweep-sums*": "PyTorch keeps one running sum (see OP-33)",
+    "*-cross-entropy.errors-negative-smoothing": "PyTorch takes a negative smoothing for none",
     "*-conv2d.sweep-sizes-backward-*-batch-*": "PyTorch keeps one running sum for the bias",
     **{
         f"*-resample.sweep-{sweep}*-nearest-*": "PyTorch ignores the factor if lengths double"

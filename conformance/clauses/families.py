@@ -1,8 +1,9 @@
-"""What the declarations of activations, convolutions and losses cannot say."""
+"""What the declarations of activations, convolutions, batch norms and losses cannot say."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from spec_ref import UnsupportedOperator
 
 activation = Chapter("activation", [n for n, s in SUBJECTS.items() if s.profile == "activation"])
 convolution = Chapter("conv2d", ["Conv2d"], vectors=False)
+batch_norm = Chapter("batch-norm", ["BatchNorm2d"], vectors=False)
 cross_entropy = Chapter("cross-entropy", ["CrossEntropyLoss"], vectors=False)
 
 
@@ -56,16 +58,69 @@ def initial_state(kit: Kit) -> None:
         holds(is_uniform and np.abs(values).max() < 1.001, "values spread within 1 / sqrt(24)")
 
 
+@convolution("empty-batch", "forward")
+def convolving_nothing(kit: Kit) -> None:
+    """A batch of no samples gives one of no samples, with the output's channels and lengths."""
+    kit.expect(
+        kit.run(kit.make(2, 3, 2), kit.input(np.zeros((0, 2, 4, 5), np.float32))),
+        np.zeros((0, 3, 3, 4)),
+    )
+
+
+@convolution("plain-repr", "forward")
+def plain_repr(kit: Kit) -> None:
+    """The repr always has the stride, and leaves out each other argument at its default."""
+    equal(repr(kit.make(2, 3, 1)), "Conv2d(2, 3, kernel_size=(1, 1), stride=(1, 1))")
+
+
+@batch_norm("empty-batch", "forward")
+def normalising_nothing(kit: Kit) -> None:
+    """A batch of no samples gives one of no samples, and leaves the running statistics alone."""
+    module, x = kit.make(2), np.zeros((0, 2, 3, 3), np.float32)
+    kit.expect(kit.run(module, kit.input(x)), x)
+    kit.expect(module.running_mean, [0, 0])
+    kit.expect(module.running_var, [1, 1])
+
+
+@cross_entropy("empty-batch", "forward")
+def scoring_nothing(kit: Kit) -> None:
+    """A batch of no samples has no losses. Their sum is 0, and their mean is NaN."""
+    x, target = np.zeros((0, 3, 4, 5), np.float32), np.zeros((0, 4, 5), np.int64)
+    for reduction, due in {"none": np.zeros(target.shape), "sum": 0, "mean": np.nan}.items():
+        kit.expect(kit.run(kit.make(reduction=reduction), kit.input(x), kit.input(target)), due)
+
+
+@cross_entropy("unbatched", "forward")
+def unbatched(kit: Kit) -> None:
+    """Scores without a batch axis give their one loss, or else an exception."""
+    _loss_or_exception(kit, [0, 0], 1, math.log(2))
+
+
+@cross_entropy("target-backward", "forward")
+def target_backward(kit: Kit) -> None:
+    """The gradient of a target of probabilities is -weight * (1 - label_smoothing) *
+    log(softmax(x)), times that of its loss."""
+    target = kit.input([[0.25, 0.75]], gradient=True)
+    module = kit.make(kit.tensor([2, 3]), reduction="none", label_smoothing=0.25)
+    kit.backward(kit.run(module, kit.input([[1, 1]]), target), kit.array([4]))
+    due = np.array([[6, 9]]) * math.log(2)
+    kit.expect(target.grad, Expected(due, 1e-5 * due))
+
+
 @cross_entropy("class-out-of-range", "forward")
 def class_out_of_range(kit: Kit) -> None:
     """A class that is out of range raises by the next synchronisation, or else counts as ignored.
     The reference raises IndexError."""
     for stray in (2, -1, 2**20):
-        operands = kit.input([[0, 0], [0, 0]]), kit.input(np.array([stray, 1], np.int64))
-        try:
-            y = kit.run(kit.make(reduction="none"), *operands)
-        except UnsupportedOperator:
-            raise
-        except (IndexError, ValueError, RuntimeError):
-            continue
-        kit.expect(y, Expected([0, math.log(2)], 1e-5))
+        _loss_or_exception(kit, [[0, 0], [0, 0]], [stray, 1], [0, math.log(2)])
+
+
+def _loss_or_exception(kit: Kit, scores: Any, classes: Any, due: Any) -> None:
+    operands = kit.input(scores), kit.input(np.array(classes, np.int64))
+    try:
+        y = kit.run(kit.make(reduction="none"), *operands)
+    except UnsupportedOperator:
+        raise
+    except (IndexError, ValueError, RuntimeError):
+        return
+    kit.expect(y, Expected(due, 1e-5))

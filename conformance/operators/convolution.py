@@ -121,6 +121,8 @@ def _call(x: Any, weight: Any = None, **options: Any) -> Sample:
 
 
 SQUARE, FILTER = [[[[1, 0, 2], [0, 3, 0]]]], [[[[1, 2], [4, 8]]]]
+TWO_CHANNELS = [SQUARE[0] * 2]
+REFUSAL = (AssertionError, RuntimeError, TypeError, ValueError)
 
 LayerSpec(
     path="nn.Conv2d",
@@ -182,6 +184,14 @@ LayerSpec(
         "unknown-padding": Raises(ValueError, _call(SQUARE, padding="full")),
         "other-channels": Raises((RuntimeError, ValueError), _call(SQUARE, in_channels=2)),
         "large-kernel": Raises(RuntimeError, _call(SQUARE, kernel_size=4)),
+        "out-groups": Raises(REFUSAL, _call(TWO_CHANNELS, in_channels=2, out_channels=3, groups=2)),
+        "no-groups": Raises((*REFUSAL, ZeroDivisionError), _call(SQUARE, groups=0)),
+        "no-stride": Raises(REFUSAL, _call(SQUARE, stride=0)),
+        "no-dilation": Raises(REFUSAL, _call(SQUARE, dilation=0)),
+        "three-strides": Raises(REFUSAL, _call(SQUARE, stride=(1, 1, 1))),
+        "unknown-padding-mode": Raises(REFUSAL, _call(SQUARE, padding_mode="ones")),
+        "five-axes": Raises(REFUSAL, _call([SQUARE])),
+        "integers": Raises(REFUSAL, _call(np.array(SQUARE, np.int32))),
     },
     elements_made=_elements,
     space=Space(

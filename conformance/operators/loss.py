@@ -62,6 +62,7 @@ def _call(target: Any, **options: Any) -> Sample:
 
 
 CLASSES, WEIGHT = np.array([0, 2], np.int64), [1, 1, 3, 1]
+REFUSAL = (RuntimeError, TypeError, ValueError)
 IGNORED = {"ignored": [None, -100, 1]}
 
 LayerSpec(
@@ -97,6 +98,16 @@ LayerSpec(
         "smoothed": Example(
             _call(CLASSES, label_smoothing=0.5, reduction="none"), y=[LOG_4, LOG_3 + 1007 / 8]
         ),
+        "all-smoothed": Example(
+            _call(CLASSES, label_smoothing=1.0, reduction="none"), y=[LOG_4, LOG_3 + 1007 / 4]
+        ),
+        "large-scores": Example(
+            Sample({}, {"x": [[1000, 1000, -1000]], "target": CLASSES[:1]}),
+            y=LOG_4 / 2,
+            dy=2,
+            dx=[-1, 1, 0],
+        ),
+        "one-class": Example(Sample({}, {"x": [[5]], "target": CLASSES[:1]}), y=0),
         "int32": Example(_call(CLASSES.astype(np.int32), reduction="none"), y=[LOG_4, LOG_3]),
         "probabilities": Example(
             _call([[0.5, 0.5, 0, 0], [0, 0.75, 0.25, 0]]), y=(LOG_4 + LOG_3) / 2
@@ -106,6 +117,13 @@ LayerSpec(
         "smoothing": Raises((ValueError, RuntimeError), _call(CLASSES, label_smoothing=1.5)),
         "reduction": Raises((ValueError, AssertionError), _call(CLASSES, reduction="most")),
         "short-target": Raises((ValueError, RuntimeError), _call(CLASSES[:1])),
+        "negative-smoothing": Raises(REFUSAL, _call(CLASSES, label_smoothing=-0.5)),
+        "short-weight": Raises(REFUSAL, _call(CLASSES, weight=[1])),
+        "int8-target": Raises(REFUSAL, _call(CLASSES.astype(np.int8))),
+        "no-axes": Raises(
+            (*REFUSAL, IndexError),
+            Sample({}, {"x": np.array(1, np.float32), "target": np.array(0)}),
+        ),
     },
     space=Space(
         build=_sample,

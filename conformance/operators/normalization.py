@@ -224,7 +224,7 @@ LayerSpec(
     errors={
         "three-axes": Raises(ValueError, Sample({"num_features": 1}, {"x": [[[1, 2]]]})),
         "other-channels": Raises((ValueError, RuntimeError), Sample({"num_features": 2}, BATCH)),
-        "one-value": Raises(ValueError, Sample({"num_features": 1}, {"x": [[[[1]]]]})),
+        "one-value": Raises(ValueError, Sample({"num_features": 2}, {"x": [[[[1]], [[2]]]]})),
     },
     space=_space(MODES, **PLANE),
     workloads=Workloads(

@@ -15,11 +15,19 @@ from tools.mutation.twin import PACKAGE
 
 EXPLAINED = Path(__file__).with_name("survivors.toml")
 # These serve a device's author, the writer or a clause's scaffolding, and are not specified.
-LEFT_OUT = {"__init__", "protocol", "linear", "sequential", "parameter", "record_encoding"}
+LEFT_OUT = {
+    "__init__",
+    "arrays",
+    "protocol",
+    "linear",
+    "sequential",
+    "parameter",
+    "record_encoding",
+}
 
 
 def all_files():
-    paths = [*PACKAGE.glob("kernels/*.py"), *PACKAGE.glob("nn/*.py")]
+    paths = [*PACKAGE.glob("kernels/*.py"), *PACKAGE.glob("nn/*.py"), PACKAGE / "core/apply.py"]
     return sorted(str(path.relative_to(PACKAGE)) for path in paths if path.stem not in LEFT_OUT)
 
 
