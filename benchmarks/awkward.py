@@ -13,6 +13,7 @@ import spec_ref
 from benchmarks import best_torch
 from conformance import corpus
 from conformance.harness.kit import Kit
+from conformance.model.clause import Case
 from conformance.numerics.checks import Mismatch
 from conformance.timing.contestant import Contestant
 from conformance.timing.estimates import estimate
@@ -61,10 +62,14 @@ class Races(NamedTuple):
     with_backward: Race | None
 
 
+def _timed_case(name: str) -> Case:
+    return corpus.matching(f"speed.{name.partition('-')[0]}")[0]
+
+
 def _kits(name: str, rank: int, scratch: Path) -> Iterator[Kit]:
     """The backend's, then one for each form that PyTorch has."""
     operator = name.partition("-")[0]
-    case = next(c for c in corpus.all_cases().values() if c.clause.id == f"speed.{operator}")
+    case = _timed_case(name)
     peers = [best_torch.backend()]
     if operator == "norm":
         case = replace(case, class_name=f"InstanceNorm{rank}d")
@@ -73,8 +78,7 @@ def _kits(name: str, rank: int, scratch: Path) -> Iterator[Kit]:
         yield Kit(backend, case, scratch)
 
 
-def _race(kits: list[Kit], arguments: dict[str, Any]) -> Race:
-    kind = Workload.of(kits[0].case)
+def _race(kind: type[Workload], kits: list[Kit], arguments: dict[str, Any]) -> Race:
     workload = kind(kits[0], **arguments)
     workload.calls = -(-ROUND_BYTES // kind.compulsory_bytes(itemsize=4, **arguments))
     workload.rehearsals = 1
@@ -100,10 +104,10 @@ def _race(kits: list[Kit], arguments: dict[str, Any]) -> Race:
 
 
 def measure(name: str) -> Races:
-    arguments = SHAPES[name]
+    arguments, kind = SHAPES[name], Workload.of(_timed_case(name))
     with tempfile.TemporaryDirectory() as scratch:
         kits = list(_kits(name, len(arguments["shape"]) - 2, Path(scratch)))
-        forward = _race(kits, arguments)
+        forward = _race(kind, kits, arguments)
         if name.startswith("crop"):
             return Races(forward, None)
-        return Races(forward, _race(kits, arguments | {"backward": True}))
+        return Races(forward, _race(kind, kits, arguments | {"backward": True}))

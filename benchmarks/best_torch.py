@@ -13,7 +13,7 @@ import spec_ref
 torch = importlib.import_module("torch")
 
 
-def group_norm(num_features: int, affine: bool) -> Any:
+def group_norm(num_features: int, affine: bool, track_running_stats: bool) -> Any:
     """With a group for each channel this is instance norm, and quicker than InstanceNorm2d."""
     return torch.nn.GroupNorm(num_features, num_features, affine=affine)
 
@@ -21,7 +21,7 @@ def group_norm(num_features: int, affine: bool) -> Any:
 class NormByMeans:
     """On planes of a few values, these steps can be quicker than either of PyTorch's modules."""
 
-    def __init__(self, num_features: int, affine: bool) -> None:
+    def __init__(self, num_features: int, affine: bool, track_running_stats: bool) -> None:
         self.weight, self.bias = torch.ones(num_features), torch.zeros(num_features)
 
     def __call__(self, x: Any) -> Any:

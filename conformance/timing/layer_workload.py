@@ -55,7 +55,8 @@ class LayerWorkload(Workload):
         module = construct(kit, self.arguments(self.shape))
         for name, values in self.state.items():
             kit.assign(getattr(module, name), values)
-        parameters = list(module.parameters())
+        # A peer may be a plain function, or hold plain tensors.
+        parameters = [getattr(module, name) for name in self.state]
         for parameter in parameters:
             parameter.requires_grad = self._backward
 

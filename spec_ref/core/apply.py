@@ -78,9 +78,21 @@ def apply(
         held[place] = own = own.contiguous()
         operands[place] = own.array
 
-    state = _state(operator, arguments) if operator.state else None
-    if not state:
-        return _call(operator, arguments, operands, held, fold)
+    for place, _ in operator.state_places:
+        if arguments[place] is not None:
+            return _call_with_state(operator, arguments, operands, held, fold, updates)
+    return _call(operator, arguments, operands, held, fold)
+
+
+def _call_with_state(
+    operator: Operator,
+    arguments: Sequence[Any],
+    operands: list[Any],
+    held: dict[int, Values],
+    fold: Fold | None,
+    updates: bool,
+) -> Any:
+    device, dtype, state = held[0].device, held[0].dtype, _state(operator, arguments)
     for buffer in state.values():
         if buffer._values.device is not device or buffer._layout is not None:
             _require_together(operator, arguments)
@@ -114,23 +126,36 @@ def _call(
     if operator.saves:
         result, saved = result
     if len(operator.outputs) > 1:
-        return tuple([Tensor._of(x.on_same_device(array)) for array in result])
+        return tuple(map(Tensor._of, map(x.on_same_device, result)))
     is_folded = fold is not None and result.shape == operands[0].shape
     y = x.on_same_device(result.reshape(x.shape) if is_folded else result)
 
-    inputs = [arguments[place] for place in operator.gradient_places]
-    for tensor in inputs:
+    for place in operator.gradient_places:
+        tensor = arguments[place]
         if tensor is not None and (tensor._requires_grad or tensor._history or tensor._view_of):
-            break
-    else:
-        return Tensor._of(y)
+            known = dict(zip(operator.forward.parameters, operands, strict=True))
+            return _taped(
+                operator, arguments, held, y, known | {"y": result, "saved": saved}, is_folded
+            )
+    return Tensor._of(y)
+
+
+def _taped(
+    operator: Operator,
+    arguments: Sequence[Any],
+    held: dict[int, Values],
+    y: Values,
+    known: dict[str, Any],
+    is_folded: bool,
+) -> Tensor:
+    """`known` has all that a backward kernel may take, by name."""
+    inputs = [arguments[place] for place in operator.gradient_places]
     if operator.backward is None:
         return record(Result(operator.name, y, lambda dy: [dy]), *inputs)
 
     # The tape holds only what the backward kernel takes, so that it keeps no other value alive.
-    kernel, folded_shape, input_shape = operator.backward, result.shape, x.shape
+    kernel, folded_shape, input_shape = operator.backward, known["y"].shape, held[0].shape
     parameters = inputs[1:]
-    known = dict(zip(operator.forward.parameters, operands, strict=True), y=result, saved=saved)
     taken = [known.get(name) for name in kernel.parameters]
     reads = [held[place] for place in operator.read_places if place in held]
     if "y" in kernel.parameters:

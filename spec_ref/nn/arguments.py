@@ -51,6 +51,13 @@ def require_floating(name: str, tensor: Tensor) -> None:
         raise RuntimeError(f"{name} must be float16, float32 or float64, got {tensor.dtype}")
 
 
+def floating_shape(name: str, tensor: Tensor) -> tuple[int, ...]:
+    """`require_floating`, and then the shape, without the cost of making a `Size`."""
+    if not tensor._values.dtype.is_floating_point:
+        require_floating(name, tensor)
+    return (tensor._layout or tensor._values).shape
+
+
 def warn_if_named(name: str | None) -> None:
     if name is not None:
         warnings.warn("the argument name is deprecated and has no effect", stacklevel=3)

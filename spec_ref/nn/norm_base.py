@@ -68,14 +68,10 @@ class _NormBase(Module):
 
     def _checked_state(self, x: Tensor) -> list[Any]:
         """The weight, bias, running mean and running variance. Each fits `x`, or is None."""
-        arguments.require_floating("x", x)
-        state, channels = [None] * len(STATE), x.shape[1]
+        state, channels = [None] * len(STATE), arguments.floating_shape("x", x)[1]
         for place, name in enumerate(STATE if self.track_running_stats else STATE[:2]):
             tensor = state[place] = self._slot(name)
-            if tensor is None:
-                continue
-            arguments.require_floating(name, tensor)
-            if tensor.shape != (channels,):
+            if tensor is not None and arguments.floating_shape(name, tensor) != (channels,):
                 raise ValueError(
                     f"the input has {channels} channels, but num_features is "
                     f"{self.num_features} and {name} has shape {tuple(tensor.shape)}"

@@ -114,7 +114,8 @@ def interpolate(
     axes, plane = _plan(shape, size, scale_factor, mode, align_corners, recompute_scale_factor)
     if not (mode == "area" and input.dtype is dtypes.int32):
         arguments.require_floating("input", input)
-    if plane * shape[0] * shape[1] >= LARGE_OUTPUT:
+    samples, channels, *_ = shape
+    if samples * channels * plane >= LARGE_OUTPUT:
         # Dropped at once. A kernel may build large tables before it finds that there is no room.
         piece = input._values
         Values.empty((*piece.shape[:2], plane), piece.dtype, piece.device)
