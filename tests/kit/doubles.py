@@ -26,13 +26,21 @@ def _spoil_last_column(y):
     y[..., -1] += 1
 
 
-def _is_rare(x, axes):
-    """No case of the corpus is like this."""
-    return axes[0].mode in ("linear", "cubic") and 40 < axes[-1].source < 48
+def _wrong_at(widths):
+    return _resampling(
+        lambda x, axes: axes[0].mode in ("linear", "cubic") and axes[-1].source in widths,
+        _spoil_last_column,
+    )
 
 
 def rare_fault():
-    return _resampling(_is_rare, _spoil_last_column)
+    """A stored replay file names this one."""
+    return _wrong_at(range(33, 48))
+
+
+def unswept_fault():
+    """No case of the corpus has these widths."""
+    return _wrong_at(range(41, 48))
 
 
 def rare_crash():

@@ -83,8 +83,8 @@ def test_a_file_that_cannot_be_replayed_says_why(tmp_path):
 @pytest.mark.mutants
 def test_fuzz_finds_and_shrinks_a_fault_that_the_corpus_misses(tmp_path):
     cases = corpus.matching("upsample.*-resample.*-bilinear*-float32")
-    assert not list(failures(doubles.rare_fault(), cases, tmp_path))
-    options = (DOUBLES + "rare_fault", "--only=upsample", "--seed=1", "--minutes=4")
+    assert not list(failures(doubles.unswept_fault(), cases, tmp_path))
+    options = (DOUBLES + "unswept_fault", "--only=upsample", "--seed=1", "--minutes=4")
     status, output = command("fuzz", *options, cwd=tmp_path)
     assert status == 1, output
     steps = replay_files.read(tmp_path / printed_file(output)).program["steps"]

@@ -294,11 +294,14 @@ class Float32(HostMemory):
         logarithms, shares, divisor = self.softmax_terms(
             x, target, weight, ignore_index, label_smoothing
         )
-        scaled = shares * (working(dy)[..., None] / (divisor if reduction == "mean" else 1))
+        scale = working(dy)[..., None] / (divisor if reduction == "mean" else 1)
+        scaled = shares * scale
         dx = np.exp(logarithms) * self.total(scaled)[..., None] - scaled
         if target.dtype.kind != "f":
             dx[target == ignore_index] = 0
-        return self.stored(np.moveaxis(dx, -1, 1), dy.dtype), None
+            return self.stored(np.moveaxis(dx, -1, 1), dy.dtype), None
+        dtarget = logarithms * scale * (label_smoothing - 1) * (1 if weight is None else weight)
+        return [self.stored(np.moveaxis(a, -1, 1), dy.dtype) for a in (dx, dtarget)]
 
 
 class Welford(Float32):
