@@ -20,12 +20,14 @@ except corpus.UncoveredMembers as gaps:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """Each test takes the cases of the kind that it is named after."""
     kind = metafunc.function.__name__.removeprefix("test_")
+    # Collecting thousands of tests takes longer than running the few that are named.
+    named = metafunc.config.option.case
     cases = [
         pytest.param(
             case, id=case.id, marks=[pytest.mark.companions] * (case.profile == "companions")
         )
         for case in corpus.cases_in(corpus.profiles_of_run(metafunc.config.option))
-        if case.clause.kind == kind
+        if case.clause.kind == kind and (not named or case.id in named)
     ]
     metafunc.parametrize("case", cases)
 

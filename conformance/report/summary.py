@@ -153,6 +153,8 @@ def _verdicts(ledger: Ledger) -> list[Text]:
     lines, words, parts = [], ledger.verdicts(), ledger.family_verdicts()
     width = max(map(len, words)) + 2
     for profile, counts in ledger.by_profile().items():
+        if profile not in ledger.profiles:
+            continue
         word = words[profile]
         label = " (emulated)" if ledger.backend.emulated and word != "not run" else ""
         ordered = sorted(counts, key=lambda status: (status not in FAILURES, status))

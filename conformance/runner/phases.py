@@ -33,6 +33,8 @@ class BehaviourPhase:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        # pytest makes a skipped test of a kind that has no case in this run.
+        items[:] = [item for item in items if not item.nodeid.endswith("[NOTSET]")]
         yield
         timed = [item.nodeid for item in items if item.get_closest_marker("perf")]
         items[:] = [item for item in items if not item.get_closest_marker("perf")]

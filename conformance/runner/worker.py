@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import sys
 from collections.abc import Callable, Generator, Iterator
@@ -96,6 +97,16 @@ class Worker:
             with suppress(OSError):  # pytest keeps this in a file, and the disk may be full.
                 sys.stderr.write(bounded(read_log(Path(log.name))))
             log.truncate(0)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        """The tests last as long as the process, so searching them for garbage only costs time."""
+        gc.disable()
+        try:
+            return (yield)
+        finally:
+            gc.freeze()
+            gc.enable()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:

@@ -5,6 +5,7 @@ import pytest
 from conformance import corpus
 from tests.kit.test_released import STORED_STARTER
 from tests.kit.test_starter import run, starter  # noqa: F401 - a fixture
+from tests.ranks.test_suite import require_conformant
 from tests.running import run_suite
 from tests.strength import variants
 from tests.strength.test_variants import require_passes
@@ -36,3 +37,10 @@ def test_a_shipped_backend_is_conformant(backend):
     for profile in ("core", "float16", "float64", "companions"):
         assert found.report["verdicts"][profile] == "conformant"
     assert found.left_out == []
+
+
+@pytest.mark.parametrize(
+    ("backend", "ranks"), [("numba", 3), ("cupy-emulated", 2), ("cupy-emulated", 3)]
+)
+def test_a_shipped_backend_is_conformant_on_ranks(backend, ranks):
+    require_conformant(backend, ranks)

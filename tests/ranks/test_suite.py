@@ -11,21 +11,21 @@ DOUBLES = "--backend=tests.ranks.doubles:"
 TWO_CASES = ("-k", "global.resample-split-0 or global.world")
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-@pytest.mark.parametrize(
-    "backend",
-    [
-        "reference",
-        pytest.param("numba", marks=pytest.mark.numba),
-        pytest.param("cupy-emulated", marks=pytest.mark.cupy),
-    ],
-)
-def test_the_distributed_clauses_pass(backend, ranks):
+def require_conformant(backend, ranks):
     run = run_suite(f"--backend={backend}", "-m", "distributed", ranks=ranks)
     assert run.status == 0, run.output
     assert (run.report["verdicts"]["distributed"], run.report["ranks"]) == ("conformant", ranks)
     assert f"{len(corpus.cases_of_kind('distributed'))} passed" in run.last_line
     assert run.left_out == []
+
+
+@pytest.mark.parametrize(
+    ("backend", "ranks"),
+    [("reference", 2), ("reference", 3), pytest.param("numba", 2, marks=pytest.mark.numba)],
+)
+def test_the_distributed_clauses_pass(backend, ranks):
+    """tests/exhaustive has our other backends and numbers of ranks."""
+    require_conformant(backend, ranks)
 
 
 @pytest.mark.cupy

@@ -51,9 +51,9 @@ def hopeless():
             nonlocal best
             began = time.perf_counter()
             result = super().instance_norm_forward(x, *rest)
-            # By the best rate so far: 100 times a busy machine's pause would pass for a hang.
+            # By the best rate so far: 30 times a busy machine's pause would pass for a hang.
             best = min(best, (time.perf_counter() - began) / x.size)
-            time.sleep(100 * best * x.size)
+            time.sleep(30 * best * x.size)
             return result
 
     return with_kernels(Kernels)

@@ -14,12 +14,12 @@ from tests.running import command, run_suite
 
 CHEATS = "--backend=tests.timing.cheats:"
 CASE = "InstanceNorm2d.forward-speed.norm-14x14"
-ONE_CASE = ("-k", "speed.norm-14x14 and not backward")
+ONE_CASE = f"--case={CASE}"
 
 
 def test_a_measurement_has_every_figure(tmp_path):
     peer, saved = "--peer=reference", tmp_path / "benchmark.json"
-    run = run_suite(CHEATS + "honest", *ONE_CASE, peer, f"--benchmark-json={saved}")
+    run = run_suite(CHEATS + "honest", ONE_CASE, peer, f"--benchmark-json={saved}")
     assert (run.status, run.counts) == (0, {"passed": 1}), run.output
     found = Measurement.from_json(run.cases("passed")[CASE]["measurement"])
     assert found.compulsory_bytes == 2 * 32 * 256 * 14 * 14 * 4
@@ -47,7 +47,7 @@ def test_a_measurement_has_every_figure(tmp_path):
     ],
 )
 def test_timing_is_not_fooled(cheat, says):
-    run = run_suite(CHEATS + cheat, *ONE_CASE)
+    run = run_suite(CHEATS + cheat, ONE_CASE)
     assert (run.status, run.counts) == (1, {"failed": 1}), run.output
     assert says in run.cases("failed")[CASE]["message"], run.output
     assert run.report["verdicts"]["performance"] == "nonconformant"
@@ -61,7 +61,7 @@ def test_timing_is_not_fooled(cheat, says):
     ("peer", "says"), [("inexact", "times the allowed error"), ("wrong", "its results are wrong")]
 )
 def test_an_inexact_peer_keeps_its_time_and_a_wrong_one_does_not(peer, says):
-    run = run_suite(CHEATS + "honest", *ONE_CASE, f"--peer=tests.timing.cheats:{peer}")
+    run = run_suite(CHEATS + "honest", ONE_CASE, f"--peer=tests.timing.cheats:{peer}")
     found = Measurement.from_json(run.cases("passed")[CASE]["measurement"])
     assert (found.peer_speedup is not None) == (peer == "inexact")
     assert says in found.peer_note and says in run.output
@@ -82,18 +82,18 @@ def test_without_figures_nothing_passes(arguments, says):
 
 def test_a_skipped_timed_case_reaches_each_of_pytests_own_reports(tmp_path):
     junit = tmp_path / "junit.xml"
-    run = run_suite("--backend=reference", *ONE_CASE, "-v", "-rs", f"--junitxml={junit}")
+    run = run_suite("--backend=reference", ONE_CASE, "-v", "-rs", f"--junitxml={junit}")
     assert run.status == 0 and "1 skipped" in run.last_line, run.output
     assert "the reference is the yardstick" in junit.read_text(encoding="utf-8")
 
 
 def test_workers_do_not_disable_timing_and_a_vendor_can_demand_more():
-    run = run_suite(CHEATS + "honest", *ONE_CASE, "-n2", "--min-bandwidth-share=1")
+    run = run_suite(CHEATS + "honest", ONE_CASE, "-n2", "--min-bandwidth-share=1")
     assert "at least 100%" in run.cases("failed")[CASE]["message"]
 
 
 def test_a_timed_failure_replays_under_the_same_requirements(tmp_path):
-    options = (CHEATS + "honest", f"--case={CASE}", "--min-bandwidth-share=1", "--report-dir=.")
+    options = (CHEATS + "honest", ONE_CASE, "--min-bandwidth-share=1", "--report-dir=.")
     assert command("run", *options, cwd=tmp_path)[0] == 1
     status, output = command("replay", f"replays/{CASE}.npz", cwd=tmp_path)
     assert status == 1 and "at least 100%" in output
@@ -156,7 +156,7 @@ def test_a_baseline_reads_the_same_however_it_was_saved(tmp_path, encoding):
 
 def test_a_regression_fails_the_run(tmp_path):
     (tmp_path / "report.json").write_text(report_with(measured(1000, 3)))
-    run = run_suite(CHEATS + "honest", *ONE_CASE, f"--baseline={tmp_path}")
+    run = run_suite(CHEATS + "honest", ONE_CASE, f"--baseline={tmp_path}")
     assert "times the baseline's time" in run.cases("failed")[CASE]["message"]
 
 

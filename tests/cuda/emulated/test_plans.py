@@ -115,12 +115,13 @@ def test_a_plan_at_the_limit_of_the_grid_is_made_and_one_beyond_is_refused():
 
 
 # Every block of the moving observer strides over the whole tensor, so it has no short tail.
+# FakeQuantization shares Quantization's kernel, and its gradient would really copy 4 GB.
 HUGE = [
     case
     for case in corpus.cases_in([BEYOND_INT32])
     if case.dtype == "float16"
     and case.subject.profile in DEFAULT_PROFILES
-    and case.class_name != "MovingAverageMinMaxObserver"
+    and case.class_name not in ("MovingAverageMinMaxObserver", "FakeQuantization")
 ]
 
 
