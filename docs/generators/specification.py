@@ -101,7 +101,7 @@ def pages() -> Iterator[tuple[str, str]]:
         chapter = chapters.setdefault(case.clause.id.partition(".")[0], {})
         chapter.setdefault(case.clause.id, []).append(case)
     for pattern in (pattern for formula in TEXTS["formula"] for pattern in formula["clauses"]):
-        if not corpus.matching(pattern):
+        if not any(case.matches(pattern) for case in corpus.cases_by_id().values()):
             raise LookupError(f"{pattern} in specification.toml matches no clause")
 
     witnesses = _witnesses()
