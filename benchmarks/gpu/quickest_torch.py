@@ -65,7 +65,7 @@ def _seconds(form: Callable[..., Any], operands: tuple[Any, ...]) -> float:
     return time.perf_counter() - began
 
 
-def norm(num_features: int, affine: bool) -> Quickest:
+def norm(num_features: int, affine: bool, track_running_stats: bool) -> Quickest:
     return Quickest(
         lambda x, weight, bias: functional.group_norm(x, num_features, weight, bias),
         lambda x, weight, bias: functional.instance_norm(x, weight=weight, bias=bias),
