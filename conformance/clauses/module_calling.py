@@ -120,7 +120,8 @@ def handles(kit: Kit) -> None:
     first, second = register(noting(log, "first")), register(noting(log, "second"))
     holds(isinstance(first, kit.flow.utils.hooks.RemovableHandle), f"a handle, not {first!r}")
     holds(first.id < second.id < getattr(kit.module(), kit.member)(noting(log)).id, "growing ids")
-    equal(list(first.hooks_dict_ref()), [first.id, second.id])
+    # Ids depend on what ran earlier, and an expected value is part of the corpus's hash.
+    equal([id - first.id for id in first.hooks_dict_ref()], [0, second.id - first.id])
     first.remove()
     first.remove()
     with register(noting(log, "third")):

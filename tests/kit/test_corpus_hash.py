@@ -70,9 +70,12 @@ def test_a_new_profile_leaves_the_default_hash_alone():
 
 
 @pytest.mark.parametrize(
-    "pattern", ["coin-flip.seed", "global.reader-broadcast", "Conv2d.*-layer.*", "module.hash"]
+    "pattern",
+    ["coin-flip.seed", "global.reader-broadcast", "Conv2d.*-layer.*", "module.ha[sn]*"],
 )
-def test_unseeded_draws_and_addresses_stay_out_of_it(pattern):
+def test_unseeded_draws_addresses_and_counters_stay_out_of_it(pattern):
     ids = [case.id for case in corpus.matching(pattern)]
     code = f"from conformance.corpus.transcripts import *; print(*map(transcript, {ids}))"
+    for id in ids:
+        transcripts.transcript(id)
     assert ids and run_python(code).strip() == " ".join(str(transcripts.transcript(i)) for i in ids)
