@@ -1,18 +1,18 @@
 """Correct kernels pass the whole export."""
 
-import pytest
-
-from conformance.starter import Kernels
 from tests.kit.simulator import simulate
+from tests.kit.test_vectors import require_a_new_starter_passes
 from tests.running import command
 from tests.strength import variants
 
 
-@pytest.mark.parametrize(
-    ("kernels", "profile"), [(Kernels, ["--profile=all"]), (variants.Fused, [])]
-)
-def test_right_kernels_pass_every_vector(kernels, profile, tmp_path):
-    assert command("export", ".", *profile, cwd=tmp_path)[0] == 0
-    simulate(tmp_path, kernels())
+def test_a_new_starter_passes_every_vector(tmp_path):
+    assert command("export", "vectors", "--profile=all", cwd=tmp_path)[0] == 0
+    require_a_new_starter_passes(tmp_path)
+
+
+def test_a_correct_variant_passes_the_default_vectors(tmp_path):
+    assert command("export", ".", cwd=tmp_path)[0] == 0
+    simulate(tmp_path, variants.Fused())
     status, output = command("check", ".", cwd=tmp_path)
     assert status == 0, output

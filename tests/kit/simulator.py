@@ -4,11 +4,32 @@ import json
 
 import numpy as np
 
+from spec_ref.kernels.convolution import Window
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.observer import Observation
+from spec_ref.kernels.operators import OPERATORS
 from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.resample import Axis
+
+
+def _by_declaration(kernels, name, known):
+    operator = next(o for o in OPERATORS.values() if name in (k.name for k in o.kernels))
+    known["windows"] = tuple(Window(**window) for window in known.get("windows", ()))
+    known["parameter_gradients"] = True
+
+    def call(kernel):
+        return getattr(kernels, kernel.name)(*map(known.get, kernel.parameters))
+
+    if operator.saves:
+        known["y"], known["saved"] = call(operator.forward)
+    elif name == operator.forward.name:
+        known["y"] = call(operator.forward)
+    if name == operator.forward.name:
+        return known
+    names = [f"d{operator.forward.parameters[place]}" for place in operator.gradient_places]
+    found = call(operator.backward)
+    return dict(zip(names, found if len(names) > 1 else [found], strict=True))
 
 
 def _outputs(kernels, entry, given):
@@ -33,6 +54,8 @@ def _outputs(kernels, entry, given):
     if name == "quantize":
         restore, constants = arguments.pop("restore"), (given["scale"], given.get("zero_point"))
         return {"y": kernels.quantize(x, *constants, Scheme(**arguments), restore)}
+    if not name.startswith("observe"):
+        return _by_declaration(kernels, name, arguments | given)
     how = Observation(**arguments) if name == "observe" else Scheme(**arguments)
     scale, zero_point = getattr(kernels, name)(*given.values(), how)
     return given | {"scale": scale, "zero_point": zero_point}

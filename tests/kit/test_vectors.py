@@ -11,7 +11,7 @@ import pytest
 from conformance.starter import Kernels
 from spec_ref.kernels.host import OracleKernels
 from tests.kit.simulator import simulate
-from tests.running import command
+from tests.running import command, python
 from tests.strength import variants
 
 
@@ -45,6 +45,28 @@ def test_right_kernels_pass(exported, kernels):
 
 
 @pytest.mark.mutants
+def require_a_new_starter_passes(folder):
+    """What `check` says, once a starter has worked through the export in ``folder/vectors``."""
+    assert command("new", "acme", cwd=folder)[0] == 0
+    code = "import pathlib, spec_ref_acme as acme; from tests.kit.simulator import simulate\n"
+    code += "simulate(pathlib.Path('vectors'), acme.Kernels())"
+    status, _, errors = python("-c", code, cwd=folder, paths=[folder / "acme"])
+    assert status == 0, errors
+    status, output = command("check", "vectors", cwd=folder)
+    assert status == 0, output
+    return output
+
+
+def test_a_new_starter_passes_the_vectors_of_the_families(tmp_path):
+    options = ["--profile=all", "--dtype=float32"]
+    options += [
+        f"--only={name}.worked*" for name in ("hardswish", "conv2d", "batch-norm", "cross*")
+    ]
+    assert command("export", "vectors", *options, cwd=tmp_path)[0] == 0
+    output = require_a_new_starter_passes(tmp_path)
+    assert len(re.findall(r"^\w+: +\d+ passed$", output, re.MULTILINE)) == 8 + 1  # And "all".
+
+
 def test_a_slightly_wrong_kernel_fails(exported):
     class OnePass(variants.Float32):
         def moments(self, x):
