@@ -1,5 +1,7 @@
 """Correct backends pass every sweep."""
 
+from itertools import filterfalse
+
 import pytest
 
 from conformance import corpus
@@ -8,12 +10,12 @@ from tests.kit.test_starter import run, starter  # noqa: F401 - a fixture
 from tests.ranks.test_suite import require_conformant
 from tests.running import run_suite
 from tests.strength import variants
-from tests.strength.test_variants import require_passes
+from tests.strength.test_variants import is_quick, require_passes
 
 
 @pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda variant: variant.__name__)
 def test_a_correct_variant_passes(variant, tmp_path):
-    require_passes(variant, corpus.matching("*.sweep-*"), tmp_path)
+    require_passes(variant, filterfalse(is_quick, corpus.cases_of_kind("behaviour")), tmp_path)
 
 
 def test_the_stored_starter_is_conformant():
@@ -30,7 +32,7 @@ def test_a_new_starter_is_conformant_in_every_profile(starter):  # noqa: F811
     assert {verdicts[p] for p in verdicts.keys() - {"distributed", "performance"}} == {"conformant"}
 
 
-@pytest.mark.parametrize("backend", ["numba", "cupy-emulated"])
+@pytest.mark.parametrize("backend", ["reference", "numba", "cupy-emulated"])
 def test_a_shipped_backend_is_conformant(backend):
     found = run_suite(f"--backend={backend}", "-m", "not perf")
     assert found.status == 0, found.output

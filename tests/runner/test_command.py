@@ -10,13 +10,14 @@ from tests.running import run_suite
 DOUBLES = "--backend=tests.runner.doubles:"
 
 
-def test_the_reference_conforms():
-    run = run_suite("--backend=reference", "-m", "not perf")
+def test_a_whole_profile_conforms_on_the_reference():
+    """.ci/run has the default profiles."""
+    run = run_suite("--backend=reference", "--profile=activation", "-m", "not perf")
     assert run.status == 0, run.output
     assert set(run.counts) == {"passed"}
-    for profile in ("core", "float16", "float64", "companions"):
-        assert run.report["verdicts"][profile] == "conformant"
-        assert re.search(rf"^{profile}: +conformant", run.output, re.MULTILINE)
+    assert run.report["verdicts"]["activation"] == "conformant"
+    assert re.search(r"^activation: +conformant", run.output, re.MULTILINE)
+    assert "core:" not in run.output
     assert run.left_out == []
     assert (run.report["version"], run.report["complete"]) == (1, True)
     assert f"{run.counts['passed']} passed" in run.last_line

@@ -1,4 +1,4 @@
-"""Correct backends must pass. tests/exhaustive gives them the long sweeps too."""
+"""Correct backends must pass. tests/exhaustive gives them the long sweeps and float64 too."""
 
 import pytest
 
@@ -32,7 +32,8 @@ def require_passes(variant, cases, scratch):
 
 
 def is_quick(case):
-    return ".sweep-" not in case.id or ".sweep-options" in case.id
+    is_short = ".sweep-" not in case.id or ".sweep-options" in case.id
+    return is_short and case.dtype != "float64"
 
 
 @pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda variant: variant.__name__)

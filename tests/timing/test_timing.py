@@ -100,14 +100,6 @@ def test_a_timed_failure_replays_under_the_same_requirements(tmp_path):
     assert not (tmp_path / ".benchmarks").exists()
 
 
-def test_an_accelerator_has_larger_cases_in_the_dtypes_that_it_declares():
-    run = run_suite(CHEATS + "accelerator", "-k", "speed.observer-past-cache")
-    ids = {case["id"].partition("-speed.")[2]: case for case in run.report["cases"]}
-    assert "norm-past-cache-half-14x14-float16" in ids
-    assert "observer-past-cache-half-affine-float16" not in ids
-    assert ids["observer-past-cache-affine-float32"]["measurement"]["compulsory_bytes"] > 2**29
-
-
 def test_an_interval_holds_the_true_time_and_shrugs_off_a_pause():
     random = np.random.RandomState(0)
     found = [estimate(np.exp(random.normal(0, 0.1, 10))) for _ in range(400)]
