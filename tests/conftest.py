@@ -2,6 +2,9 @@ import pytest
 
 from conformance import corpus
 
+# These wait out hangs and restart workers, for minutes. They run only when they are named.
+collect_ignore = ["runner/test_crashes.py", "runner/test_processes.py"]
+
 
 def pytest_sessionstart(session):
     """After an edit, the corpus's hash is found here, and not within some test's time limit."""
