@@ -21,12 +21,11 @@ def _by_declaration(kernels, name, known):
     def call(kernel):
         return getattr(kernels, kernel.name)(*map(known.get, kernel.parameters))
 
-    if operator.saves:
-        known["y"], known["saved"] = call(operator.forward)
-    elif name == operator.forward.name:
-        known["y"] = call(operator.forward)
     if name == operator.forward.name:
-        return known
+        y = call(operator.forward)
+        return known | {"y": y[0] if operator.saves else y}
+    if operator.saves:
+        _, known["saved"] = call(operator.forward)
     names = [f"d{operator.forward.parameters[place]}" for place in operator.gradient_places]
     found = call(operator.backward)
     return dict(zip(names, found if len(names) > 1 else [found], strict=True))

@@ -44,7 +44,6 @@ def test_right_kernels_pass(exported, kernels):
     assert len(re.findall(r"^\w+: +\d+ passed$", output, re.MULTILINE)) == 9
 
 
-@pytest.mark.mutants
 def require_a_new_starter_passes(folder):
     """What `check` says, once a starter has worked through the export in ``folder/vectors``."""
     assert command("new", "acme", cwd=folder)[0] == 0
@@ -67,6 +66,7 @@ def test_a_new_starter_passes_the_vectors_of_the_families(tmp_path):
     assert len(re.findall(r"^\w+: +\d+ passed$", output, re.MULTILINE)) == 8 + 1  # And "all".
 
 
+@pytest.mark.mutants
 def test_a_slightly_wrong_kernel_fails(exported):
     class OnePass(variants.Float32):
         def moments(self, x):
