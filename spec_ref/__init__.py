@@ -36,6 +36,7 @@ int8 = _dtypes.int8
 int32 = _dtypes.int32
 int64 = long = _dtypes.int64
 float16 = half = _dtypes.float16
+bfloat16 = _dtypes.bfloat16
 float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 record = _dtypes.record
@@ -53,6 +54,7 @@ __all__ = [
     "Size",
     "Tensor",
     "UnsupportedOperator",
+    "bfloat16",
     "bool",
     "channels_last",
     "contiguous_format",

@@ -19,7 +19,10 @@ from spec_ref.kernels import operators
 ENTRY_POINT_GROUP = "spec_ref.backends"
 
 OPERATORS = tuple(operators.OPERATORS)
+KERNELS = tuple(kernel.name for o in operators.OPERATORS.values() for kernel in o.kernels)
 FLOAT_DTYPES = ("float16", "float32", "float64")
+"""NumPy's own."""
+ALL_FLOAT_DTYPES = (*FLOAT_DTYPES, "bfloat16")
 
 
 class BackendUnavailable(RuntimeError):
@@ -57,29 +60,39 @@ class Backend:
     """The device has record kernels, so readers are given it as their ``device``."""
     versions: Mapping[str, str] = field(default_factory=dict)
     """Of the driver, firmware and the like, for the report. It finds Python's libraries itself."""
+    channels_last: Collection[str] = ()
+    """Of `KERNELS`, those that a whole framework is to be given channels-last tensors for. A device
+    of `spec_ref` declares them in its `DeviceKernels`."""
 
     def __post_init__(self) -> None:
         for operator, dtypes in self.dtypes.items():
             if operator not in OPERATORS:
                 raise ValueError(f"dtypes names {operator!r}, but the operators are {OPERATORS}")
-            if not set(dtypes) <= set(FLOAT_DTYPES):
-                raise ValueError(f"dtypes[{operator!r}] must come from {FLOAT_DTYPES}: {dtypes!r}")
+            if not set(dtypes) <= set(ALL_FLOAT_DTYPES):
+                raise ValueError(
+                    f"dtypes[{operator!r}] must come from {ALL_FLOAT_DTYPES}: {dtypes!r}"
+                )
 
     def supports(self, operator: str, dtype: str) -> bool:
         return dtype == "float32" or dtype in self.dtypes.get(operator, ())
 
     def uses_host_memory(self) -> bool:
         """Whether the device is a CPU under any name. Ask once a tensor has been there."""
-        type = self.device.partition(":")[0]
+        type = _type_of(self.device)
         kernels = loaded_kernels(type)
         return type == "cpu" or (kernels is not None and kernels.uses_host_memory)
+
+
+def _type_of(device: str) -> str:
+    return device.partition(":")[0]
 
 
 def reference() -> Backend:
     return Backend(
         name="reference",
         flow=importlib.import_module("spec_ref"),
-        dtypes=dict.fromkeys(OPERATORS, FLOAT_DTYPES),
+        dtypes=dict.fromkeys(OPERATORS, ALL_FLOAT_DTYPES),
+        channels_last=KERNELS,
         device_name="NumPy on the CPU",
     )
 
@@ -90,7 +103,8 @@ def load_backend(name: str, device: str | None = None, preload: Sequence[str] = 
     What is found is a `Backend` or a function that returns one; a module has it as ``backend``.
 
     Args:
-        device: instead of the backend's own. A function with a parameter ``device`` is given it.
+        device: instead of the backend's own. A function with a parameter ``device`` is given it,
+            and may answer with a device of another type, which it has chosen by that name.
         preload: modules to import before that function is called, such as one that registers
             a vendor's device.
     """
@@ -101,12 +115,15 @@ def load_backend(name: str, device: str | None = None, preload: Sequence[str] = 
             importlib.import_module(module)
     except (ImportError, AttributeError, ValueError) as error:
         raise BackendUnavailable(f"backend {name!r} cannot be imported: {error}") from error
-    if device and callable(found) and "device" in inspect.signature(found).parameters:
+    is_asked = device and callable(found) and "device" in inspect.signature(found).parameters
+    if is_asked:
         found = found(device=device)
     backend = found() if callable(found) else found
     if not isinstance(backend, Backend):
         raise BackendUnavailable(f"{target} gives a {type(backend).__name__}, not a Backend")
-    return replace(backend, device=device) if device else backend
+    if not device or (is_asked and _type_of(backend.device) not in ("cpu", _type_of(device))):
+        return backend
+    return replace(backend, device=device)
 
 
 def _target(name: str) -> str:

@@ -37,6 +37,7 @@ ELEMENT_TYPES = (
     ElementType(dtypes.int64, "kInt64", 6),
     ElementType(dtypes.uint8, "kUInt8", 7),
     ElementType(dtypes.float16, "kFloat16", 9),
+    ElementType(dtypes.bfloat16, "kBFloat16", 11),
     ElementType(dtypes.bool_, "kBool", 12),
 )
 

@@ -17,7 +17,8 @@ from spec_ref.core.size import Size
 from spec_ref.core.tape import record
 from spec_ref.core.tensor import Tensor, require_together
 from spec_ref.core.values import Values
-from spec_ref.kernels.operators import Operator
+from spec_ref.kernels.arrays import reshaped
+from spec_ref.kernels.operators import Kernel, Operator
 
 R = TypeVar("R")
 Fold = Callable[[tuple[int, ...]], tuple[int, ...]]
@@ -75,13 +76,21 @@ def apply(
             _require_together(operator, arguments)
         if own.dtype is not dtype and own.dtype.is_floating_point:
             return _in_one_dtype(operator, arguments, fold, updates)
-        held[place] = own = own.contiguous()
-        operands[place] = own.array
+        if own.offset or not own.array.flags.c_contiguous:
+            own = own.staged(place == 0 and _stays_channels_last(operator.forward, own, fold))
+        held[place], operands[place] = own, own.array
 
     for place, _ in operator.state_places:
         if arguments[place] is not None:
             return _call_with_state(operator, arguments, operands, held, fold, updates)
     return _call(operator, arguments, operands, held, fold)
+
+
+def _stays_channels_last(kernel: Kernel, values: Values, fold: Fold | None = None) -> bool:
+    if values.is_contiguous or kernel.name not in values.kernels.channels_last:
+        return False
+    folded = fold(values.shape) if fold else values.shape
+    return values.is_channels_last and len(folded) > 2 and folded[:2] == values.shape[:2]
 
 
 def _call_with_state(
@@ -100,7 +109,7 @@ def _call_with_state(
             operator.promotes and dtypes.promote(buffer.dtype, dtype) is dtype
         ):
             return _in_one_dtype(operator, arguments, fold, updates)
-    copies = [buffer._values.cast(dtype).contiguous() for buffer in state.values()]
+    copies = [buffer._values.cast(dtype).staged() for buffer in state.values()]
     operands = _with_state(operator, operands, (copy.array for copy in copies))
     result = _call(operator, arguments, operands, held, fold)
     if updates and 0 not in held[0].shape:
@@ -121,22 +130,21 @@ def _call(
     if 0 in x.shape:
         return _on_nothing(operator, arguments, operands)
     if fold is not None:
-        operands[0] = x.array.reshape(fold(x.shape))
+        operands[0] = reshaped(x.array, fold(x.shape))
     result, saved = getattr(x.kernels, operator.forward.name)(*operands), None
     if operator.saves:
         result, saved = result
     if len(operator.outputs) > 1:
         return tuple(map(Tensor._of, map(x.on_same_device, result)))
     is_folded = fold is not None and result.shape == operands[0].shape
-    y = x.on_same_device(result.reshape(x.shape) if is_folded else result)
+    y = x.on_same_device(reshaped(result, x.shape) if is_folded else result)
 
     for place in operator.gradient_places:
         tensor = arguments[place]
         if tensor is not None and (tensor._requires_grad or tensor._history or tensor._view_of):
             known = dict(zip(operator.forward.parameters, operands, strict=True))
-            return _taped(
-                operator, arguments, held, y, known | {"y": result, "saved": saved}, is_folded
-            )
+            known |= {"y": result, "saved": saved}
+            return _taped(operator, arguments, held, y, known, fold if is_folded else None)
     return Tensor._of(y)
 
 
@@ -146,7 +154,7 @@ def _taped(
     held: dict[int, Values],
     y: Values,
     known: dict[str, Any],
-    is_folded: bool,
+    fold: Fold | None,
 ) -> Tensor:
     """`known` has all that a backward kernel may take, by name."""
     inputs = [arguments[place] for place in operator.gradient_places]
@@ -157,17 +165,28 @@ def _taped(
     kernel, folded_shape, input_shape = operator.backward, known["y"].shape, held[0].shape
     parameters = inputs[1:]
     taken = [known.get(name) for name in kernel.parameters]
+    activations = {
+        kernel.parameters.index(name): values
+        for name, values in ((operator.forward.parameters[0], held[0]), ("y", y))
+        if name in kernel.parameters
+    }
     reads = [held[place] for place in operator.read_places if place in held]
     if "y" in kernel.parameters:
         reads.append(y)
 
     def backward(dy: Values) -> list[Values | None]:
-        call = [dy.contiguous().array.reshape(folded_shape), *taken[1:]]
+        # What was kept from the forward pass decides the layout, so that at most dy is copied.
+        channels_last = _stays_channels_last(kernel, next(iter(activations.values()), dy), fold)
+        dy = dy.staged(channels_last and len(dy.shape) == len(input_shape))
+        call = [reshaped(dy.array, folded_shape), *taken[1:]]
+        for place, values in activations.items():
+            if (staged := values.staged(channels_last)) is not values:
+                call[place] = reshaped(staged.array, call[place].shape)
         if kernel.parameters[-1] == "parameter_gradients":
             call[-1] = any(p is not None and p.requires_grad for p in parameters)
         found = getattr(dy.kernels, kernel.name)(*call)
         dx, *others = found if parameters else [found]
-        dx = dx.reshape(input_shape) if is_folded else dx
+        dx = reshaped(dx, input_shape) if fold else dx
         return [None if array is None else dy.on_same_device(array) for array in (dx, *others)]
 
     return record(Result(operator.name, y, backward, reads=reads, allocates=True), *inputs)

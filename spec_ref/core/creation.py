@@ -13,6 +13,7 @@ from spec_ref.core.dtypes import DType
 from spec_ref.core.placement import Layout
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.core.values import Values
+from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.rounding import ieee
 
 
@@ -31,7 +32,7 @@ def tensor(
     With a placement, rank 0's `data` is the whole value.
     """
     host = np.asarray(data)
-    if host.dtype.kind not in "biuf":
+    if host.dtype.kind not in "biu" and not is_floating(host.dtype):
         raise TypeError(f"a tensor is made from real numbers, got {host.dtype}")
     if dtype is None:
         keeps_dtype = isinstance(data, (np.ndarray, Tensor)) or host.dtype.kind != "f"

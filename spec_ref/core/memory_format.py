@@ -1,4 +1,4 @@
-"""Tokens for ``Module.to(memory_format=...)``."""
+"""Tokens for ``Module.to`` and ``Tensor.contiguous``."""
 
 from __future__ import annotations
 
@@ -13,3 +13,9 @@ class MemoryFormat(enum.Enum):
         return f"oneflow.{self.name}"
 
     __str__ = __repr__
+
+
+def checked_format(value: object) -> MemoryFormat:
+    if not isinstance(value, MemoryFormat):
+        raise TypeError(f"memory_format must be one such as flow.channels_last: {value!r}")
+    return value

@@ -13,6 +13,8 @@ from spec_ref.core import dtypes
 from spec_ref.core.placement import Layout
 from spec_ref.core.values import Index, Values, broadcast_shape
 
+FLOATS = (float, np.floating, dtypes.bfloat16.numpy.type)
+
 
 @dataclass(slots=True)
 class Result:
@@ -70,7 +72,7 @@ def scalar_operand(number: float, other: Values) -> Values:
     """A Python number as an operand: it widens a tensor only to a higher kind of number."""
     other.require_numeric("compute with")
     dtype = other.dtype
-    if isinstance(number, (float, np.floating)) and not dtype.is_floating_point:
+    if isinstance(number, FLOATS) and not dtype.is_floating_point:
         dtype = dtypes.float32
     elif dtype is dtypes.bool_ and not isinstance(number, (bool, np.bool_)):
         dtype = dtypes.int64

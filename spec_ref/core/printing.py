@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from spec_ref.kernels.floats import BFLOAT16
+
 PREFIX = "tensor("
 LINE_WIDTH = 80
 
@@ -19,6 +21,8 @@ def tensor_text(values: np.ndarray, notes: list[str]) -> str:
 
 def _elements(values: np.ndarray) -> str:
     layout: dict[str, Any] = {"separator": ", ", "prefix": PREFIX, "max_line_width": LINE_WIDTH + 1}
+    if values.dtype == BFLOAT16:
+        values = values.astype(np.float32)
     if values.dtype.kind != "f":
         return np.array2string(values, **layout)
 

@@ -13,6 +13,7 @@ from spec_ref.core import dtypes, exchange, global_tensors, operations, redistri
 from spec_ref.core.autograd import is_grad_enabled, run_backward
 from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
 from spec_ref.core.dtypes import DType
+from spec_ref.core.memory_format import MemoryFormat
 from spec_ref.core.operations import Result
 from spec_ref.core.placement import Layout, Placement, Sbp, checked_sbp
 from spec_ref.core.printing import tensor_text
@@ -25,7 +26,7 @@ T = TypeVar("T", bound="Tensor")
 Number: TypeAlias = builtins.float
 Operand: TypeAlias = "Tensor | Number"
 Binary: TypeAlias = Callable[[Values, Values], Result]
-NUMBERS = (int, builtins.float, np.integer, np.floating, np.bool_)
+NUMBERS = (int, np.integer, np.bool_, *operations.FLOATS)
 
 
 class Tensor(TensorBase["Tensor"]):
@@ -260,6 +261,9 @@ class Tensor(TensorBase["Tensor"]):
     def half(self) -> Tensor:
         return self.to(dtypes.float16)
 
+    def bfloat16(self) -> Tensor:
+        return self.to(dtypes.bfloat16)
+
     def float(self) -> Tensor:
         return self.to(dtypes.float32)
 
@@ -269,8 +273,14 @@ class Tensor(TensorBase["Tensor"]):
     def clone(self) -> Tensor:
         return record(operations.identity("clone", self._values.clone(), self._layout), self)
 
-    def contiguous(self) -> Tensor:
-        return self if self.is_contiguous() else self.clone()
+    def contiguous(self, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
+        """Itself or a copy. With ``flow.channels_last`` axis 1 varies fastest; the shape stays."""
+        if self.is_contiguous(memory_format):
+            return self
+        if memory_format is MemoryFormat.channels_last and self.ndim < 3:
+            raise RuntimeError(f"channels_last needs three axes or more, got {tuple(self.shape)}")
+        values = self._values.clone(memory_format is MemoryFormat.channels_last)
+        return record(operations.identity("clone", values, self._layout), self)
 
     # Views
 

@@ -9,6 +9,7 @@ from spec_ref.core import operations
 from spec_ref.core.autograd import Edge, Node
 from spec_ref.core.devices import Device
 from spec_ref.core.dtypes import DType
+from spec_ref.core.memory_format import MemoryFormat, checked_format
 from spec_ref.core.placement import Layout, Placement, Sbp
 from spec_ref.core.size import Size
 from spec_ref.core.values import Values
@@ -73,7 +74,9 @@ class TensorBase(Generic[T]):
     def storage_offset(self) -> int:
         return self._values.offset
 
-    def is_contiguous(self) -> bool:
+    def is_contiguous(self, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> bool:
+        if checked_format(memory_format) is MemoryFormat.channels_last:
+            return self._values.is_channels_last
         return self._values.is_contiguous
 
     def is_floating_point(self) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from spec_ref.core import dtypes
 from spec_ref.core.devices import CPU, Device, kernels_for, ready_kernels
 from spec_ref.core.dtypes import DType
+from spec_ref.kernels.arrays import from_channels_last_order, to_channels_last_order
 from spec_ref.kernels.protocol import Array, DeviceKernels
 
 Index = tuple["int | slice | None", ...]
@@ -68,6 +69,10 @@ class Values:
     def is_contiguous(self) -> bool:
         return bool(self.array.flags.c_contiguous)
 
+    @property
+    def is_channels_last(self) -> bool:
+        return len(self.shape) > 2 and bool(to_channels_last_order(self.array).flags.c_contiguous)
+
     def host(self) -> np.ndarray:
         return self.kernels.to_host(self.array)
 
@@ -114,13 +119,25 @@ class Values:
 
     # Copies
 
-    def clone(self) -> Values:
-        copy = Values.empty(self.shape, self.dtype, self.device)
+    def clone(self, channels_last: bool = False) -> Values:
+        shape = (self.shape[0], *self.shape[2:], self.shape[1]) if channels_last else self.shape
+        copy = Values.empty(shape, self.dtype, self.device)
+        if channels_last:
+            copy = copy._view(from_channels_last_order(copy.array))
         self.kernels.copy_into(copy.array, self.array)
         return copy
 
     def contiguous(self) -> Values:
         return self if self.array.flags.c_contiguous else self.clone()
+
+    def staged(self, channels_last: bool = False) -> Values:
+        """As a kernel takes them: dense in this layout, and aligned. A copy only if need be."""
+        is_dense = self.is_channels_last if channels_last else self.array.flags.c_contiguous
+        if is_dense and not (
+            self.offset and self.offset * self.dtype.numpy.itemsize % self.kernels.alignment
+        ):
+            return self
+        return self.clone(channels_last)
 
     def cast(self, dtype: DType) -> Values:
         if dtype is self.dtype:
@@ -144,7 +161,8 @@ class Values:
         """These very values, if they are on the CPU and `device` works in the CPU's memory."""
         if self.device != CPU or not self.dtype.is_numeric:
             return None
-        if not ready_kernels(device).uses_host_memory:
+        kernels = ready_kernels(device)
+        if not kernels.uses_host_memory or kernels.alignment > 1:
             return None
         view = self._view(self.array)
         view.device = device

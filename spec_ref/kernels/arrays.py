@@ -1,4 +1,4 @@
-"""What a device's array must offer."""
+"""What a device's array must offer, and its views in channels-last order."""
 
 from __future__ import annotations
 
@@ -36,3 +36,22 @@ class Array(Protocol):
 
     def reshape(self, shape: tuple[int, ...], /) -> Any:
         """A view of a contiguous array. One length may be -1."""
+
+
+def to_channels_last_order(array: Array) -> Any:
+    """``(N, C, ...)`` viewed as ``(N, ..., C)``, in which a channels-last array is contiguous."""
+    return array.transpose((0, *range(2, len(array.shape)), 1))
+
+
+def from_channels_last_order(array: Array) -> Any:
+    """``(N, ..., C)`` viewed as ``(N, C, ...)``."""
+    last = len(array.shape) - 1
+    return array.transpose((0, last, *range(1, last)))
+
+
+def reshaped(array: Array, shape: tuple[int, ...]) -> Any:
+    """A view of a contiguous array, or of a channels-last one whose first two axes stay."""
+    if array.flags.c_contiguous:
+        return array.reshape(shape)
+    dense = to_channels_last_order(array).reshape((shape[0], *shape[2:], shape[1]))
+    return from_channels_last_order(dense)

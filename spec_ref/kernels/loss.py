@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.operators import operator
 from spec_ref.kernels.summation import pairwise_sum
 
@@ -29,7 +30,7 @@ def _shares(
 ) -> tuple[np.ndarray, Any, Any]:
     """The share of each class in each loss, which of the losses count, and a mean's divisor."""
     classes = x.shape[1]
-    if target.dtype.kind == "f":
+    if is_floating(target.dtype):
         return weights * (target * (1 - smoothing) + smoothing / classes), True, x.size // classes
     counts = target.astype(np.int64)[:, None] != ignore_index
     is_target = (target[:, None] == np.arange(classes).reshape(weights.shape)) & counts

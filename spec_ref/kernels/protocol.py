@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from spec_ref.kernels.arrays import Array
+from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.record_stream import PartCycle
 from spec_ref.kernels.rounding import ieee
 from spec_ref.kernels.summation import total
@@ -28,7 +29,7 @@ class DeviceKernels(ABC, Generic[A]):
     An operator's kernel is the method of the name and arguments of its formula in this package.
     Its arrays are on one device, C-contiguous and not empty, but may start at any element of an
     allocation. Its floating arrays share one dtype. It returns new C-contiguous arrays, and changes
-    no argument unless its description says so.
+    no argument unless its description says so. `channels_last` and `alignment` vary these terms.
     """
 
     uses_host_memory = False
@@ -37,6 +38,15 @@ class DeviceKernels(ABC, Generic[A]):
     """Whether `from_host` and `to_host` never share memory with the host's array."""
     reads_records = False
     """Whether it has the three record kernels, and can hold arrays of Python objects."""
+    channels_last: Collection[str] = ()
+    """The names of the kernels that also take channels-last strides, and are given them uncopied.
+
+    Such an array is ``(N, C, ...)`` and dense, with axis 1 varying fastest. Only ``x``, ``y`` and
+    ``dy`` may be so, and in one call they agree. A result may have either layout.
+    """
+    alignment = 1
+    """In bytes. An operator's array starts a multiple of this past the start of its allocation:
+    any other view is copied first. Plumbing is given views as they are."""
 
     @abstractmethod
     def from_host(self, values: np.ndarray, index: int) -> A:
@@ -89,7 +99,7 @@ class DeviceKernels(ABC, Generic[A]):
     def sum(self, array: A, axes: tuple[int, ...]) -> A:
         """Sum over `axes`, keeping each with length 1, and keeping the dtype."""
         values = self.to_host(array)
-        exact = np.float64 if array.dtype.kind == "f" else np.int64
+        exact = np.float64 if is_floating(array.dtype) else np.int64
         # A wider running sum is exact enough, and copies nothing. float64 has no wider type.
         sums = total(values, axes) if array.dtype == np.float64 else values.sum(axes, exact)
         return self._from_host_like(array, np.expand_dims(sums, axes).astype(array.dtype))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.record_format import LENGTH, RecordMessage
 
 
@@ -38,7 +39,7 @@ def _as_list(name: str, value: Any) -> tuple[str, list[Any]]:
         numbers = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"feature {name!r} is not a rectangular list of numbers") from error
-    if numbers.dtype.kind == "f":
+    if is_floating(numbers.dtype):
         is_double = isinstance(value, (np.ndarray, np.generic)) and numbers.itemsize > 4
         return "double_list" if is_double else "float_list", numbers.ravel().tolist()
     if numbers.dtype.kind in "biu":

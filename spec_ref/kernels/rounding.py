@@ -9,6 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from spec_ref.kernels.floats import is_floating
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -39,7 +41,7 @@ def widened(
     """
 
     def widen(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        if isinstance(value, np.ndarray) and is_floating(value.dtype):
             return value.astype(np.promote_types(value.dtype, least), copy=False)
         return value
 

@@ -9,7 +9,7 @@ from spec_ref.core import dtypes
 from spec_ref.core.autograd import no_grad
 from spec_ref.core.devices import Device, as_device, is_device_like
 from spec_ref.core.dtypes import DType
-from spec_ref.core.memory_format import MemoryFormat
+from spec_ref.core.memory_format import MemoryFormat, checked_format
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.nn.parameter import Parameter
 
@@ -75,8 +75,8 @@ def parse_to(
         device, dtype = model.device, model.dtype
     if dtype is not None and not dtypes.checked(dtype).is_floating_point:
         raise TypeError(f"a module can be cast only to a floating dtype, got {dtype}")
-    if memory_format is not None and not isinstance(memory_format, MemoryFormat):
-        raise TypeError(f"memory_format must be one such as flow.channels_last: {memory_format!r}")
+    if memory_format is not None:
+        checked_format(memory_format)
     return None if device is None else as_device(device), dtype, memory_format
 
 

@@ -99,7 +99,7 @@ def interpolate(
     A 3D or 4D input whose lengths all stay the same is copied, whatever the factor.
 
     Args:
-        input: float16, float32 or float64. ``"area"`` also takes int32, and truncates.
+        input: of any floating dtype. ``"area"`` also takes int32, and truncates.
         size: the output's lengths, or one length for every axis. Each is an int or a 0-d tensor.
         scale_factor: instead of `size`; a length ``n`` becomes ``floor(n * scale_factor)``, and
             outputs lie ``1 / scale_factor`` inputs apart.
