@@ -65,6 +65,8 @@ class Backend:
     of `spec_ref` declares them in its `DeviceKernels`."""
 
     def __post_init__(self) -> None:
+        for kernel in set(self.channels_last) - set(KERNELS):
+            raise ValueError(f"channels_last names {kernel!r}, but the kernels are {KERNELS}")
         for operator, dtypes in self.dtypes.items():
             if operator not in OPERATORS:
                 raise ValueError(f"dtypes names {operator!r}, but the operators are {OPERATORS}")
@@ -75,6 +77,11 @@ class Backend:
 
     def supports(self, operator: str, dtype: str) -> bool:
         return dtype == "float32" or dtype in self.dtypes.get(operator, ())
+
+    def takes_channels_last(self, kernel: str) -> bool:
+        """Ask once a tensor has been on the device."""
+        kernels = loaded_kernels(_type_of(self.device))
+        return kernel in self.channels_last or kernel in getattr(kernels, "channels_last", ())
 
     def uses_host_memory(self) -> bool:
         """Whether the device is a CPU under any name. Ask once a tensor has been there."""

@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from spec_ref import Backend, BackendUnavailable
-from spec_ref.backend import FLOAT_DTYPES, OPERATORS
+from spec_ref.backend import ALL_FLOAT_DTYPES, KERNELS, OPERATORS
 from spec_ref_torch.differences import CPU_DIFFERENCES, DIFFERENCES, MISSING, WITHOUT_CUDA
 
 __all__ = ["backend"]
@@ -43,7 +43,8 @@ def backend(device: str = "cpu") -> Backend:
         flow=flow,
         device=device,
         synchronize=synchronize,
-        dtypes=dict.fromkeys(OPERATORS, FLOAT_DTYPES),
+        dtypes=dict.fromkeys(OPERATORS, ALL_FLOAT_DTYPES),
+        channels_last=KERNELS,
         device_name=f"PyTorch {torch.__version__}",
         isolate=True,
         known_failures=DIFFERENCES

@@ -37,8 +37,10 @@ def values(kit: Kit) -> None:
     observed(kit, [-254, 1], (2, 0))
     observed(kit, -7, (7, 0), quantization_bit=2)
     observed(kit, [-1, 2.5], (3.5 / 255, 73), **AFFINE)
-    observed(kit, [1, 2], (1 / 255, -255), **AFFINE)
-    observed(kit, [-2, -1], (1 / 255, 510), **AFFINE)
+    # In bfloat16 the scale's own rounding moves such a zero point, so it is held to its bound.
+    below, above = (None, None) if kit.dtype == "bfloat16" else (-255, 510)
+    observed(kit, [1, 2], (1 / 255, below), **AFFINE)
+    observed(kit, [-2, -1], (1 / 255, above), **AFFINE)
     observed(kit, [0.3, -0.1], (-8, 0), **CAMBRICON)
     observed(kit, [-8, 1], (1, 0), quantization_bit=4, **CAMBRICON, **AFFINE)
     for bits in BITS:

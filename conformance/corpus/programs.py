@@ -15,7 +15,7 @@ from conformance.harness.kit import Kit
 from conformance.model.clause import Case, Clause
 from conformance.model.layer_spec import LayerSpec
 from conformance.operators import SUBJECTS
-from spec_ref.backend import FLOAT_DTYPES
+from spec_ref.backend import ALL_FLOAT_DTYPES
 from spec_ref.limits import Limit
 
 Program = dict[str, Any]
@@ -43,7 +43,11 @@ def checked(program: Program) -> Case:
         name, dtype, options, steps = (program[k] for k in ("class", "dtype", "options", "steps"))
         layer = drawable().get(name)
         known: Any = layer and (layer.run or runs.Run)
-        if not layer or dtype not in FLOAT_DTYPES or any(s["do"] not in known.STEPS for s in steps):
+        if (
+            not layer
+            or dtype not in ALL_FLOAT_DTYPES
+            or any(s["do"] not in known.STEPS for s in steps)
+        ):
             raise ValueError("the program has a class or a step that this suite does not know")
         PROGRAM_STEPS.check(len(steps))
         made = 0

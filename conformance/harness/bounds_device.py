@@ -15,6 +15,7 @@ import numpy as np
 import spec_ref
 from conformance.expected import OWN_BOUNDS
 from conformance.numerics.bounded import Bounded
+from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.operators import OPERATORS, Kernel, Operator
 from spec_ref.kernels.rounding import ieee
 
@@ -23,8 +24,8 @@ DEVICE = "bounds"
 
 def as_exact(value: Any) -> Any:
     """A floating array as exact values. Anything else is left as it is."""
-    is_floating = isinstance(value, np.ndarray) and value.dtype.kind == "f"
-    return Bounded.exact(value) if is_floating else value
+    has_floats = isinstance(value, np.ndarray) and is_floating(value.dtype)
+    return Bounded.exact(value) if has_floats else value
 
 
 @ieee
@@ -52,7 +53,7 @@ class _BoundsKernels(spec_ref.DeviceKernels[Any]):
                 setattr(self, kernel.name, partial(run_kernel, operator, kernel))
 
     def from_host(self, values: np.ndarray, index: int) -> Any:
-        return as_exact(values) if values.dtype.kind == "f" else values.copy()
+        return as_exact(values) if is_floating(values.dtype) else values.copy()
 
     def to_host(self, array: Any) -> np.ndarray:
         return array.nominal() if isinstance(array, Bounded) else array.copy()

@@ -15,12 +15,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+import spec_ref
 from conformance.model.clause import Case
 from conformance.model.spaces import Noise
 from conformance.numerics import layouts
 from conformance.numerics.checks import Mismatch, NotMeasured, listener, shown
 from conformance.numerics.tolerances import Expected, compare
 from spec_ref import Backend, UnsupportedOperator
+from spec_ref.kernels.floats import BFLOAT16
 
 CASTS = {"float16": "half", "float64": "double"}
 
@@ -79,6 +81,10 @@ class Kit:
                 return reason
         if operator and not backend.supports(operator, self.dtype):
             return f"{backend.name} does not declare {self.dtype} for {operator}"
+        for kernel in self.case.channels_last_kernels:
+            self.uploaded(np.zeros(1, np.float32))  # Loads the device, which may declare it.
+            if not backend.takes_channels_last(kernel):
+                return f"{backend.name} does not declare channels-last for {kernel}"
         return ""
 
     def require_bench(self) -> Timer:
@@ -109,8 +115,14 @@ class Kit:
         host = np.array(values, dtype or getattr(values, "dtype", self.dtype), order="C")
         if not self.case.is_timed:
             self.inputs.append(host)
-        flow_dtype = getattr(self.flow, host.dtype.name)
-        return self.flow.tensor(host, dtype=flow_dtype, device=device or self.device)
+        return self.uploaded(host, device)
+
+    def uploaded(self, host: np.ndarray, device: str | None = None) -> Any:
+        dtype = getattr(self.flow, host.dtype.name)
+        # Frameworks do not know the NumPy type of bfloat16, so it goes both ways as float32.
+        if host.dtype == BFLOAT16 and self.flow is not spec_ref:
+            host = host.astype(np.float32)
+        return self.flow.tensor(host, dtype=dtype, device=device or self.device)
 
     def input(
         self, values: Any, layout: str = "dense", *, gradient: bool = False, device: str = ""
@@ -138,7 +150,10 @@ class Kit:
     def _values(self, tensor: Any) -> np.ndarray:
         if not isinstance(tensor, self.flow.Tensor):
             raise Mismatch(got=shown(tensor), expected="a tensor")
-        return np.array(tensor.detach().cpu().numpy())
+        on_host = tensor.detach().cpu()
+        if tensor.dtype == getattr(self.flow, "bfloat16", None):
+            return np.array(on_host.float().numpy(), BFLOAT16)
+        return np.array(on_host.numpy())
 
     # Calls
 
@@ -202,6 +217,8 @@ class Kit:
             module.to(self.device)
         if self.dtype in CASTS:
             getattr(module, CASTS[self.dtype])()
+        elif self.dtype == "bfloat16":  # OneFlow's Module has no method for it.
+            module.to(self.flow.bfloat16)
         return module
 
     def run(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -11,14 +11,18 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from conformance.model.layer_spec import SUBJECTS, LayerSpec
-from spec_ref.backend import FLOAT_DTYPES
+from spec_ref.backend import ALL_FLOAT_DTYPES
 from spec_ref.errata import Erratum
 from spec_ref.errata import load as load_errata
 
 FLOAT32 = ("float32",)
-FLOATS = FLOAT_DTYPES
+FLOATS = ALL_FLOAT_DTYPES
 
-DEFAULT_PROFILES = ("core", "performance", "float16", "float64", "companions", "distributed")
+CONTIGUOUS, CHANNELS_LAST = "contiguous", "channels-last"
+DEFAULT_PROFILES = (
+    *("core", "performance", "float16", "float64", "companions", "distributed"),
+    *("bfloat16", CHANNELS_LAST),
+)
 BEYOND_INT32 = "beyond-int32"
 
 Check = TypeVar("Check", bound=Callable[..., None])
@@ -49,6 +53,8 @@ class Clause:
     vectors: bool = True
     """Its kernel calls are worth exporting, and each has one right result."""
     is_huge: bool = False
+    layout: str = CONTIGUOUS
+    """A channels-last clause runs only where its kernels are declared to take that layout."""
 
     @property
     def backward(self) -> bool:
@@ -124,11 +130,21 @@ class Case:
             return BEYOND_INT32
         if (family := self.subject.profile) not in DEFAULT_PROFILES:
             return family
+        if self.clause.layout == CHANNELS_LAST:
+            return CHANNELS_LAST
         if self.clause.kind in ("performance", "distributed"):
             return self.clause.kind
-        if family != "core":
+        if family != "core" and self.dtype != "bfloat16":
             return "companions"
         return "core" if self.dtype == "float32" else self.dtype
+
+    @property
+    def channels_last_kernels(self) -> list[str]:
+        """Those that must take that layout."""
+        if self.clause.layout != CHANNELS_LAST or self.subject.operator is None:
+            return []
+        has_backward = self.clause.backward or self.arguments.get("backward", False)
+        return [kernel.name for kernel in self.subject.operator.kernels[: 1 + has_backward]]
 
     @cached_property
     def errata(self) -> list[Erratum]:

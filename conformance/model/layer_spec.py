@@ -46,6 +46,7 @@ class Workloads(NamedTuple):
     tiny: Mapping[str, Mapping[str, Any]] | None = None
     name: str = ""
     """In its clauses' ids, if not the layer's chapter."""
+    channels_last: Mapping[str, Mapping[str, Any]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +84,8 @@ class LayerSpec:
     errors: Mapping[str, Raises] = field(default_factory=dict)
     space: Space | None = None
     workloads: Workloads | None = None
+    has_channels: bool = False
+    """Its input is ``(N, C, ...)`` and its space has ``channels``, so it is swept channels-last."""
 
     # How a call is made and judged
     inputs: Sequence[str] = ("x",)

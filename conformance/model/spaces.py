@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
+
+from spec_ref.kernels.floats import is_floating
 
 Point = dict[str, Any]
 """One value for each choice of a space."""
@@ -42,7 +45,7 @@ class Noise:
 
     def array(self, values: Any) -> np.ndarray:
         rounded = np.array(values, dtype=self.dtype)
-        rounded[np.abs(rounded) < np.finfo(self.dtype).smallest_normal] = 0
+        rounded[np.abs(rounded) < ml_dtypes.finfo(self.dtype).smallest_normal] = 0
         return rounded
 
     def normal(self, shape: Any, mean: Any = 0.0, spread: Any = 1.0) -> np.ndarray:
@@ -77,7 +80,7 @@ class Sample:
             name: value
             for holder in (self.inputs, self.state, self.options)
             for name, value in holder.items()
-            if isinstance(value, np.ndarray) and value.dtype.kind == "f"
+            if isinstance(value, np.ndarray) and is_floating(value.dtype)
         }
 
 

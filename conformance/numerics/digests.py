@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from conformance.numerics.tolerances import Expected
+from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.rounding import ieee
 
 # A prime, so that the repeats of the weights line up with no row or plane.
@@ -48,7 +49,7 @@ def _canonical(value: Any) -> Any:
         values = np.asarray(value.values)
         return [values.shape, *_floats(values, value.allowed), *(int(np.sum(m)) for m in value[2:])]
     if isinstance(value, np.ndarray):
-        content = _floats(value, 0) if value.dtype.kind == "f" else _bytes(value.tobytes())
+        content = _floats(value, 0) if is_floating(value.dtype) else _bytes(value.tobytes())
         return [value.dtype.name, value.shape, content]
     if isinstance(value, Mapping):
         return {str(key): _canonical(item) for key, item in value.items()}

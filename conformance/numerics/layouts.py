@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from spec_ref.kernels.floats import is_floating
+
 VIEWS = ("strided", "offset", "misaligned", "permuted", "window")
 
 
@@ -30,6 +32,6 @@ def embedded(values: np.ndarray, layout: str) -> tuple[np.ndarray, Callable[[Any
     }
     base_shape, view = recipes[layout]
     # Large, so that it shows wherever it is read; finite, since some kernels pass over NaN.
-    base = np.full(base_shape, 3e4 if values.dtype.kind == "f" else 113, values.dtype)
+    base = np.full(base_shape, 3e4 if is_floating(values.dtype) else 113, values.dtype)
     view(base)[...] = values
     return base, view

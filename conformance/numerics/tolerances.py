@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from conformance.numerics.checks import Difference, Mismatch
+from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.rounding import ieee
 
 
@@ -34,7 +36,7 @@ class Expected(NamedTuple):
 
 
 def unit(dtype: Any) -> float:
-    """The relative error of one operation. Arithmetic on float16 is due in float32."""
+    """The relative error of one operation. Arithmetic on 16-bit floats is due in float32."""
     return float(np.finfo(np.promote_types(dtype, np.float32)).eps) / 2
 
 
@@ -45,7 +47,7 @@ def summation(dtype: Any, count: float) -> float:
 
 def storage(dtype: Any, magnitude: Any) -> Any:
     """Three roundings to `dtype` of values as large as `magnitude`, and a flushed subnormal."""
-    limits = np.finfo(dtype)
+    limits = ml_dtypes.finfo(dtype)
     return 1.5 * float(limits.eps) * magnitude + float(limits.smallest_normal)
 
 
@@ -69,7 +71,7 @@ def compare(got: np.ndarray, expected: Expected) -> float:
     )
     error = np.abs(found - due)
     agree = (got == due) | (np.isnan(found) & np.isnan(due))
-    if got.dtype.kind == "f":
+    if is_floating(got.dtype):
         # A finite value beyond the dtype's range rounds to an infinity.
         agree |= np.isinf(found) & (found == (due + np.sign(due) * allowed).astype(got.dtype))
     share = np.where(agree, 0, np.nan_to_num(error / allowed, nan=np.inf, posinf=np.inf))

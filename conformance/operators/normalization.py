@@ -115,6 +115,7 @@ def _instance_norm(name: str, *plane: int, **rest: Any) -> None:
     LayerSpec(
         path=f"nn.{name}",
         operator=instance_norm_forward,
+        has_channels=True,
         signatures={
             "__init__": (
                 "num_features, eps=1e-05, momentum=0.1, affine=False, track_running_stats=False"
@@ -147,6 +148,12 @@ _instance_norm(
             "14x14-backward": {"shape": (32, 256, 14, 14), "backward": True},
         },
         tiny={"8x8": {"shape": (1, 3, 8, 8)}},
+        channels_last={
+            "64x64": {"shape": (8, 64, 64, 64)},
+            "64x64-backward": {"shape": (8, 64, 64, 64), "backward": True},
+            "14x14": {"shape": (32, 256, 14, 14)},
+            "14x14-backward": {"shape": (32, 256, 14, 14), "backward": True},
+        },
     ),
 )
 # These two share their kernel with InstanceNorm2d, whose cases sweep its running statistics.
@@ -173,6 +180,7 @@ LayerSpec(
     path="nn.BatchNorm2d",
     profile="normalization",
     operator=batch_norm,
+    has_channels=True,
     chapter="batch-norm",
     statement=(
         "Each channel becomes (x - mean) / sqrt(variance + eps) * weight + bias. Training uses the "

@@ -151,6 +151,7 @@ def _output_elements(options: Mapping[str, Any], step: Mapping[str, Any]) -> int
 
 
 DOUBLED = {"shape": (8, 64, 128, 128), "scale_factor": 2.0}
+DOUBLED_64 = DOUBLED | {"shape": (8, 64, 64, 64)}
 _layer = partial(
     LayerSpec,
     operator=resample_forward,
@@ -162,6 +163,7 @@ _layer(
     shown_as="Upsample",
     profile="core",
     chapter="resample",
+    has_channels=True,
     signatures={
         "__init__": "size=None, scale_factor=None, mode='nearest', align_corners=None",
         "forward": "x",
@@ -229,6 +231,11 @@ _layer(
             "trilinear": {"shape": (2, 16, 32, 32, 32), "scale_factor": 2.0, "mode": "trilinear"},
         },
         tiny={"8x8": {"shape": (1, 3, 8, 8), "scale_factor": 2.0, "mode": "bilinear"}},
+        channels_last={
+            **{mode: {**DOUBLED_64, "mode": mode} for mode in ("nearest", "bilinear", "bicubic")},
+            "bilinear-backward": {**DOUBLED_64, "mode": "bilinear", "backward": True},
+            "171-to-300": {"shape": (8, 32, 171, 171), "size": (300, 300), "mode": "bilinear"},
+        },
     ),
 )
 

@@ -29,7 +29,7 @@ STANDINGS = (
     "inherited",
     "passed",
 )
-COLUMNS = ("float32", "float16", "float64", "performance", "distributed")
+COLUMNS = ("float32", "float16", "bfloat16", "float64", "performance", "distributed")
 # Of all the messages and reasons on a page, in characters. The JSON has the rest.
 ROOM_FOR_TEXT = 400_000
 

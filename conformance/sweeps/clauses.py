@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOAT32, FLOATS, Arguments, Clause, params
+from conformance.model.clause import CHANNELS_LAST, FLOAT32, FLOATS, Arguments, Clause, params
 from conformance.model.layer_spec import LayerSpec
 from conformance.model.spaces import Space
-from conformance.sweeps import beyond_int32, examples
+from conformance.sweeps import beyond_int32, channels_last, examples
 from conformance.sweeps.checks import Sweep
 
 GRADIENTS = "This clause judges the gradients, which are the derivatives of the forward pass."
@@ -74,7 +74,7 @@ def _sweeps(layer: LayerSpec, space: Space, backward: bool) -> Iterator[Clause]:
                 by_method.setdefault(method, {})[label] = params(variant=variant, **arguments)
     for method, found in by_method.items():
         if _applies(method, layer, backward):
-            is_numeric = layer.operator and method not in ("lifetime", "on_device")
+            is_numeric = layer.operator and method != "lifetime"
             yield _clause(
                 layer,
                 f"sweep-{method.replace('_', '-')}",
@@ -102,6 +102,18 @@ def clauses_for(layer: LayerSpec) -> Iterator[Clause]:
             )
         if layer.space is not None:
             yield from _sweeps(layer, layer.space, backward)
+        if layer.space is not None and layer.has_channels:
+            yield _clause(
+                layer,
+                "sweep-channels-last",
+                channels_last.STATEMENT,
+                partial(channels_last.check, backward=backward),
+                channels_last.cases(layer.space),
+                dtypes=FLOATS,
+                backward=backward,
+                vectors=False,
+                layout=CHANNELS_LAST,
+            )
     if layer.errors:
         mistakes = (
             f"{name.replace('-', ' ')} ({' or '.join(kind.__name__ for kind in raises.types)})"

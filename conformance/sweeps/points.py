@@ -11,7 +11,11 @@ from conformance.model.spaces import Extent, Point, Space
 
 FIRST_POWER = 4
 # To keep a run short, these visit every third power of two below the largest.
-OPTIONAL_POWERS = {"float16": slice(0, None, 3), "float64": slice(1, None, 3)}
+OPTIONAL_POWERS = {
+    "float16": slice(0, None, 3),
+    "float64": slice(1, None, 3),
+    "bfloat16": slice(2, None, 3),
+}
 
 
 @cache

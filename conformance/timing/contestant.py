@@ -11,6 +11,7 @@ import numpy as np
 
 from conformance.harness.kit import Kit
 from conformance.timing.workload import Inputs, Outputs, Windows, Workload
+from spec_ref.kernels.arrays import to_channels_last_order
 
 REST_SECONDS, RESTS_AT_MOST = 0.005, 20
 
@@ -71,9 +72,10 @@ class Contestant:
         ]
         if isinstance(inputs, Windows) and self._samples is None:
             views = inputs.last(len(self._inputs)).converted(self._uploaded)
-            new = ([view.clone() for view in call] for call in views)
+            dense = ([view.clone() for view in call] for call in views)
         else:
-            new = ([self._uploaded(array) for array in call] for call in self._inputs)
+            dense = ([self._uploaded(array) for array in call] for call in self._inputs)
+        new = ([self._in_layout(tensor) for tensor in call] for call in dense)
         with self.kit.flow.no_grad():
             for call, tensors in enumerate(new):
                 if call == len(self._tensors):
@@ -84,8 +86,14 @@ class Contestant:
         self.kit.synchronize()
 
     def _uploaded(self, values: np.ndarray) -> Any:
-        flow = self.kit.flow
-        return flow.tensor(values, dtype=getattr(flow, values.dtype.name), device=self.kit.device)
+        """With its axes in the order of its memory."""
+        is_permuted = self._workload.is_channels_last(values)
+        return self.kit.uploaded(to_channels_last_order(values) if is_permuted else values)
+
+    def _in_layout(self, tensor: Any) -> Any:
+        if not self._workload.is_channels_last(tensor):
+            return tensor
+        return tensor.permute(0, tensor.ndim - 1, *range(1, tensor.ndim - 1)).detach()
 
     def warm_up(self, inputs: Sequence[Inputs]) -> None:
         self._load(inputs)

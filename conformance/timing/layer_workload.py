@@ -43,7 +43,7 @@ class LayerWorkload(Workload):
 
     @classmethod
     def compulsory_bytes(cls, shape: tuple[int, ...], itemsize: int, **options: Any) -> int:
-        backward = options.pop("backward", False)
+        backward, _ = options.pop("backward", False), options.pop("layout", None)
         x, y = math.prod(shape), math.prod(cls.output_shape(shape, **options))
         return (x + y + backward * (x + y + cls.backward_reads_input * x)) * itemsize
 

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from conformance.harness.kit import Kit
-from conformance.model.clause import Arguments, Case, Clause, params
+from conformance.model.clause import CHANNELS_LAST, CONTIGUOUS, Arguments, Case, Clause, params
 from conformance.model.layer_spec import LayerSpec
+from spec_ref.kernels.arrays import from_channels_last_order
+from spec_ref.kernels.floats import is_floating
 
 LARGE = (
     "On a large workload the backend is not slower than the reference. Its timed results are "
@@ -62,7 +64,10 @@ class Workload(ABC):
     rehearsals = 0
     """Untimed calls just before those, without which a short one mostly times cold code."""
 
-    def __init__(self, kit: Kit, shape: tuple[int, ...], **options: Any) -> None:
+    def __init__(
+        self, kit: Kit, shape: tuple[int, ...], layout: str = CONTIGUOUS, **options: Any
+    ) -> None:
+        self._layout = layout
         self.shape, self.dtype, self.options = shape, np.dtype(kit.dtype), options
         self.random = kit.random
         self._noise: dict[tuple[int, np.dtype], np.ndarray] = {}
@@ -93,7 +98,7 @@ class Workload(ABC):
         """A window at a random place on stored noise, which is far quicker than drawing it."""
         count, dtype = math.prod(shape), np.dtype(dtype or self.dtype)
         if (count, dtype) not in self._noise:
-            if dtype.kind == "f":
+            if is_floating(dtype):
                 values = self.random.uniform(0.01, 2, NOISE_PERIOD) * self.random.choice(
                     [-0.5, 1], NOISE_PERIOD
                 )
@@ -101,7 +106,13 @@ class Workload(ABC):
                 values = self.random.randint(0, 256, NOISE_PERIOD)
             self._noise[count, dtype] = np.resize(values.astype(dtype), count + NOISE_PERIOD)
         start = self.random.randint(NOISE_PERIOD)
-        return self._noise[count, dtype][start : start + count].reshape(shape)
+        window = self._noise[count, dtype][start : start + count].reshape(shape)
+        if self.is_channels_last(window):
+            return from_channels_last_order(window.reshape(shape[0], *shape[2:], shape[1]))
+        return window
+
+    def is_channels_last(self, operand: Any) -> bool:
+        return self._layout == CHANNELS_LAST and operand.ndim > 2
 
     def some(self, length: int) -> list[slice]:
         """The last place on an axis, and one at random."""
@@ -113,7 +124,7 @@ def clauses_for(layer: LayerSpec) -> Iterator[Clause]:
     batch that puts it well past any cache."""
     if layer.workloads is None:
         return
-    kind, large, tiny, name = layer.workloads
+    kind, large, tiny, name, channels_last = layer.workloads
 
     def clause(suffix: str, statement: str, cases: Mapping[str, Arguments], **more: Any) -> Clause:
         def check(kit: Kit, **arguments: Any) -> None:
@@ -134,6 +145,14 @@ def clauses_for(layer: LayerSpec) -> Iterator[Clause]:
                 for label, case in large.items()
             }
             yield clause(suffix, LARGE, enlarged, accelerators_only=True)
+    if channels_last:
+        laid_out = {label: {**c, "layout": CHANNELS_LAST} for label, c in channels_last.items()}
+        cases = {label: params(**case) for label, case in laid_out.items()}
+        yield clause("-channels-last", LARGE, cases, layout=CHANNELS_LAST)
+        cases = {n: params(**_past_cache(kind, "float32", **case)) for n, case in laid_out.items()}
+        yield clause(
+            "-channels-last-past-cache", LARGE, cases, layout=CHANNELS_LAST, accelerators_only=True
+        )
 
 
 def _past_cache(

@@ -19,7 +19,7 @@ from conformance.model.clause import Case
 from conformance.numerics.checks import Mismatch, shown
 from conformance.numerics.tolerances import Expected, compare
 from conformance.vectors.recording import Vector
-from spec_ref.backend import FLOAT_DTYPES
+from spec_ref.backend import ALL_FLOAT_DTYPES
 from spec_ref.drafts import drafted
 
 FORMAT_VERSION = 1
@@ -94,7 +94,7 @@ def check_entry(entry: Entry, clauses: dict[str, str]) -> None:
         texts = [name, entry["kernel"], entry["file"], clauses[entry["clause"]]]
         for output, due in entry["outputs"].items():
             texts += [due["expected"], due["allowed"]]
-            if due["dtype"] not in FLOAT_DTYPES:
+            if due["dtype"] not in ALL_FLOAT_DTYPES:
                 raise ValueError(f"the dtype of {output} is {shown(due['dtype'])}")
             shape = due["shape"]
             if not (isinstance(shape, list) and all(type(n) is int and n >= 0 for n in shape)):

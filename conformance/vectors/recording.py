@@ -18,6 +18,7 @@ from conformance.model.clause import Case
 from conformance.numerics.bounded import Bounded
 from conformance.numerics.tolerances import Expected
 from spec_ref.core.devices import kernels_for
+from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.host import OracleKernels
 from spec_ref.kernels.operators import OPERATORS, Kernel, Operator
 
@@ -102,7 +103,7 @@ class _Recorder(OracleKernels):
         }
         exact = list(map(_with_bounds, arguments))
         results = getattr(OracleKernels, kernel.name)(self, *arguments)
-        if isinstance(results, np.ndarray) and results.dtype.kind != "f":
+        if isinstance(results, np.ndarray) and not is_floating(results.dtype):
             return results
         due = run_kernel(operator, kernel, *exact)
         if operator.saves:

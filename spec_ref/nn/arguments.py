@@ -48,9 +48,7 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
 
 def require_floating(name: str, tensor: Tensor) -> None:
     if not tensor._values.dtype.is_floating_point:
-        raise RuntimeError(
-            f"{name} must have a floating dtype, got {tensor.dtype}"
-        )
+        raise RuntimeError(f"{name} must have a floating dtype, got {tensor.dtype}")
 
 
 def floating_shape(name: str, tensor: Tensor) -> tuple[int, ...]:
