@@ -25,10 +25,15 @@ def batch_norm(
     eps: float,
     training: bool,
 ) -> tuple[np.ndarray, Any]:
-    """Return ``y`` and whatever the backward kernel needs.
+    """Normalise each channel of `x`, which is ``(N, C, L)``, to `y` of that shape and `saved`.
 
-    In training, use the batch's statistics, and blend them into the two buffers if there are any.
-    Otherwise use the buffers.
+    ``y = (x - mean) / sqrt(variance + eps) * weight + bias``. The other four arrays are ``(C,)``.
+    A `weight` of None counts as 1, and a `bias` of None as 0. The two buffers are None together.
+
+    - With `training`, use the mean and the biased variance of the channel's ``n = N * L`` values.
+      If there are buffers, update each in place to ``old + momentum * (new - old)``, where the new
+      variance is unbiased: times ``n / (n - 1)``.
+    - Without it, use `running_mean` and `running_var`, and leave them as they are.
     """
     if training:
         mean = _channel_mean(x)
@@ -57,7 +62,15 @@ def batch_norm_backward(
     training: bool,
     parameter_gradients: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return ``dx``, ``dweight`` and ``dbias``; the last two may be None unless asked for."""
+    """Give `dx`, shaped like `dy` and `x`; and `dweight` and `dbias`, which are ``(C,)``.
+
+    With ``deviation = sqrt(variance + eps)`` and ``z = (x - mean) / deviation`` as they were in the
+    forward call, and sums over the channel's ``n`` values:
+
+    - ``dweight = sum(dy * z)`` and ``dbias = sum(dy)``.
+    - With `training`, ``dx = (dy - (dbias + z * dweight) / n) / deviation * weight``.
+    - Without it, ``dx = dy / deviation * weight``.
+    """
     (normalized, deviation), count = saved, x.shape[0] * x.shape[2]
     dweight, dbias = pairwise_sum(dy * normalized, (0, 2)), pairwise_sum(dy, (0, 2))
     if training:

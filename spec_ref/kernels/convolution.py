@@ -18,10 +18,13 @@ class Window(NamedTuple):
     """How the kernel moves along one spatial axis."""
 
     stride: int
+    """The inputs from one output to the next."""
     dilation: int
+    """The inputs from one tap to the next."""
     before: int
     """The zeros in front of the axis."""
     after: int
+    """The zeros behind it."""
 
     def outputs(self, length: int, taps: int) -> int:
         reach = self.dilation * (taps - 1) + 1
@@ -69,7 +72,16 @@ def convolution(
     windows: tuple[Window, ...],
     groups: int,
 ) -> np.ndarray:
-    """The kernel is not flipped. `windows` has one entry for each spatial axis."""
+    """Convolve `x`, which is ``(N, C, *spatial)``, to `y`, which is ``(N, O, *outputs)``.
+
+    `weight` is ``(O, C / groups, *taps)``, and `bias` is ``(O,)`` or None. `windows` has one entry
+    for each spatial axis. Output channel ``o`` is in group ``o // (O / groups)``, and adds its bias
+    to the sum, over that group's input channels and all taps, of input times weight.
+
+    The kernel is not flipped: tap ``t`` of output ``j`` meets input
+    ``j * stride + t * dilation - before``, which is 0 outside the axis. An axis of ``n`` inputs has
+    ``(before + n + after - dilation * (taps - 1) - 1) // stride + 1`` outputs.
+    """
     shape, padded = output_shape(x.shape, weight.shape, windows), _padded(x, windows)
     y: Any = 0 if bias is None else bias.reshape((groups, -1, 1))
     for tap, met in _taps(weight.shape[2:], shape[2:], windows):
@@ -87,7 +99,12 @@ def convolution_backward(
     groups: int,
     parameter_gradients: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return ``dx``, ``dweight`` and ``dbias``; the last two may be None unless asked for."""
+    """From `dy` like `y`, give `dx` like `x`, `dweight` like `weight`, and `dbias` of ``(O,)``.
+
+    Each product of an input and a weight in an output adds that output's `dy` times the weight to
+    the input's `dx`, and times the input to the weight's `dweight`. `dbias` is the sum of a
+    channel's `dy`.
+    """
     padded, grouped = _padded(x, windows), _by_group(dy, groups)
     dx, dweight = np.zeros_like(padded), np.zeros_like(weight)
     # The samples side by side, so that one product adds over them too.

@@ -16,14 +16,21 @@ class Crop:
     """The window, which lies inside the image, and what to do with its pixels."""
 
     top: int
+    """The window's first row."""
     left: int
+    """Its first column."""
     height: int
+    """Its number of rows."""
     width: int
+    """Its number of columns."""
     mean: tuple[float, ...]
-    """One per channel, like `std`."""
+    """One for each channel."""
     std: tuple[float, ...]
+    """One for each channel. It may be 0."""
     channels_last: bool
+    """The output's shape is ``(N, height, width, C)``, and not ``(N, C, height, width)``."""
     dtype: np.dtype
+    """The output's, which is floating."""
 
     def output_shape(self, count: int) -> tuple[int, int, int, int]:
         if self.channels_last:
@@ -66,5 +73,12 @@ def forward(images: np.ndarray, mirror: np.ndarray | None, crop: Crop) -> np.nda
     rounds_itself=True,
 )
 def crop_mirror_normalize(images: np.ndarray, mirror: np.ndarray | None, crop: Crop) -> np.ndarray:
-    """`images` is uint8 ``(N, H, W, C)``, and `mirror` int8 ``(N,)``."""
+    """Cut the window from each of the `images`, which are uint8 ``(N, H, W, C)``, and normalise it.
+
+    `y` is contiguous, with the shape and dtype that `crop` gives. Its row ``i`` and column ``j``
+    come from the pixel at ``(top + i, left + j)``. `mirror` is int8 ``(N,)``, or None for all 0.
+    Where it is not 0, the pixel is that at ``(top + i, left + width - 1 - j)`` instead.
+
+    Each value is ``(pixel - mean[c]) * (1 / std[c])``, computed in float32 whatever the dtype.
+    """
     return forward(images, mirror, crop)

@@ -14,12 +14,16 @@ from spec_ref.kernels.summation import total
 
 @dataclass(frozen=True)
 class RunningStatistics:
-    """Per-channel buffers. Training blends the batch into them in place; `frozen` uses them."""
+    """A norm's buffers. Both are contiguous ``(C,)``, in the dtype of `x`."""
 
     mean: Any
+    """The running mean."""
     variance: Any
+    """The running variance."""
     momentum: float
+    """The weight of the new batch in an update."""
     frozen: bool
+    """Normalise by the buffers, and leave them as they are. Otherwise update them in place."""
 
 
 class Statistics(NamedTuple):
@@ -106,7 +110,18 @@ def instance_norm_forward(
     eps: float,
     running: RunningStatistics | None,
 ) -> tuple[np.ndarray, Any]:
-    """Return ``y`` and whatever the backward kernel needs; update `running` unless frozen."""
+    """Normalise each plane of `x`, which is ``(N, C, L)``, to `y` of that shape and `saved`.
+
+    ``y = (x - mean) / sqrt(variance + eps) * weight + bias``, by the mean and the biased variance
+    of the plane ``x[n, c]``. Take the variance about the mean: one pass over the values and their
+    squares cancels. `weight` and `bias` are ``(C,)``, or None for 1 and for 0.
+
+    - If `running` is None, that is all.
+    - If it is frozen, use its mean and variance for the channel instead of the plane's.
+    - Otherwise also update each buffer in place to ``(1 - momentum) * old + momentum * new``. Here
+      ``new`` is the average over the ``N`` samples of the planes' means, or of their variances
+      times ``L / (L - 1)``.
+    """
     return forward(x, weight, bias, eps, running)
 
 
@@ -114,5 +129,13 @@ def instance_norm_forward(
 def instance_norm_backward(
     dy: np.ndarray, x: np.ndarray, weight: np.ndarray | None, saved: Any, parameter_gradients: bool
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    """Return ``dx``, ``dweight`` and ``dbias``; the last two may be None unless asked for."""
+    """Give `dx`, shaped like `dy` and `x`; and `dweight` and `dbias`, which are ``(C,)``.
+
+    With ``deviation = sqrt(variance + eps)`` and ``z = (x - mean) / deviation`` as they were in the
+    forward call, which must leave in `saved` what is needed of them:
+
+    - ``dweight = sum(dy * z)`` and ``dbias = sum(dy)``, over all planes of the channel.
+    - ``dx = (dy - mean(dy) - z * mean(dy * z)) / deviation * weight``, with means over the plane.
+    - If the statistics were frozen, ``dx = dy / deviation * weight`` instead.
+    """
     return backward(dy, weight, saved)

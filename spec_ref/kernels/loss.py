@@ -55,9 +55,20 @@ def cross_entropy(
     label_smoothing: float,
     reduction: str,
 ) -> np.ndarray:
-    """`x` is ``(N, C, *rest)``; `target` is integers ``(N, *rest)``, or probabilities like `x`.
+    """The loss `y` of the scores `x`, which are ``(N, C, *rest)``.
 
-    A class out of range raises, at the latest in ``synchronize``, or else counts as ignored.
+    `target` is int32 or int64 classes ``(N, *rest)``, or probabilities shaped like `x`. `weight` is
+    ``(C,)``, or None for 1. With ``t`` the probabilities, or 1 at the class and 0 elsewhere, class
+    ``c`` has ``share = weight[c] * (t[c] * (1 - label_smoothing) + label_smoothing / C)``. A loss
+    is the sum of ``-share * log(softmax(x)[c])`` over the classes whose share is not 0. A target of
+    the class `ignore_index` has a loss of 0. `reduction` is one of:
+
+    - ``"none"``: `y` is the losses, ``(N, *rest)``.
+    - ``"sum"``: `y` is their sum, and 0-d.
+    - ``"mean"``: that sum, divided by the sum of ``weight[class]`` over the targets that are not
+      ignored; or with probabilities, by the number of losses.
+
+    A class out of range is an error, at the latest in `synchronize`, or else counts as ignored.
     """
     weights = _class_weights(x, weight)
     shares, counts, divisor = _shares(x, target, weights, ignore_index, label_smoothing)
@@ -80,7 +91,13 @@ def cross_entropy_backward(
     reduction: str,
     parameter_gradients: bool,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return ``dx``, and the gradient of a `target` of probabilities if that is asked for."""
+    """From `dy`, shaped like `y`, give `dx`; and `dtarget`, which only probabilities can need.
+
+    Both are shaped like `x`. With ``g`` the loss's `dy`, divided as the loss is for ``"mean"``:
+
+    - ``dx = g * (softmax(x) * sum(shares) - share)``, or 0 for a target that is ignored.
+    - ``dtarget = -g * weight * (1 - label_smoothing) * log(softmax(x))``.
+    """
     weights, logarithms = _class_weights(x, weight), _log_softmax(x)
     shares, counts, divisor = _shares(x, target, weights, ignore_index, label_smoothing)
     scale = dy[:, None] if reduction == "none" else dy / divisor if reduction == "mean" else dy

@@ -13,10 +13,14 @@ from spec_ref.kernels.rounding import ieee, wide
 
 @dataclass(frozen=True)
 class Observation(Scheme):
+    """How a moving average follows its input."""
+
     momentum: float
+    """The weight of the old value. It is rounded to float32, whatever the dtype."""
     training: bool
+    """Without it the buffers are only read."""
     last_step: int
-    """The last training step that updates the state."""
+    """The last training step that updates the buffers."""
 
 
 @ieee
@@ -92,11 +96,31 @@ def observe(
     moving_min: np.ndarray,
     observation: Observation,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Update the two buffers in place if that is due; return the scale and zero point."""
+    """Update the two buffers in place if that is due; then give `scale` and `zero_point` from them.
+
+    `x` has any shape, and `step` is int64 ``(1,)``. The buffers and the results are ``(1,)``.
+
+    An update is due in training, if ``step[0] <= last_step``. A buffer that holds 0 takes the new
+    value, and any other becomes ``momentum * old + (1 - momentum) * new``. If the rule is affine,
+    `moving_max` follows ``max(x)`` and `moving_min` follows ``min(x)``. Otherwise `moving_max`
+    follows ``max(abs(x))``, and is copied to `moving_min`. Any NaN in `x` makes each extreme NaN.
+
+    With ``high`` and ``low`` the two buffers as they are now stored, the rules are:
+
+    - symmetric: ``scale = high / (2 ** (bits - 1) - 1)``, and the zero point is 0.
+    - cambricon: ``scale = floor(log2(high)) - (bits - 2)`` exactly, and the zero point is 0.
+    - affine: ``scale = (high - low) / (2 ** bits - 1)``. With the scale as it is stored, the zero
+      point is ``-round(low / scale)``, or 0 if the scale is 0. The quotient is in float32, unless
+      the dtype is float64, and its ties go away from 0.
+    """
     return forward(x, step, moving_max, moving_min, observation)
 
 
 @operator("min_max_observer", sharding="rows", outputs=("scale", "zero_point"), rounds_itself=True)
 def observe_slices(x: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np.ndarray]:
-    """The scale and zero point of each row of ``(slices, length)``."""
+    """Give a `scale` and a `zero_point`, both ``(slices,)``, for `x` of ``(slices, length)``.
+
+    The rules are those of `observe`, but the zero point's ties go to even. ``high`` and ``low`` are
+    the row's maximum and minimum if the rule is affine; otherwise ``high`` is ``max(abs(row))``.
+    """
     return of_slices(x, scheme)

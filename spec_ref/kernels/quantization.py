@@ -12,9 +12,12 @@ from spec_ref.kernels.rounding import ieee
 
 @dataclass(frozen=True)
 class Scheme:
+    """How values map to levels."""
+
     rule: str
     """``"symmetric"`` or ``"affine"`` for the google formula, else ``"cambricon"``."""
     bits: int
+    """From 2 to 8."""
 
     @property
     def levels(self) -> tuple[int, int]:
@@ -53,5 +56,15 @@ def forward(
 def quantize(
     x: np.ndarray, scale: np.ndarray, zero_point: np.ndarray | None, scheme: Scheme, restore: bool
 ) -> np.ndarray:
-    """`x` is ``(slices, length)``, the others ``(slices,)``. `zero_point` is None unless affine."""
+    """Give each value's level, or with `restore` the value that its level stands for.
+
+    `x` and `y` are floating ``(slices, length)``, and `scale` and `zero_point` are ``(slices,)``.
+    `zero_point` is None, which counts as 0, unless the rule is affine. A slice's ``step`` is its
+    scale, or for cambricon ``2 ** trunc(scale)``.
+
+    ``level = clip(rint(x / step + zero_point), low, high)``, where ties go to even, NaN stays NaN,
+    and ``0 / 0`` counts as 0. The quotient and the sum are each rounded to float32, unless the
+    dtype is float64. ``low`` is 0 if the rule is affine, and else ``-2 ** (bits - 1)``; and
+    ``high = low + 2 ** bits - 1``. With `restore`, `y` is ``(level - zero_point) * step``.
+    """
     return forward(x, scale, zero_point, scheme, restore)

@@ -19,15 +19,36 @@ TABLE_BYTES = {"nearest": 40, "linear": 72, "cubic": 172, "area": 56}
 
 
 class Axis(NamedTuple):
-    """How one spatial axis is resampled."""
+    """How one spatial axis is resampled. Output ``j`` is a weighted sum of inputs, its taps.
+
+    Let ``step`` be ``1 / scale``, or ``source / target`` if `scale` is None. The position ``p`` is
+    ``(j + 0.5) * step - 0.5``; or with `align_corners`, ``j * (source - 1) / max(target - 1, 1)``.
+    Both are computed in float64.
+
+    - nearest: a copy of input ``j * source // target`` if `scale` is None, and else of input
+      ``floor(float32(j * step))``.
+    - linear: with ``p`` raised to at least 0, inputs ``i = floor(p)`` and ``floor(p) + 1``, each
+      with the weight ``1 - abs(p - i)``.
+    - cubic: inputs ``i`` from ``floor(p) - 1`` to ``floor(p) + 2``. With ``d = abs(p - i)``, the
+      weight is ``1.25 * d**3 - 2.25 * d**2 + 1`` up to ``d = 1``, and beyond that
+      ``-0.75 * (d - 1) * (d - 2)**2``.
+    - area: the mean of the inputs from ``j * source // target`` up to, but without,
+      ``ceil((j + 1) * source / target)``.
+
+    An index outside the axis moves to its nearer end, and keeps its weight. A tap whose weight is 0
+    still spreads NaN.
+    """
 
     mode: str
-    """``"nearest"``, ``"linear"``, ``"cubic"`` or ``"area"``."""
+    """``"nearest"``, ``"linear"``, ``"cubic"`` or ``"area"``. It is the same for each axis."""
     source: int
+    """The input's length."""
     target: int
+    """The output's length."""
     scale: float | None = None
-    """The caller's factor if it sets the step; otherwise the two lengths do."""
+    """The caller's factor if it sets the step, or None if the two lengths do."""
     align_corners: bool = False
+    """The first and last outputs lie on the first and last inputs. Only for linear and cubic."""
 
     @property
     def step(self) -> float:
@@ -158,11 +179,22 @@ def _no_output(x: Any, axes: Sequence[Axis]) -> np.ndarray:
 
 @operator("resample", sharding="rows", empty=_no_output, rounds_itself=True)
 def resample_forward(x: np.ndarray, axes: tuple[Axis, ...]) -> np.ndarray:
-    """Resample each axis of `x` after the first two."""
+    """Resample `x`, which is ``(N, C, *sources)``, to `y`, which is ``(N, C, *targets)``.
+
+    `axes` has an entry for each of the one to three spatial axes, which may be done in any order.
+    If there are one or two, and no length changes, a copy of `x` is also right.
+
+    For the mode area, `x` and `y` may be int32. The sum over an output's whole window is then
+    divided once, and truncated towards 0.
+    """
     return x.copy() if is_copy(axes) else forward(x, axes)
 
 
 @resample_forward.gradient()
 def resample_backward(dy: np.ndarray, axes: tuple[Axis, ...]) -> np.ndarray:
-    """The transpose of `resample_forward`."""
+    """From `dy`, which is ``(N, C, *targets)``, give `dx`, which is ``(N, C, *sources)``.
+
+    It is the forward kernel's transpose: each input gets the sum, over the taps that read it, of
+    the weight times that output's `dy`. If the forward kernel copies, so must this.
+    """
     return dy.copy() if is_copy(axes) else backward(dy, axes)
