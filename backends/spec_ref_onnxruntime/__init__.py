@@ -56,5 +56,6 @@ def backend(device: str = "cpu") -> Backend:
         device_name=f"ONNX Runtime {onnxruntime.__version__}, {provider}",
         isolate=provider.is_cpu,
         known_failures=CPU_PROVIDER_FAILURES if provider.is_cpu else {},
+        kernel_launches=own.launches.copy,
         versions={"onnxruntime": onnxruntime.__version__, "onnx": onnx.__version__},
     )

@@ -32,6 +32,20 @@ WITH_FLOAT64 = (
     "quantization",
     "relu",
 )
+# Each does a kernel's work whole. The other operators are parts of graphs that are composed here.
+COUNTED_OPERATORS = (
+    "AveragePool",
+    "BatchNormalization",
+    "Conv",
+    "DequantizeLinear",
+    "GlobalAveragePool",
+    "HardSwish",
+    "InstanceNormalization",
+    "QuantizeLinear",
+    "Relu",
+    "Resize",
+    "SoftmaxCrossEntropyLoss",
+)
 
 
 def _input(array: np.ndarray) -> Value:
@@ -50,11 +64,16 @@ class OnnxRuntimeKernels(HostMemory):
     def __init__(self, provider: Provider) -> None:
         provider.check(_probe("float32"))
         self.provider = provider
+        self.launches = dict.fromkeys(COUNTED_OPERATORS, 0)
         self._session = lru_cache(CACHED_SESSIONS)(lambda model: provider.open(model.proto()))
 
     def _run(self, *outputs: Value) -> list[np.ndarray]:
         graph = outputs[0].graph
-        return self._session(graph.model(outputs)).run(None, graph.feeds)
+        results = self._session(graph.model(outputs)).run(None, graph.feeds)
+        for node in graph.nodes:
+            if node.op_type in self.launches:
+                self.launches[node.op_type] += 1
+        return results
 
     def dtypes(self) -> dict[str, list[str]]:
         """For each operator, the optional dtypes. One that the provider cannot add is left out."""

@@ -16,5 +16,5 @@ CPU_PROVIDER_FAILURES = {
     "observer.sweep-specials": NAN,
     "min-max.nan": NAN,
     "min-max.sweep-specials": NAN,
-    "cross-entropy.sweep-sums": RUNNING_SUM,
+    "*-cross-entropy.sweep-sums-[24]d-float64": RUNNING_SUM,
 }

@@ -45,7 +45,8 @@ def parameters(
     if scheme.rule != "affine":
         is_shift = scheme.rule == "cambricon"
         scale = _exponent(high) - (scheme.bits - 2) if is_shift else high / scheme.levels[1]
-        return scale.cast(dtype), op("Expand", high.graph.constant(0, dtype), op("Shape", high))
+        # Zeros, even for NaN. Some providers cannot give a constant as an output.
+        return scale.cast(dtype), op("Less", high, high).cast(dtype)
 
     low = low.widened()
     scale = ((high - low) / scheme.levels[1]).cast(dtype)

@@ -101,11 +101,13 @@ class Provider:
         """A session for an ONNX model, or UnsupportedOperator unless it would run all of it."""
         try:
             return self._session(model, alone=not self.is_cpu)
-        except (errors.NotImplemented, errors.Fail) as error:
-            if isinstance(error, errors.Fail) and REFUSAL not in str(error):
-                raise
+        except Exception as error:
             operators = ", ".join(dict.fromkeys(node.op_type for node in model.graph.node))
-            raise UnsupportedOperator(f"{self.name} refuses a graph of {operators}") from error
+            if isinstance(error, errors.NotImplemented) or REFUSAL in str(error):
+                raise UnsupportedOperator(f"{self.name} refuses a graph of {operators}") from error
+            raise RuntimeError(
+                f"{self.name} cannot compile a graph of {operators}: {error}"
+            ) from None
 
     def _session(self, model: Any, alone: bool) -> Any:
         settings, options = onnxruntime.SessionOptions(), dict(self.options)
