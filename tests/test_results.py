@@ -45,16 +45,32 @@ def recorded(tmp_path, monkeypatch):
 
 def test_the_record_has_the_clauses_and_profiles_that_ran():
     assert results.load("witnesses") == {
-        "frameworks": {"oneflow": "oneflow 1.0", "torch": "torch 1.0"},
+        "frameworks": {name: f"{name} 1.0" for name in ("oneflow", "torch", "onnxruntime")},
         "clauses": {
             "global.norm": {"oneflow": "all"},
-            "norm.running": {"oneflow": "none", "torch": "none"},
-            "norm.values": {"oneflow": "all", "torch": "all"},
+            "norm.running": {"oneflow": "none", "torch": "none", "onnxruntime": "none"},
+            "norm.values": {"oneflow": "all", "torch": "all", "onnxruntime": "all"},
         },
     }
     oneflow = results.load("results")["oneflow"]
     assert list(oneflow) == ["corpus_hash", "core", "distributed"]
     assert list(oneflow["core"].values()) == ["nonconformant", 1, 0, 1, 0]
+
+
+def test_a_witness_with_only_kernels_speaks_only_for_those():
+    others = [
+        ("norm.rank", "behaviour", "core", "inherited"),
+        ("norm.gradients", "behaviour", "core", "unsupported"),
+        ("module.call", "behaviour", "core", "passed"),
+        ("crop.values", "behaviour", "core", "passed"),
+    ]
+    backend = {"device_name": "ONNX Runtime 1.2, CPUExecutionProvider"}
+    save("onnxruntime", [VALUES, (*VALUES[:3], "inherited"), *others], VERDICTS, backend=backend)
+    assert results.main([]) == 0
+    witnesses = results.load("witnesses")
+    assert witnesses["frameworks"]["onnxruntime"] == "ONNX Runtime 1.2"
+    testimony = {c: w["onnxruntime"] for c, w in witnesses["clauses"].items() if "onnxruntime" in w}
+    assert testimony == {"norm.values": "all"}
 
 
 def test_a_backend_without_reports_keeps_its_record():

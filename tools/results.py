@@ -5,8 +5,10 @@ A backend that has no reports there keeps its earlier record.
 
 import argparse
 import json
+import re
 import sys
 from collections import Counter, defaultdict
+from fnmatch import fnmatchcase
 
 from tools.running import ROOT, run_suite
 
@@ -18,8 +20,17 @@ else:
 REPORTS = ROOT / "build" / "reports"
 DATA = ROOT / "docs" / "data"
 OURS = ("reference", "numba", "cupy-emulated")
-FRAMEWORKS = ("oneflow", "torch")
-WITHOUT_RANKS = ("torch",)
+FRAMEWORKS = ("oneflow", "torch", "onnxruntime")
+WITHOUT_RANKS = ("torch", "onnxruntime")
+# A witness that supplies only kernels, and the clauses that judge code of ours even where one of
+# those runs: Module, the tape, and the kernels for which it has no operator.
+KERNELS_ONLY = {
+    "onnxruntime": (
+        *("checkpoint.*", "layer.*", "module.*"),
+        *("*-backward", "quantize.*gradient", "quantize.constants"),
+        *("crop.*", "min-max.*", "observer.*"),
+    )
+}
 COUNTED = ("passed", "inherited", "known", "unsupported")
 NOT_RUN = "not run"
 COMMAND = "python -m tools.results"
@@ -74,11 +85,18 @@ def results_of(report):
     }
 
 
-def testimony_of(report):
+def _testifies(framework, case):
+    if framework not in KERNELS_ONLY:
+        return True
+    is_ours = any(fnmatchcase(case["clause"], pattern) for pattern in KERNELS_ONLY[framework])
+    return not is_ours and case["status"] not in ("inherited", "unsupported")
+
+
+def testimony_of(framework, report):
     """For each untimed clause that ran: "all", "some" or "none" of its supported cases passed."""
     statuses = defaultdict(set)
     for case in report["cases"]:
-        if case["kind"] != "performance":
+        if case["kind"] != "performance" and _testifies(framework, case):
             statuses[case["clause"]] |= {case["status"]} - {"unsupported"}
     return {
         clause: "none" if "passed" not in seen else "some" if len(seen) > 1 else "all"
@@ -120,8 +138,8 @@ def record():
     releases, clauses = witnesses["frameworks"], defaultdict(dict)
     for name in FRAMEWORKS:
         if name in reports:
-            releases[name] = reports[name]["backend"]["device_name"].partition("+")[0]
-            testimony = testimony_of(reports[name])
+            releases[name] = re.split("[+,]", reports[name]["backend"]["device_name"])[0]
+            testimony = testimony_of(name, reports[name])
         else:
             testimony = _recorded_testimony(name)
         for clause, word in testimony.items():
@@ -136,7 +154,8 @@ def _recorded_testimony(framework):
 
 
 def contradictions(framework, report):
-    existing, testimony = {case["clause"] for case in report["cases"]}, testimony_of(report)
+    existing = {case["clause"] for case in report["cases"]}
+    testimony = testimony_of(framework, report)
     for clause, recorded in _recorded_testimony(framework).items():
         if clause not in existing:
             yield f"{framework}: the recorded clause {clause} no longer exists"
@@ -158,7 +177,7 @@ def check():
     for framework in FRAMEWORKS:
         report = joined_report(framework)
         problems += contradictions(framework, report)
-        unrecorded |= testimony_of(report).keys() - _recorded_testimony(framework).keys()
+        unrecorded |= testimony_of(framework, report).keys() - _recorded_testimony(framework).keys()
     for problem in problems:
         print(problem)
     if unrecorded:
@@ -185,7 +204,7 @@ def main(arguments=None):
     mode.add_argument(
         "--check",
         action="store_true",
-        help="write nothing, and fail if the data contradicts the reports of OneFlow or PyTorch",
+        help="write nothing, and fail if the data contradicts a witness's report",
     )
     options = parser.parse_args(arguments)
     try:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from conformance import corpus
 from spec_ref import errata
 from tests.strength.faults import all_faults
 from tools.markdown import code, table
+from tools.results import KERNELS_ONLY
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,7 +22,8 @@ else:
     import tomli as tomllib
 
 DATA = Path(__file__).parents[1] / "data"
-BOTH, IN_PART, NEITHER, UNRECORDED = "Both", "Neither in full", "Neither", "Not recorded yet"
+BOTH = "OneFlow and PyTorch"
+IN_PART, NEITHER, UNRECORDED = "None in full", "None", "Not recorded yet"
 COUNTS = {
     "passed": "Passed",
     "inherited": "Inherited",
@@ -34,13 +37,26 @@ def _recorded(name: str) -> dict[str, Any]:
     return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
 
 
+def _listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def _testimony(clause: str) -> dict[str, str]:
+    return _recorded("witnesses")["clauses"].get(clause, {})
+
+
+def _title(witnesses: Sequence[str]) -> str:
+    names = [_recorded("witnesses")["frameworks"][w].rpartition(" ")[0] for w in witnesses]
+    return _listed(names) if len(names) > 1 else f"{names[0]} alone"
+
+
 def _witness_group(clause: str) -> str:
-    releases = _recorded("witnesses")["frameworks"]
-    testimony = _recorded("witnesses")["clauses"].get(clause, {})
-    if testimony.keys() != releases.keys():
+    releases, testimony = _recorded("witnesses")["frameworks"], _testimony(clause)
+    # A witness with only kernels has no entry for a clause that does not judge them.
+    if releases.keys() - testimony.keys() - KERNELS_ONLY.keys():
         return UNRECORDED
-    if witnesses := [releases[name] for name, passed in testimony.items() if passed == "all"]:
-        return BOTH if len(witnesses) > 1 else f"{witnesses[0]} alone"
+    if witnesses := [name for name in releases if testimony.get(name) == "all"]:
+        return _title(witnesses)
     return IN_PART if "some" in testimony.values() else NEITHER
 
 
@@ -52,19 +68,24 @@ def witness_groups() -> dict[str, str]:
 
 
 def _witnesses_page() -> Iterator[str]:
-    oneflow, torch = (_recorded("witnesses")["frameworks"][name] for name in ("oneflow", "torch"))
-    titles = [BOTH, f"{oneflow} alone", f"{torch} alone", IN_PART, NEITHER, UNRECORDED]
-    groups: dict[str, list[str]] = {title: [] for title in titles}
-    for clause, title in witness_groups().items():
-        groups[title].append(clause)
-    both, oneflow_alone, torch_alone, *_ = sizes = [len(clauses) for clauses in groups.values()]
+    releases, headings = _recorded("witnesses")["frameworks"], witness_groups()
+    sets = (some for n in range(len(releases), 0, -1) for some in combinations(releases, n))
+    titles = [*map(_title, sets), IN_PART, NEITHER, UNRECORDED]
+    groups = {title: [c for c, own in headings.items() if own == title] for title in titles}
     groups = {title: clauses for title, clauses in groups.items() if clauses}
+    counts = [
+        f"{release} witnesses {sum(_testimony(c).get(name) == 'all' for c in headings)}"
+        for name, release in releases.items()
+    ]
     yield "# Witnesses"
     yield (
         "A framework witnesses a clause if it passes every case of it that it can run, on a CPU. "
-        f"Of the {sum(sizes)} clauses that are not about speed, {oneflow} witnesses "
-        f"{both + oneflow_alone} and {torch} witnesses {both + torch_alone}. The data is "
-        "`docs/data/witnesses.toml`, and CI fails if a run of either framework contradicts it."
+        f"Of the {len(headings)} clauses that are not about speed, {_listed(counts)}. The data is "
+        "`docs/data/witnesses.toml`, and CI fails if a framework's run contradicts it."
+    )
+    yield (
+        "[ONNX Runtime](../onnxruntime.md) supplies only forward kernels. It counts for the norms, "
+        "resampling, the quantisers and the four families, where a case ran its kernel."
     )
     yield table(["Witness", "Clauses"], ([title, len(ids)] for title, ids in groups.items()))
     yield (
@@ -80,7 +101,7 @@ def _witnesses_page() -> Iterator[str]:
 def _results_page() -> Iterator[str]:
     yield "# Results of the shipped backends"
     yield (
-        "These are counts of cases in each backend's recorded run, on a CPU, with the distributed "
+        "These are counts of cases in each backend's recorded run, on a CPU, with any distributed "
         "cases on 2 ranks. Cases added since that run are not counted. The data is "
         "`docs/data/results.toml`."
     )
