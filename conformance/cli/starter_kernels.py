@@ -23,7 +23,7 @@ def from_formulas(template: Path) -> dict[str, str]:
 
 
 def _in_float32(module: str) -> str:
-    """Each formula's declaration gives way to a decorator that computes float16 in float32."""
+    """Each formula's declaration gives way to a decorator that computes in float32 or wider."""
     options = {
         kernel.name: operator.widening(kernel)
         for operator in OPERATORS.values()

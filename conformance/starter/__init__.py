@@ -13,7 +13,10 @@ from spec_ref.backend import OPERATORS
 
 
 class Kernels(spec_ref.DeviceKernels):
-    """For memory of the device's own: replace the three transfers, and drop `uses_host_memory`."""
+    """For memory of the device's own, drop `uses_host_memory` and replace the three transfers.
+
+    If it has only linear copies, derive from `spec_ref.kernels.linear_memory.LinearMemory` instead.
+    """
 
     uses_host_memory = True
 
@@ -50,7 +53,7 @@ def backend() -> spec_ref.Backend:
         device_name="NumPy on the host",
         synchronize=kernels().synchronize,
         # float32 is required. Leave out the others for an operator that lacks them.
-        dtypes=dict.fromkeys(OPERATORS, ("float16", "float64")),
+        dtypes=dict.fromkeys(OPERATORS, ("float16", "bfloat16", "float64")),
         # A crash or a hang in a kernel then costs one case.
         isolate=True,
     )

@@ -1,4 +1,4 @@
-"""Instance norm of ``(N, C, L)``. float16 is computed in float32."""
+"""Instance norm of ``(N, C, L)``. float16 and bfloat16 are computed in float32."""
 
 from __future__ import annotations
 

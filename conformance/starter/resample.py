@@ -1,4 +1,4 @@
-"""Resampling of ``(N, C, *spatial)``, one axis after another. float16 is computed in float32."""
+"""Resampling of ``(N, C, *spatial)``, one axis after another, in float32 or wider."""
 
 from __future__ import annotations
 
