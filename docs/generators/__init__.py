@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from generators import api, evidence, maths, pictures, specification
+from generators import api, evidence, kernels, maths, pictures, specification
 
 
 def _generate(app: Any) -> None:
@@ -14,7 +14,7 @@ def _generate(app: Any) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     pictures.draw_all(folder)
-    for name, text in (*api.pages(), *specification.pages(), *evidence.pages()):
+    for name, text in (*api.pages(), *kernels.pages(), *specification.pages(), *evidence.pages()):
         (folder / name).write_text(text, encoding="utf-8")
 
 

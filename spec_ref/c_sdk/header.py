@@ -43,7 +43,7 @@ def _struct(record: type) -> str:
     return "\n".join([*lines, f"}} {abi.element(record).name};"])
 
 
-def _prototype(operator: Operator, kernel: Kernel) -> str:
+def prototype(operator: Operator, kernel: Kernel) -> str:
     declarations = (
         slot.declaration.format(name).replace(" ", _GLUE)
         for name, parameter in abi.parameters(operator, kernel).items()
@@ -68,7 +68,7 @@ def _declarations() -> Iterator[str]:
         declared.update(argument_types(operator))
         for kernel in operator.kernels:
             contract = inspect.getdoc(kernel.formula)
-            yield (f"{_comment(contract)}\n" if contract else "") + _prototype(operator, kernel)
+            yield (f"{_comment(contract)}\n" if contract else "") + prototype(operator, kernel)
 
 
 def text() -> str:

@@ -16,17 +16,20 @@ class Array(Protocol):
     """A device's array. It describes itself and makes views as NumPy's does, and no more."""
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
 
     @property
-    def dtype(self) -> np.dtype: ...
+    def dtype(self) -> np.dtype:
+        """NumPy's. That of bfloat16 is ``ml_dtypes.bfloat16``."""
 
     @property
     def strides(self) -> tuple[int, ...]:
         """In bytes."""
 
     @property
-    def flags(self) -> Flags: ...
+    def flags(self) -> Flags:
+        """Has ``c_contiguous``."""
 
     def __getitem__(self, index: Any, /) -> Any:
         """A view, by ints, slices with positive steps, ``None`` and ``...``."""

@@ -61,9 +61,11 @@ class DeviceKernels(ABC, Generic[A]):
         """Copy between two views of one shape, dtype and device, which do not overlap."""
 
     def device_count(self) -> int:
+        """How many devices of this type the machine has."""
         return 1
 
     def device_index(self, array: A) -> int:
+        """The number of the device that holds the array."""
         return 0
 
     def synchronize(self) -> None:
@@ -76,23 +78,27 @@ class DeviceKernels(ABC, Generic[A]):
     # Plumbing. The defaults go through the host.
 
     def empty(self, shape: Sequence[int], dtype: np.dtype, index: int) -> A:
+        """A new C-contiguous array on device number `index`, whose values may be anything."""
         return self.from_host(np.zeros(shape, dtype), index)
 
     @ieee
     def fill(self, array: A, value: float) -> None:
+        """Set each element of the view to `value`, in place."""
         self.copy_into(array, self._from_host_like(array, np.full(array.shape, value, array.dtype)))
 
     @ieee
     def cast(self, array: A, dtype: np.dtype) -> A:
+        """A new array of this dtype, converted as by NumPy's ``astype``."""
         return self._from_host_like(array, self.to_host(array).astype(dtype))
 
     @ieee
     def add(self, left: A, right: A) -> A:
-        """The operands have one dtype, and broadcast as in NumPy; likewise in `multiply`."""
+        """A new array of the sums. The operands have one dtype, and broadcast as in NumPy."""
         return self._from_host_like(left, self.to_host(left) + self.to_host(right))
 
     @ieee
     def multiply(self, left: A, right: A) -> A:
+        """A new array of the products, for operands as in `add`."""
         return self._from_host_like(left, self.to_host(left) * self.to_host(right))
 
     @ieee
@@ -110,16 +116,25 @@ class DeviceKernels(ABC, Generic[A]):
     # Records. Without these, readers and decoders stay on the CPU.
 
     def open_records(self, parts: PartCycle, window: int, seed: int) -> Any:
-        """Something like a `RecordStream`, whose ``next_batch(size)`` gives an `Array`."""
+        """An object whose ``next_batch(size)`` gives an `Array` of so many records.
+
+        They come from ``parts.next_record()``. Each is drawn at random, by `seed`, from the next
+        `window` of them, so a window of 1 keeps the order. Call ``parts.release()`` after a batch.
+        """
         raise self._unsupported("open_records")
 
     def decode_raw(
         self, records: A, name: str, shape: tuple[int, ...], dtype: np.dtype, truncate: bool
     ) -> A:
-        """`records` has one axis, and may be empty or strided; likewise in `decode_bytes`."""
+        """The feature `name` of each record, as one array ``(N, *shape)`` of this dtype.
+
+        `records` has one axis, and may be empty or strided. Each byte of a string is an int8. A
+        feature of another size is an error, unless `truncate` cuts it or pads it with zeros.
+        """
         raise self._unsupported("decode_raw")
 
     def decode_bytes(self, records: A, name: str) -> list[np.ndarray]:
+        """For each record, as in `decode_raw`, the feature's one string as uint8 on the host."""
         raise self._unsupported("decode_bytes")
 
     def _unsupported(self, kernel: str) -> UnsupportedOperator:

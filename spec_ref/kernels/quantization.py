@@ -21,7 +21,7 @@ class Scheme:
 
     @property
     def levels(self) -> tuple[int, int]:
-        """The lowest and the highest."""
+        """The lowest level and the highest."""
         lowest = 0 if self.rule == "affine" else -(2 ** (self.bits - 1))
         return lowest, lowest + 2**self.bits - 1
 

@@ -52,6 +52,7 @@ class Axis(NamedTuple):
 
     @property
     def step(self) -> float:
+        """How many inputs apart the outputs lie, without aligned corners."""
         return self.source / self.target if self.scale is None else 1 / self.scale
 
 
