@@ -50,6 +50,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "the five classes and their companions)",
     )
     group.addoption(
+        "--require",
+        metavar="NAME[,NAME]",
+        action="append",
+        default=[],
+        help="run these too, and fail unless each is conformant: profiles such as inference, or "
+        "cells of the support table such as resample/bilinear/forward/float32",
+    )
+    group.addoption(
         "--known-failures",
         metavar="FILE",
         type=Path,

@@ -200,14 +200,14 @@ def mirroring(kit: Kit, **case: Any) -> None:
 @clause(
     "output-dtype",
     "forward",
-    dtypes=("float16", "float64"),
+    dtypes=("float16", "float64", "bfloat16"),
     cases={
         "worked": params(color_space="GRAY", std=[4.0], mirror=None, literal=[2.5, 5, 7.5, 10]),
         **WINDOWS,
     },
 )
 def output_dtype(kit: Kit, **case: Any) -> None:
-    """With an output_dtype of float16 or float64, the float32 result is cast to it."""
+    """With an output_dtype other than float32, the float32 result is cast to it."""
     check_values(kit, **case)
 
 

@@ -16,6 +16,7 @@ from conformance.clauses.module_trees import (
     with_extra_state,
 )
 from conformance.harness.kit import Kit
+from conformance.model.clause import Chapter
 from conformance.numerics.checks import equal, holds, same, same_items
 
 CASTS = {"half": "float16", "float": "float32", "double": "float64"}
@@ -183,6 +184,23 @@ def to(kit: Kit) -> None:
         ((), {"tensor": kit.tensor([0], "float64")}, "float64", ""),
     ]
     expect_forms(kit, forms)
+
+
+@Chapter("module", ["InstanceNorm2d"], vectors=False)("to-bfloat16", "to", dtypes=("bfloat16",))
+def to_bfloat16(kit: Kit) -> None:
+    """to casts to bfloat16 by rounding to nearest, ties to even, and keeps float32's range."""
+    step = 2.0**-8  # Half the distance between two values, from 1 to 2.
+    given = [1 + step, 1 + 3 * step, -1 - 1.25 * step, 2 - step / 2, 2.0**100, 2.0**-100, np.inf]
+    due = [1, 1 + 4 * step, -1 - 2 * step, 2, 2.0**100, 2.0**-100, np.inf]
+    module = kit.module().float()
+    # A NaN whose payload lies in the bits that are dropped.
+    nan = np.array([0x7F800001], np.uint32).view(np.float32)
+    module.register_buffer("probe", kit.tensor(np.append(np.float32(given), nan)))
+    same(module.to(kit.flow.bfloat16), module)
+    kit.expect(module.probe, [*due, np.nan])
+    kit.expect(module.weight, [1, 1])
+    kit.expect(module.num_batches_tracked, 0, "int64")
+    kit.expect(module.float().probe, [*due, np.nan], "float32")
 
 
 @clause("to-none", "to")

@@ -31,7 +31,6 @@ DTYPES = ("float32", "float64", "int8", "uint8", "int32", "int64")
 def batch_of(kit: Kit, *payloads: bytes) -> Any:
     folder = part_files.write_parts(kit, b"".join(map(framed, payloads)))
     batch = kit.construct(kit.nn.OFRecordReader, folder, batch_size=len(payloads))()
-    kit.read_from_device |= kit.record_device != "cpu"
     return kit.named(batch, f"<records {' '.join(payload.hex()[:80] for payload in payloads)}>")
 
 

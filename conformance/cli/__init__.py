@@ -23,6 +23,7 @@ COMMANDS = {
     "fuzz": "look for faults beyond the fixed cases",
     "export": "write the numeric cases as .npz files, for a simulator",
     "check": "judge the outputs that a simulator wrote for them",
+    "known-failures": "write a list of known failures from a report",
     "diff": "compare two reports",
     "coverage": "show which members of an autosummary page have clauses",
 }
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     # Last, so that package.module:attribute can name a file here, and nothing here hides a library.
     sys.path.append(os.getcwd())
-    command = importlib.import_module(f"{__name__}.{name}")
+    command = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
     own = argparse.ArgumentParser(
         f"{parser.prog} {name}", description=command.__doc__, allow_abbrev=False
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import secrets
+from collections import Counter
 from pathlib import Path
 
 import hypothesis.configuration
@@ -12,9 +13,11 @@ from rich.console import Console
 
 from conformance import corpus
 from conformance.cli import CommandError, say
-from conformance.cli.options import chosen_profiles
+from conformance.cli.options import chosen_profiles, describe_backend, listed_failures
 from conformance.corpus import programs
 from conformance.fuzz.search import Search
+from conformance.fuzz.targets import Targets, target_of
+from conformance.model.cells import BACKWARD
 from conformance.runner import preflight, processes, replay_files
 from conformance.runner.executor import Executor
 
@@ -24,27 +27,32 @@ MOST_EARLIER = 30
 
 def describe(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--backend", metavar="NAME", required=True)
-    add("--device", help="instead of the backend's own")
-    add("--preload", metavar="MODULE", action="append", default=[], help="import this first")
+    describe_backend(parser)
     add("--minutes", metavar="N", type=float, default=1.0, help="how long to look (default: 1)")
     add("--seed", type=int, help="to draw the programs of an earlier search again")
     classes = list(programs.drawable())
     add("--only", metavar="CLASS", action="append", choices=classes, help=", ".join(classes))
-    add("--profile", metavar="NAME", action="append", default=[], help="draw its classes")
+    add("--profile", metavar="NAME", action="append", default=[], help="draw what it sweeps")
     add("--report-dir", metavar="DIR", type=Path, default=Path(), help="for the replay file")
     add("--case-timeout", metavar="SECONDS", type=float, default=60.0, help="for one program")
 
 
 def _conclude(search: Search, executor: Executor) -> int:
-    for name, count in search.passed.items():
-        say(f"{count:>7} passed  {name}")
-    for name, reason in search.unsupported.items():
-        say(f"    unsupported {name}: {reason}")
+    passed, with_gradients, left_out = Counter[str](), Counter[str](), [*search.targets.left_out()]
+    for target, count in search.targets.passed.items():
+        passed[target.class_name] += count
+        with_gradients[target.class_name] += count * (target.direction == BACKWARD)
+    for name, count in passed.items():
+        more = f", {with_gradients[name]} with gradients" if with_gradients[name] else ""
+        say(f"{count:>7} passed  {name}{more}")
+    for line in left_out:
+        say(f"    {line}")
     if search.finding is None:
-        if not search.passed:
+        if not passed:
             raise CommandError("no program ran: the time was too short, or nothing is supported")
-        say(f"no fault found in {search.passed.total()} programs")
+        limits = ", forward only" * (not with_gradients.total())
+        limits += "; what is listed above as unsupported or known was not tested" * bool(left_out)
+        say(f"no fault found in {passed.total()} programs{limits}")
         return 0
 
     program, message, earlier = search.finding
@@ -71,8 +79,9 @@ def _holds_finding(path: Path) -> bool:
 def main(options: argparse.Namespace) -> int:
     if not (0 < options.minutes < math.inf and 0 < options.case_timeout < 1e6):
         raise CommandError("--minutes and --case-timeout must be positive")
-    classes = {case.class_name for case in corpus.cases_in(chosen_profiles(options.profile))}
-    if not (options.only or classes & programs.drawable().keys()):
+    cases = corpus.cases_in(chosen_profiles(options.profile or ["all"] * bool(options.only)))
+    cases = [case for case in cases if case.class_name in (options.only or programs.drawable())]
+    if not any(map(target_of, cases)):
         raise CommandError("--profile: no class of it can be drawn")
     choice = preflight.Choice(options.backend, options.device, options.preload)
     seed = secrets.randbits(31) if options.seed is None else options.seed
@@ -86,15 +95,11 @@ def main(options: argparse.Namespace) -> int:
     ):
         hypothesis.configuration.set_hypothesis_home_dir(scratch)
         backend = executor.start()
-        dtypes = {
-            name: backend.dtypes.get(layer.operator_name, ["float32"])
-            for name, layer in programs.drawable().items()
-            if (name in options.only if options.only else name in classes)
-        }
+        targets = Targets(cases, backend, listed_failures(options, backend))
         say(f"seed {seed}; each program is in {path} before it runs")
-        search = Search(choice, executor, path, 60 * options.minutes)
+        search = Search(choice, executor, targets, path, 60 * options.minutes)
         try:
-            search.run(dtypes, seed, lambda: status.update(f"{search.passed.total()} have passed"))
+            search.run(seed, lambda: status.update(f"{targets.passed.total()} have passed"))
             status.stop()
             return _conclude(search, executor)
         finally:

@@ -21,7 +21,7 @@ from conformance.harness.execution import run_case
 from conformance.model.clause import Case
 from conformance.model.outcome import Status
 from conformance.numerics.checks import bounded
-from conformance.report.ledger import PASSES
+from conformance.report.verdicts import PASSES
 from conformance.runner import executor, preflight, processes, replay_files
 from conformance.runner.executor import Executor, Result
 from conformance.runner.preflight import Choice

@@ -1,7 +1,7 @@
 """Test a backend: behaviour, surviving crashes and hangs, and then performance.
 
 Other arguments go to pytest, such as -k TEXT, -x, -m "not perf", and the suite's --device,
---preload, --profile, --known-failures, --case, --case-timeout, --peer, --baseline and
+--preload, --profile, --require, --known-failures, --case, --case-timeout, --peer, --baseline and
 --min-bandwidth-share.
 """
 

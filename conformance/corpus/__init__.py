@@ -10,10 +10,10 @@ from conformance.corpus.cases import (
     matching,
     pages,
     profiles,
-    profiles_of_run,
     require_coverage,
 )
 from conformance.corpus.hashing import fingerprint
+from conformance.corpus.requirements import profiles_of_run
 
 __all__ = [
     "UncoveredMembers",

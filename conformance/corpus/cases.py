@@ -7,7 +7,6 @@ import pkgutil
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from conformance import clauses
 from conformance.clauses import members
@@ -15,6 +14,7 @@ from conformance.model.clause import (
     BEYOND_INT32,
     DEFAULT_PROFILES,
     FLOAT32,
+    INFERENCE,
     REGISTRY,
     Case,
     Clause,
@@ -77,18 +77,13 @@ def chosen_profiles(names: Sequence[str]) -> list[str]:
         raise ValueError(
             f"no profile is named {name!r}; use all, or one of {', '.join(profiles())}"
         )
-    wanted = names or DEFAULT_PROFILES
+    wanted = [*(names or DEFAULT_PROFILES)]
+    wanted += [INFERENCE] * ("core" in wanted)
     return [p for p in profiles() if p in wanted or ("all" in wanted and p != BEYOND_INT32)]
 
 
-def profiles_of_run(option: Any) -> list[str]:
-    """From pytest's options. A case that is named brings its profile."""
-    named = [cases_by_id()[id].profile for id in option.case if id in cases_by_id()]
-    return chosen_profiles([*(option.profile or DEFAULT_PROFILES), *named])
-
-
 def cases_in(wanted: Collection[str]) -> list[Case]:
-    return [case for case in cases_by_id().values() if case.profile in wanted]
+    return [case for case in cases_by_id().values() if case.is_in(wanted)]
 
 
 def matching(pattern: str) -> list[Case]:

@@ -8,17 +8,23 @@ import random
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
 import spec_ref
 from conformance.corpus.cases import cases_by_id, cases_in
+from conformance.harness.kernel_calls import KernelCalls
 from conformance.harness.kit import Kit, environment
+from conformance.model import footprints
 from conformance.numerics.checks import listener
 from conformance.numerics.digests import digest
 from conformance.timing.bandwidth import usable_cores
+from spec_ref.core import tensor
+from spec_ref.core.devices import kernels_for
+from spec_ref.core.values import Values
 
 # Other clauses' files hold images or checkpoints, whose bytes depend on a library's version.
 WITH_PLAIN_FILES = ("reader.", "raw-decoder.", "bytes-decoder.")
@@ -27,11 +33,43 @@ WITH_PLAIN_FILES = ("reader.", "raw-decoder.", "bytes-decoder.")
 class Transcript(NamedTuple):
     inputs: str
     expectations: str
+    footprint: str
+
+
+class _Needs:
+    """Notes a case's footprint."""
+
+    def __init__(self) -> None:
+        self._calls, self._dtypes, self._has_gradients = KernelCalls(), set[str](), False
+
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[None]:
+        make, run_backward = Values.__init__, vars(tensor)["run_backward"]
+
+        def noted_make(values: Values, *arguments: Any) -> None:
+            make(values, *arguments)
+            if values.dtype.is_floating_point and values.device.type == "cpu":
+                self._dtypes.add(values.dtype.name)
+
+        def noted_backward(*arguments: Any) -> None:
+            self._has_gradients = True
+            run_backward(*arguments)
+
+        with (
+            self._calls.watching(kernels_for("cpu")),
+            mock.patch.object(Values, "__init__", noted_make),
+            mock.patch.object(tensor, "run_backward", noted_backward),
+        ):
+            yield
+
+    def text(self, dtype: str) -> str:
+        cells, others = frozenset(self._calls.cells), frozenset(self._dtypes - {"float32", dtype})
+        return footprints.Footprint(cells, others, self._has_gradients).text(dtype)
 
 
 def transcript(case_id: str) -> Transcript:
     """A timed or huge case has only arguments. A distributed one goes as far as one rank can."""
-    case, expected = cases_by_id()[case_id], list[str]()
+    case, expected, needs = cases_by_id()[case_id], list[str](), _Needs()
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         kit = Kit(spec_ref.load_backend("reference"), case, Path(scratch))
@@ -41,6 +79,7 @@ def transcript(case_id: str) -> Transcript:
             mock.patch("secrets.randbits", random.Random(0).getrandbits),
             environment("ONEFLOW_ENABLE_NHWC", None),
             contextlib.suppress(Exception),
+            needs.noting(),
         ):
             case.clause.check(kit, **case.arguments)
         listener.reset(token)
@@ -50,16 +89,28 @@ def transcript(case_id: str) -> Transcript:
             for path in sorted(folder.iterdir())
             if path.is_file()
         ]
-    return Transcript(digest([case.arguments, kit.inputs, files]), digest(expected))
+    return Transcript(
+        digest([case.arguments, kit.inputs, files]), digest(expected), needs.text(case.dtype)
+    )
 
 
-def hashes(profiles: list[str]) -> dict[str, str]:
-    ids = {profile: sorted(case.id for case in cases_in([profile])) for profile in profiles}
+def of_profiles(profiles: list[str]) -> dict[str, Transcript]:
+    ids = [case.id for case in cases_in(profiles)]
     with ProcessPoolExecutor(min(usable_cores(), 8)) as pool:
-        return {
-            p: digest([own, list(pool.map(transcript, own, chunksize=8))]) for p, own in ids.items()
-        }
+        return dict(zip(ids, pool.map(transcript, ids, chunksize=8), strict=True))
+
+
+def hashes(profiles: list[str], transcripts: dict[str, Transcript]) -> dict[str, str]:
+    ids = {profile: sorted(case.id for case in cases_in([profile])) for profile in profiles}
+    return {p: digest([own, [transcripts[id][:2] for id in own]]) for p, own in ids.items()}
+
+
+def footprints_text(transcripts: dict[str, Transcript]) -> str:
+    cases = cases_by_id()
+    return footprints.file_text(
+        {cases[id].footprint_keys: t.footprint for id, t in transcripts.items()}
+    )
 
 
 if __name__ == "__main__":
-    print(json.dumps(hashes(sys.argv[1:])))
+    print(json.dumps(hashes(sys.argv[1:], of_profiles(sys.argv[1:]))))

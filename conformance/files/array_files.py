@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from spec_ref.kernels.floats import BFLOAT16
 from spec_ref.limits import Limit
 
 EXPANDED_BYTES = Limit("the expanded size of a replay file, a vector or an output", 2**28, "bytes")
@@ -50,9 +51,22 @@ def read_zip(path: Path) -> dict[str, bytes]:
 def array_of(content: bytes) -> np.ndarray:
     with _damage_as_value_error():
         array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+    if array.dtype == "V2":  # What NumPy makes of bfloat16.
+        return array.view(np.uint16)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"it holds {array.dtype}, not numbers")
     return array
+
+
+def storable(array: np.ndarray) -> np.ndarray:
+    """The format has no bfloat16, so that is stored as its bits."""
+    return array.view(np.uint16) if array.dtype == BFLOAT16 else array
+
+
+def from_bits(array: np.ndarray) -> np.ndarray:
+    if array.dtype.name != "uint16":
+        raise ValueError(f"it holds {array.dtype}, not the bits of bfloat16")
+    return array.astype(np.uint16).view(BFLOAT16)
 
 
 def member(contents: dict[str, bytes], name: str) -> np.ndarray:

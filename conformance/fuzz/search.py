@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count, zip_longest
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ from hypothesis import HealthCheck, Phase, Verbosity
 from conformance.corpus import programs
 from conformance.corpus.programs import Program
 from conformance.fuzz import strategies
-from conformance.model.outcome import Status
+from conformance.fuzz.targets import Targets, forward
+from conformance.model.outcome import Outcome, Status
 from conformance.runner import replay_files
 from conformance.runner.executor import Executor
 from conformance.runner.preflight import Choice
@@ -69,12 +70,13 @@ def _shorter(program: Program) -> Iterator[Program]:
 
 
 class Search:
-    def __init__(self, choice: Choice, executor: Executor, path: Path, seconds: float) -> None:
+    def __init__(
+        self, choice: Choice, executor: Executor, targets: Targets, path: Path, seconds: float
+    ) -> None:
         """Until one fails, each program is in the replay file `path` before it runs."""
         self._choice, self._executor, self._path = choice, executor, path
         self._end = time.monotonic() + seconds
-        self.passed: Counter[str] = Counter()
-        self.unsupported: dict[str, str] = {}
+        self.targets = targets
         self.finding: Finding | None = None
 
     def save(self, program: Program, message: str = "", earlier: Sequence[Task] = ()) -> None:
@@ -83,14 +85,14 @@ class Search:
         replay = Replay(case, self._choice, message, program=program, earlier=[*earlier])
         replay_files.write(self._path, replay)
 
-    def _try(self, program: Program) -> None:
+    def _try(self, program: Program) -> Outcome:
         if time.monotonic() > self._end:
             raise _EndOfTurn
         try:
             if self.finding is None:
                 self.save(program)
             earlier = list(self._executor.history)
-            outcome, name = self._executor.run(program).outcome, program["class"]
+            outcome = self._executor.run(program).outcome
             if outcome.status is Status.FAILED:
                 self.save(program, outcome.message)
         except (OSError, BackendUnavailable) as error:
@@ -101,10 +103,14 @@ class Search:
             # While it shrinks, Hypothesis tries only programs that are simpler than the last.
             self.finding = Finding(program, outcome.message, earlier)
             raise _Failed
-        if outcome.status is Status.UNSUPPORTED:
-            self.unsupported[name] = outcome.message
-        elif self.finding is None:
-            self.passed[name] += 1
+        return outcome
+
+    def _attempt(self, drawn: Program, variant: str) -> None:
+        program = self.targets.fitted(drawn, variant)
+        while program is not None:
+            outcome = self._try(program)
+            is_refused = self.finding is None and self.targets.count(program, variant, outcome)
+            program = forward(program) if is_refused else None
 
     def _drop_steps(self) -> None:
         """Hypothesis cannot drop an early call from which it drew a later one."""
@@ -118,23 +124,25 @@ class Search:
                 pass
             return
 
-    def run(self, dtypes: Mapping[str, Sequence[str]], seed: int, show: Callable[[], None]) -> None:
-        """`dtypes` has those to try for each class. `show` is called after each turn."""
-        layers = programs.drawable()
+    def run(self, seed: int, show: Callable[[], None]) -> None:
+        """`show` is called after each turn."""
         # Each variant has its own turn, since Hypothesis's draws within one are much alike.
-        own = (
-            [(name, v) for v in space.variants] for name in dtypes if (space := layers[name].space)
-        )
-        turns = [pair for row in zip_longest(*own) for pair in row if pair]
-        for turn in count():
-            name, variant = turns[turn % len(turns)]
+        by_class = defaultdict(list)
+        for name, variant in self.targets.dtypes():
+            by_class[name].append((name, variant))
+        turns = [pair for row in zip_longest(*by_class.values()) for pair in row if pair]
+        for turn, (name, variant) in enumerate(cycle(turns)):
+            dtypes = self.targets.dtypes()
+            if self.finding or time.monotonic() > self._end or not dtypes:
+                return
+            if (name, variant) not in dtypes:
+                continue
 
             def attempt(program: Program) -> None:
-                self._try(program)
+                self._attempt(program, variant)  # noqa: B023 - it runs within this turn
 
-            test = hypothesis.given(strategies.programs(layers[name], variant, dtypes[name]))(
-                attempt
-            )
+            drawn = strategies.programs(programs.drawable()[name], variant, dtypes[name, variant])
+            test = hypothesis.given(drawn)(attempt)
             # A failure that does not come back is flaky to Hypothesis, and a finding all the same.
             try:
                 with contextlib.suppress(_Failed, _EndOfTurn, hypothesis.errors.Flaky):
@@ -143,7 +151,3 @@ class Search:
             except _Broken as broken:
                 raise broken.args[0] from None
             show()
-            if name in self.unsupported and not self.passed[name]:
-                turns = [pair for pair in turns if pair[0] != name]
-            if self.finding or time.monotonic() > self._end or not turns:
-                return

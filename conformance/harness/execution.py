@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import errno
+import json
 import linecache
 import tempfile
 import textwrap
@@ -12,7 +13,7 @@ import traceback
 import warnings
 from pathlib import Path
 
-import spec_ref
+from conformance.harness.kernel_calls import KernelCalls, has_own, kernels_of
 from conformance.harness.kit import Kit, Timer, environment
 from conformance.model.clause import Case
 from conformance.model.outcome import NO_ROOM, Outcome, Status
@@ -39,14 +40,21 @@ def run_kit(kit: Kit) -> Outcome:
         return Outcome(Status.NOT_RUN, "needs several ranks: start pytest with mpiexec -n 2")
 
     count_launches = backend.kernel_launches or dict
-    before = dict(count_launches())
+    before, calls, kernels = dict(count_launches()), KernelCalls(), kernels_of(backend)
+    # Watching would add to a tiny call's time.
+    watching = (
+        calls.watching(kernels) if kernels and not case.is_timed else contextlib.nullcontext()
+    )
+    cell = None
     try:
-        with warnings.catch_warnings(), environment("ONEFLOW_ENABLE_NHWC", None):
+        with watching, warnings.catch_warnings(), environment("ONEFLOW_ENABLE_NHWC", None):
             warnings.simplefilter("ignore")
             case.clause.check(kit, **case.arguments)
             kit.finish()
     except UnsupportedOperator as error:
-        return Outcome(Status.UNSUPPORTED, bounded(str(error)))
+        return Outcome(
+            Status.UNSUPPORTED, bounded(str(error)), cell=calls.raised.name if calls.raised else ""
+        )
     except NotMeasured as error:
         return Outcome(Status.NOT_RUN, f"not measured: {error}")
     except (Exception, SystemExit) as error:
@@ -58,14 +66,40 @@ def run_kit(kit: Kit) -> Outcome:
             )
         kit.error = error
         status, message = Status.FAILED, _explain(error, case, kit.last_call)
+        cell = calls.suspect() if case.judges_values else calls.raised
     else:
-        borrowed = backend.flow is spec_ref and backend.name != "reference"
-        status = Status.INHERITED if borrowed and not kit.read_from_device else Status.PASSED
-        message = ""
+        status, message = Status.PASSED if _is_own_work(kit, calls) else Status.INHERITED, ""
     launched = [
         str(name) for name, count in count_launches().items() if count > before.get(name, 0)
     ]
-    return Outcome(status, message, kit.allowance_used, launched, kit.measurement)
+    return Outcome(
+        status,
+        message,
+        kit.allowance_used,
+        launched,
+        kit.measurement,
+        cell=cell.name if cell else "",
+        calls=json.dumps(kit.calls if case.judges_values else []),
+    )
+
+
+def _is_own_work(kit: Kit, calls: KernelCalls) -> bool:
+    """Whether a pass says something of the backend."""
+    case, kernels = kit.case, kernels_of(kit.backend)
+    if kernels is None or (kit.backend.name, kit.device) == ("reference", "cpu"):
+        return not _passes_through_object(kit)
+    called = set(case.subject.kernels) if case.is_timed else calls.names
+    if case.subject.record_kernel and not kit.backend.reads_records:
+        return False
+    return any(has_own(kernels, name) for name in called.intersection(case.subject.kernels))
+
+
+def _passes_through_object(kit: Kit) -> bool:
+    """Any class has these members, and one that leaves them alone has done nothing for them."""
+    if kit.member not in vars(object) or not isinstance(kit.cls, type):
+        return False
+    owner = next((base for base in kit.cls.__mro__ if kit.member in vars(base)), None)
+    return owner is object or kit.case.clause.kind == "presence"
 
 
 def _drain(backend: Backend) -> None:

@@ -16,6 +16,8 @@ from typing import Any, Protocol
 import numpy as np
 
 import spec_ref
+from conformance.harness import traits
+from conformance.model.cells import BACKWARD, FORWARD
 from conformance.model.clause import Case
 from conformance.model.spaces import Noise
 from conformance.numerics import layouts
@@ -51,10 +53,13 @@ class Kit:
         """The values of each tensor that it has made, unless the case is timed."""
         self.folders: list[Path] = []
         self.error: BaseException | None = None
-        self.read_from_device = False
+        self.calls: list[traits.Traits] = []
+        """Each call of its layer on a tensor, and each backward pass from one."""
         self.measurement: dict[str, Any] | None = None
         self._scratch, self._bench = scratch, bench
         self._texts: dict[int, tuple[object, str]] = {}
+        self._traits: dict[int, traits.Traits] = {}
+        """Of the inputs and outputs that `_unchanging` keeps alive."""
         self._unchanging: list[tuple[str, Any, np.ndarray]] = []
 
     @cached_property
@@ -75,17 +80,32 @@ class Kit:
         return (kind or Kit)(backend, self.case, self._scratch)
 
     def unsupported_reason(self) -> str:
-        backend, operator = self.backend, self.subject.operator_name
+        backend = self.backend
         for pattern, reason in backend.unsupported.items():
             if self.case.matches(pattern):
                 return reason
-        if operator and not backend.supports(operator, self.dtype):
-            return f"{backend.name} does not declare {self.dtype} for {operator}"
+        for operator, dtype in sorted(self.case.optional_dtypes, reverse=True):
+            if operator and not backend.supports(operator, dtype):
+                return f"{backend.name} does not declare {dtype} for {operator}"
+            is_declared = any(dtype in dtypes for dtypes in backend.dtypes.values())
+            if not (is_declared or self._stores(dtype)):
+                return f"{backend.name} does not declare {dtype}, and cannot store it"
         for kernel in self.case.channels_last_kernels:
             self.uploaded(np.zeros(1, np.float32))  # Loads the device, which may declare it.
             if not backend.takes_channels_last(kernel):
                 return f"{backend.name} does not declare channels-last for {kernel}"
         return ""
+
+    def _stores(self, dtype: str) -> bool:
+        """A device may refuse it in any way, or put float32 in its place."""
+        third = np.array([1 / 3], dtype)
+        try:
+            tensor = self.uploaded(third)
+            back = self.host(tensor.float().to(getattr(self.flow, dtype)))
+            self.synchronize()
+            return back.dtype == third.dtype and np.array_equal(self.host(tensor), third)
+        except Exception:
+            return False
 
     def require_bench(self) -> Timer:
         if self._bench is None:
@@ -133,6 +153,7 @@ class Kit:
         base = self.tensor(memory, device=device)
         self._unchanging.append(("an input must not be changed", base, memory.copy()))
         tensor = view(base).requires_grad_() if gradient else view(base)
+        self._traits[id(tensor)] = {"input": layout}
         content = f"={host.tolist()}" if 0 < host.size <= 8 else ""
         manner = "" if layout == "dense" else f" {layout}"
         return self.named(tensor, f"{host.dtype}{list(host.shape)}{content}{manner}")
@@ -142,12 +163,6 @@ class Kit:
             target.copy_(self.tensor(values))
 
     def host(self, tensor: Any) -> np.ndarray:
-        values = self._values(tensor)
-        place = tensor.placement if getattr(tensor, "is_global", False) else tensor.device
-        self.read_from_device |= place.type != "cpu"
-        return values
-
-    def _values(self, tensor: Any) -> np.ndarray:
         if not isinstance(tensor, self.flow.Tensor):
             raise Mismatch(got=shown(tensor), expected="a tensor")
         on_host = tensor.detach().cpu()
@@ -226,19 +241,33 @@ class Kit:
         name = getattr(function, "__name__", None) or self.text(function)
         mode = ".eval()" if getattr(function, "training", True) is False else ""
         self.last_call = self._call_text(name + mode, args, kwargs)
+        call = self._note_call(function, args, kwargs)
         result = function(*args, **kwargs)
         self.synchronize()
         for output in result if isinstance(result, tuple) else (result,):
             if isinstance(output, self.flow.Tensor) and output.dtype.is_floating_point:
                 promise = "an output must keep its values while it is held"
-                self._unchanging.append((promise, output, self._values(output)))
+                self._unchanging.append((promise, output, self.host(output)))
+                if call:
+                    call |= traits.of_result(self.subject, args[0], output)
+                    self._traits[id(output)] = call
         return result
+
+    def _note_call(self, function: Any, args: Any, named: dict[str, Any]) -> traits.Traits:
+        if not (self.subject.operator and args and isinstance(args[0], self.flow.Tensor)):
+            return {}
+        call = traits.of_call(self.subject, function, args, named)
+        layout = self._traits.get(id(args[0]), {}).get("input", "dense")
+        self.calls.append(call | {"input": layout, "direction": FORWARD})
+        return self.calls[-1]
 
     def backward(
         self, output: Any, gradient: np.ndarray, layout: str = "dense", **options: Any
     ) -> None:
         seed = self.input(gradient, layout)
         self.last_call += self._call_text(".backward", (seed,), options)
+        if id(output) in self._traits:
+            self.calls.append(self._traits[id(output)] | {"direction": BACKWARD})
         output.backward(seed, **options)
         self.synchronize()
 
@@ -292,7 +321,7 @@ class Kit:
         self.synchronize()
         for promise, tensor, values in self._unchanging:
             try:
-                compare(self._values(tensor), Expected(values))
+                compare(self.host(tensor), Expected(values))
             except Mismatch as mismatch:
                 raise Mismatch(mismatch.difference, problem=promise, **mismatch.lines) from None
 

@@ -225,7 +225,7 @@ class Run:
             with noting_host_work(found):
                 return function(*arguments, **named)
 
-        watched.__name__ = self.kit.text(function)
+        vars(watched)["__wrapped__"], watched.__name__ = function, self.kit.text(function)
         return watched
 
     def _due(self, state: Any, inputs: list[Any], outputs: dict[str, Any]) -> dict[str, Any]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeVar
 
+from conformance.model import footprints
+from conformance.model.cells import BACKWARD, CHANNELS_LAST, CONTIGUOUS, FORWARD, Cell
 from conformance.model.layer_spec import SUBJECTS, LayerSpec
 from spec_ref.backend import ALL_FLOAT_DTYPES
 from spec_ref.errata import Erratum
@@ -18,10 +20,11 @@ from spec_ref.errata import load as load_errata
 FLOAT32 = ("float32",)
 FLOATS = ALL_FLOAT_DTYPES
 
-CONTIGUOUS, CHANNELS_LAST = "contiguous", "channels-last"
+INFERENCE = "inference"
+"""The one profile that has no cases of its own, but a part of those of ``core``."""
 DEFAULT_PROFILES = (
     *("core", "performance", "float16", "float64", "companions", "distributed"),
-    *("bfloat16", CHANNELS_LAST),
+    *(INFERENCE, "bfloat16", CHANNELS_LAST),
 )
 BEYOND_INT32 = "beyond-int32"
 
@@ -137,6 +140,47 @@ class Case:
         if family != "core" and self.dtype != "bfloat16":
             return "companions"
         return "core" if self.dtype == "float32" else self.dtype
+
+    def is_in(self, profiles: Collection[str]) -> bool:
+        return self.profile in profiles or (INFERENCE in profiles and self.is_inference)
+
+    @property
+    def is_inference(self) -> bool:
+        cells, _, has_gradients = self.footprint
+        return self.profile == "core" and not (has_gradients or any(c.is_training for c in cells))
+
+    @property
+    def footprint_keys(self) -> tuple[str, ...]:
+        of_class = f"{self.class_name} {self.clause.id}"
+        return self.clause.id, of_class, self.id.removesuffix(f"-{self.dtype}") + " ", self.id
+
+    @property
+    def footprint(self) -> footprints.Footprint:
+        return footprints.find(self.footprint_keys, self.dtype)
+
+    @property
+    def judges_values(self) -> bool:
+        """Whether it is about what its class computes, and not about what any module does."""
+        is_call = self.member in ("forward", self.class_name)
+        return is_call and self.clause.kind == "behaviour" and not self.clause.is_huge
+
+    @cached_property
+    def cells(self) -> frozenset[Cell]:
+        """Of the support table. If it calls a backward kernel, it stands in that one's alone."""
+        own = {c for c in self.footprint.cells if c.operator == self.subject.operator_name}
+        own -= {c._replace(direction=FORWARD) for c in own if c.direction == BACKWARD}
+        in_dtype = {c for c in own if c.dtype == self.dtype} or own
+        return frozenset(
+            c._replace(layout=self.clause.layout) for c in in_dtype if self.judges_values
+        )
+
+    @property
+    def optional_dtypes(self) -> set[tuple[str, str]]:
+        """Each dtype but float32 that it needs, after the operator that must take it, if any."""
+        needed = {(cell.operator, cell.dtype) for cell in self.footprint.cells}
+        needed |= {("", dtype) for dtype in self.footprint.dtypes}
+        needed.add((self.subject.operator_name, self.dtype))
+        return {(operator, dtype) for operator, dtype in needed if dtype != "float32"}
 
     @property
     def channels_last_kernels(self) -> list[str]:

@@ -56,6 +56,11 @@ class LayerSpec:
     profile: str = "companions"
     operator: Operator | None = None
     """What it computes with on the device."""
+    variant: Callable[..., str] | None = None
+    """Names a call's row of the support table, from some of the forward kernel's arguments. One
+    of an operator's classes has it."""
+    record_kernel: str = ""
+    """What it reads or decodes with on the device, if it has no operator."""
     is_module: bool = True
     """Otherwise it is a function, Tensor, or a second name for a class."""
     signatures: Mapping[str, str] = field(default_factory=dict)
@@ -89,6 +94,8 @@ class LayerSpec:
 
     # How a call is made and judged
     inputs: Sequence[str] = ("x",)
+    axes: Sequence[str] = ()
+    """The names of the axes of ``x``, if not batch, channels and those of a plane."""
     differentiable: bool = True
     """If its operator is."""
     dtype_argument: str = ""
@@ -117,6 +124,12 @@ class LayerSpec:
     @property
     def operator_name(self) -> str:
         return self.operator.name if self.operator else ""
+
+    @property
+    def kernels(self) -> list[str]:
+        """A device has a part in its results only through these."""
+        own = [kernel.name for kernel in self.operator.kernels] if self.operator else []
+        return own + [self.record_kernel] * bool(self.record_kernel)
 
     @property
     def has_gradient(self) -> bool:

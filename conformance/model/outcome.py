@@ -17,7 +17,7 @@ GIVEN_UP = "given up:"
 class Status(str, Enum):
     PASSED = "passed"
     INHERITED = "inherited"
-    """Passed, by way of the reference's code alone."""
+    """Passed without the backend's own kernel for it: by the reference's code, or Python's."""
     FAILED = "failed"
     KNOWN = "known"
     """Failed, as a known failure says it would."""
@@ -36,6 +36,10 @@ class Outcome:
     measurement: dict[str, Any] | None = None
     replay: str = ""
     """The file from which a failure can be run again."""
+    cell: str = ""
+    """The call of a kernel that failed or was refused, where the suite can see those."""
+    calls: str = "[]"
+    """The traits of each call, as JSON, which is read only if some case fails."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,12 @@ class Description:
     """For each operator, float32 first."""
     uses_host_memory: bool
     versions: dict[str, str]
+    channels_last: list[str] = field(default_factory=list)
+    absent_kernels: list[str] = field(default_factory=list)
+
+    def declares(self, operator: str, dtype: str) -> bool:
+        """For this operator, or without one for any."""
+        return any(dtype in own for name, own in self.dtypes.items() if operator in ("", name))
 
     @classmethod
     def before_start(cls, name: str, device: str | None) -> Description:

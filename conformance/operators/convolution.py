@@ -129,6 +129,7 @@ LayerSpec(
     profile="convolution",
     operator=convolution,
     chapter="conv2d",
+    variant=lambda windows, groups: f"{'grouped' if groups > 1 else 'dense'}-{len(windows)}d",
     statement=(
         "Each output is its channel's bias plus the sum, over its window and its group's input "
         "channels, of input times weight. The kernel is not flipped, and the padding is zeros."

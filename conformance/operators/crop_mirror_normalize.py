@@ -89,6 +89,8 @@ LayerSpec(
     profile="core",
     operator=crop_mirror_normalize,
     chapter="crop",
+    variant=lambda crop: "nhwc" if crop.channels_last else "nchw",
+    axes=("batch", "height", "width", "channels"),
     signatures={
         "__init__": (
             "color_space='BGR', output_layout='NCHW', crop_h=0, crop_w=0, crop_pos_y=0.5, "

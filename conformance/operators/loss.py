@@ -70,6 +70,7 @@ LayerSpec(
     profile="loss",
     operator=cross_entropy,
     chapter="cross-entropy",
+    variant=lambda target: "indices" if target.dtype.kind == "i" else "probabilities",
     statement=(
         "The loss is minus the sum over the classes of weight * share * log(softmax(x)). A class's "
         "share is (1 - label_smoothing) times its probability in the target, plus label_smoothing "

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from conformance.harness.kit import Kit
+from conformance.model.cells import TRACKING
 from conformance.model.layer_spec import Example, LayerSpec, Raises, Workloads
 from conformance.model.spaces import Extent, Noise, Point, Sample, Space
 from conformance.timing.layer_workload import LayerWorkload
@@ -138,6 +139,9 @@ _instance_norm(
     *(3, 4),
     profile="core",
     chapter="norm",
+    variant=lambda running: (
+        "plain" if running is None else "frozen" if running.frozen else TRACKING
+    ),
     space=_space(MODES, **PLANE, side=Extent(0, 0, 1024, costly=True)),
     workloads=Workloads(
         AffineNorm,
@@ -182,6 +186,9 @@ LayerSpec(
     operator=batch_norm,
     has_channels=True,
     chapter="batch-norm",
+    variant=lambda running_mean, training: (
+        "plain" if running_mean is None else TRACKING if training else "frozen"
+    ),
     statement=(
         "Each channel becomes (x - mean) / sqrt(variance + eps) * weight + bias. Training uses the "
         "batch's mean and biased variance, blends the mean and the unbiased variance into the "

@@ -161,6 +161,7 @@ LayerSpec(
     profile="core",
     operator=observe,
     chapter="observer",
+    variant=lambda observation: observation.rule,
     signatures={
         "__init__": (
             "stop_update_after_iters=1, quantization_formula='google', quantization_bit=8, "
@@ -206,6 +207,7 @@ LayerSpec(
     path="nn.MinMaxObserver",
     operator=observe_slices,
     chapter="min-max",
+    variant=lambda scheme: scheme.rule,
     signatures={
         "__init__": (
             "quantization_formula='google', quantization_bit=8, "
@@ -232,6 +234,7 @@ for _name, _chapter in {"Quantization": "quantize", "FakeQuantization": "fake-qu
         path=f"nn.{_name}",
         operator=quantize,
         chapter=_chapter,
+        variant=lambda scheme: scheme.rule,
         signatures={
             "__init__": (
                 "quantization_formula='google', quantization_bit=8, quantization_scheme='symmetric'"

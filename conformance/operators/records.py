@@ -114,6 +114,7 @@ LayerSpec(
     profile="core",
     chapter="reader",
     signatures=READER,
+    record_kernel="open_records",
     arguments=lambda kit: {
         "ofrecord_dir": part_files.write_parts(kit, part_files.numbered(range(7))),
         "batch_size": 2,
@@ -151,13 +152,22 @@ LayerSpec(
 LayerSpec(
     path="nn.OFRecordRawDecoder",
     signatures=RAW_DECODER,
+    record_kernel="decode_raw",
     arguments=lambda kit: {"blob_name": "id", "shape": (), "dtype": kit.flow.int64},
 )
 LayerSpec(
     path="nn.OFRecordBytesDecoder",
+    record_kernel="decode_bytes",
     signatures={"__init__": "blob_name, name=None", "forward": "input"},
     arguments={"blob_name": "encoded"},
     settings={"blob_name": "x"},
 )
-LayerSpec(path="nn.OfrecordReader", signatures=READER, is_module=False)
-LayerSpec(path="nn.OfrecordRawDecoder", signatures=RAW_DECODER, is_module=False)
+LayerSpec(
+    path="nn.OfrecordReader", signatures=READER, record_kernel="open_records", is_module=False
+)
+LayerSpec(
+    path="nn.OfrecordRawDecoder",
+    signatures=RAW_DECODER,
+    record_kernel="decode_raw",
+    is_module=False,
+)

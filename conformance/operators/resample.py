@@ -139,6 +139,12 @@ def _copy_or_formula(options: Mapping[str, Any], shape: tuple[int, ...]) -> list
     return [lambda x, way=way: apply(resample_forward, x, way) for way in (copy, formula)]
 
 
+def _variant(axes: tuple[Axis, ...]) -> str:
+    mode, rank = axes[0].mode, len(axes)
+    prefix = ("", "bi", "tri")[rank - 1] if mode in ("linear", "cubic") else ""
+    return f"{prefix}{mode}-{rank}d"
+
+
 class Resampling(LayerWorkload):
     @classmethod
     def output_shape(cls, shape: tuple[int, ...], **options: Any) -> tuple[int, ...]:
@@ -163,6 +169,7 @@ _layer(
     shown_as="Upsample",
     profile="core",
     chapter="resample",
+    variant=_variant,
     has_channels=True,
     signatures={
         "__init__": "size=None, scale_factor=None, mode='nearest', align_corners=None",

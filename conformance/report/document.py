@@ -6,6 +6,7 @@ import json
 import platform
 import shlex
 import sys
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,13 @@ from typing import Any
 import spec_ref
 from conformance import corpus
 from conformance.files.text import cause, parsed, read_listing
-from conformance.model.clause import Case
+from conformance.model.cells import CHANNELS_LAST
+from conformance.model.clause import INFERENCE, Case
 from conformance.model.outcome import Status
 from conformance.numerics.checks import shown
-from conformance.report.ledger import Ledger, verdict
+from conformance.report import support, triage
+from conformance.report.ledger import Ledger
+from conformance.report.verdicts import verdict
 from conformance.timing.estimates import Estimate
 from conformance.timing.measurement import Measurement
 from spec_ref.core import ranks
@@ -50,7 +54,17 @@ def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
             "python": platform.python_version(),
             **backend.versions,
         },
+        "support": [
+            {**cell._asdict(), "verdict": support.verdict_of(counts), "counts": _counts(counts)}
+            for cell, counts in support.counts(ledger).items()
+        ],
         "verdicts": ledger.verdicts(),
+        "profile_counts": {
+            p: _counts(ledger.statuses(ledger.counted_in(p))) for p in ledger.profiles
+        },
+        "grades": ledger.grades(),
+        "required": support.shortfalls(ledger),
+        "triage": [group._asdict() for group in triage.groups(ledger)],
         "family_verdicts": ledger.family_verdicts(),
         "class_verdicts": _class_verdicts(ledger),
         "allowance_used": _allowance_used(ledger),
@@ -61,25 +75,33 @@ def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
     }
 
 
+def _counts(statuses: Mapping[Status, int]) -> dict[str, int]:
+    return {status.value: count for status, count in statuses.items()}
+
+
 def _command() -> str:
     program, size = Path(sys.argv[0]), ranks.world().size
     start = ["python", "-m", program.parent.name] if program.stem == "__main__" else [program.name]
     return shlex.join([*["mpiexec", "-n", str(size)] * (size > 1), *start, *sys.argv[1:]])
 
 
-def column_of(kind: str, dtype: str) -> str:
-    """A class has a verdict for each dtype, with the timed and the distributed cases apart."""
+def column_of(kind: str, dtype: str, layout: str) -> str:
+    """A class has a verdict for each dtype, with channels-last, timed and distributed cases apart."""
+    if layout == CHANNELS_LAST:
+        return layout
     return kind if kind in ("performance", "distributed") else dtype
 
 
 def _class_verdicts(ledger: Ledger) -> dict[str, dict[str, str]]:
     def cell(case: Case) -> str:
-        return f"{case.class_name} {column_of(case.clause.kind, case.dtype)}"
+        column = column_of(case.clause.kind, case.dtype, case.clause.layout)
+        return "" if ledger.is_optional(case, column) else f"{case.class_name} {column}"
 
     found: dict[str, dict[str, str]] = {name: {} for name in ledger.classes()}
     for key, counts in ledger.tally(cell).items():
-        name, column = key.split()
-        found[name][column] = verdict(counts)
+        if key:
+            name, column = key.split()
+            found[name][column] = verdict(counts)
     return found
 
 
@@ -104,7 +126,9 @@ def _entry(ledger: Ledger, case: Case) -> dict[str, Any]:
         "clause": case.clause.id,
         "kind": case.clause.kind,
         "dtype": case.dtype,
+        "layout": case.clause.layout,
         "profile": case.profile,
+        INFERENCE: case.is_inference,
         "status": outcome.status.value,
         "message": outcome.message,
         "known_failure": known if outcome.status is Status.KNOWN else None,

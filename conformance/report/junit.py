@@ -44,6 +44,11 @@ def render(report: Report) -> str:
     troubles = [
         f"every case of the known failure {p!r} passes" for p in report["stale_known_failures"]
     ]
+    troubles += [
+        f"{name} is required, but {key} is {word}"
+        for name, unmet in report.get("required", {}).items()
+        for key, word in unmet.items()
+    ]
     troubles += [] if report["complete"] else ["the run is incomplete"]
     if troubles:
         suite = _add(root, "testsuite", name="run")

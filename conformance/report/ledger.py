@@ -6,24 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from statistics import geometric_mean
 
 from conformance import corpus
-from conformance.model.clause import DEFAULT_PROFILES, Case
+from conformance.corpus.requirements import Requirement
+from conformance.model.cells import CHANNELS_LAST, Cell
+from conformance.model.clause import DEFAULT_PROFILES, INFERENCE, Case
 from conformance.model.outcome import Description, Outcome, Status
 from conformance.operators import FIVE
+from conformance.report.verdicts import FAILURES, PASSES, verdict
 from spec_ref import errata
-
-PASSES = {Status.PASSED, Status.INHERITED}
-FAILURES = {Status.FAILED, Status.KNOWN}
-
-
-def verdict(statuses: Iterable[Status]) -> str:
-    seen = set(statuses)
-    if seen & FAILURES:
-        return "nonconformant"
-    if not seen & PASSES:
-        return "not run"
-    return "conformant" if seen <= PASSES else "partial"
 
 
 class Ledger:
@@ -34,8 +26,9 @@ class Ledger:
         backend: Description,
         known_failures: Mapping[str, str],
         profiles: Sequence[str] = DEFAULT_PROFILES,
+        required: Sequence[Requirement] = (),
     ) -> None:
-        self.backend, self.profiles = backend, profiles
+        self.backend, self.profiles, self.required = backend, profiles, required
         self.known_failures = known_failures
         self.cases = {case.id: case for case in corpus.cases_in(profiles) if self.applies(case)}
         self.outcomes = dict.fromkeys(self.cases, Outcome(Status.NOT_RUN))
@@ -75,33 +68,64 @@ class Ledger:
         names = {case.class_name for case in self.cases.values()}
         return sorted(names, key=lambda name: (name not in FIVE, name.lower(), name))
 
-    def by_profile(self) -> dict[str, Counter[Status]]:
-        counts = self.tally(lambda case: case.profile)
-        return {name: counts.get(name, Counter()) for name in (*DEFAULT_PROFILES, *self.profiles)}
+    def is_optional(self, case: Case, *claimed: str) -> bool:
+        """Whether a verdict does without it, as it needs a dtype or layout that is not declared.
+
+        A verdict on one of those, which is then among `claimed`, does not.
+        """
+        status = self.outcomes[case.id].status if case.id in self.outcomes else Status.NOT_RUN
+        if status not in (Status.UNSUPPORTED, Status.NOT_RUN):
+            return False
+        lacking = {
+            d for operator, d in case.optional_dtypes if not self.backend.declares(operator, d)
+        }
+        if not set(case.channels_last_kernels) <= set(self.backend.channels_last):
+            lacking.add(CHANNELS_LAST)
+        return not lacking <= set(claimed)
+
+    def counted_in(self, profile: str) -> list[Case]:
+        """The cases on which its verdict rests."""
+        if profile not in self.profiles:
+            return []
+        return [
+            case
+            for case in self.cases.values()
+            if (case.is_in([profile]) and self._is_required(case, profile))
+            or (profile == INFERENCE and self._fails_in_inference(case))
+        ]
+
+    def _is_required(self, case: Case, profile: str) -> bool:
+        """A profile that mixes behaviour and timing is conformant without being timed."""
+        is_untimed = case.is_timed and self.outcomes[case.id].status is Status.NOT_RUN
+        return not (self.is_optional(case, profile) or (is_untimed and profile != "performance"))
+
+    def _fails_in_inference(self, case: Case) -> bool:
+        """A case that would go on to train may fail before it has."""
+        outcome = self.outcomes[case.id]
+        if case.profile != "core" or outcome.status not in FAILURES or not outcome.cell:
+            return False
+        return not Cell.named(outcome.cell).is_training
+
+    def statuses(self, cases: Iterable[Case]) -> Counter[Status]:
+        return Counter(self.outcomes[case.id].status for case in cases)
 
     def verdicts(self) -> dict[str, str]:
-        counts = self.tally(lambda case: case.profile if self._is_required(case) else "")
-        return {profile: verdict(counts.get(profile, ())) for profile in self.by_profile()}
-
-    def _is_required(self, case: Case) -> bool:
-        """A family's profile mixes dtypes and timing, which the default profiles keep apart.
-
-        It is conformant without a dtype that is not declared, and without being timed.
-        """
-        if case.profile in DEFAULT_PROFILES:
-            return True
-        is_untimed = case.is_timed and self.outcomes[case.id].status is Status.NOT_RUN
-        declared = self.backend.dtypes.get(case.subject.operator_name, ["float32"])
-        return case.dtype in declared and not is_untimed
+        profiles = dict.fromkeys((*DEFAULT_PROFILES, *self.profiles))
+        return {profile: verdict(self.statuses(self.counted_in(profile))) for profile in profiles}
 
     def family_verdicts(self) -> dict[str, dict[str, str]]:
         """For each profile beyond the default ones, by dtype and direction, and for its timing."""
 
         def part(case: Case) -> str:
+            if case.clause.layout == CHANNELS_LAST:
+                return (
+                    ""
+                    if self.is_optional(case, CHANNELS_LAST)
+                    else f"{case.profile}:{CHANNELS_LAST}"
+                )
             direction = "backward" if case.clause.backward else "forward"
-            return (
-                f"{case.profile}:{'performance' if case.is_timed else f'{case.dtype} {direction}'}"
-            )
+            name = "performance" if case.is_timed else f"{case.dtype} {direction}"
+            return "" if self.is_optional(case, case.dtype) else f"{case.profile}:{name}"
 
         found: dict[str, dict[str, str]] = {
             p: {} for p in self.profiles if p not in DEFAULT_PROFILES
@@ -111,6 +135,16 @@ class Ledger:
             if profile in found:
                 found[profile][name] = verdict(counts)
         return found
+
+    def grades(self) -> dict[str, dict[str, float]]:
+        """For each profile with large timed cases, their geometric mean of the device's limit."""
+        shares: dict[str, list[float]] = {}
+        for id, outcome in self.outcomes.items():
+            if (share := (outcome.measurement or {}).get("share")) and share["value"] > 0:
+                shares.setdefault(self.cases[id].profile, []).append(share["value"])
+        return {
+            p: {"share": geometric_mean(own), "workloads": len(own)} for p, own in shares.items()
+        }
 
     def stale_known_failures(self) -> list[str]:
         """Patterns whose cases have all had their turn, with passes among them and no failure."""

@@ -14,6 +14,7 @@ from conformance.numerics.checks import LONGEST_MESSAGE, bounded, printable
 from conformance.report.document import Report, column_of
 from conformance.report.status_label import status_label
 from conformance.report.summary import duration
+from conformance.report.support import DTYPES
 from conformance.timing.measurement import Measurement
 
 Entry = dict[str, Any]
@@ -29,7 +30,15 @@ STANDINGS = (
     "inherited",
     "passed",
 )
-COLUMNS = ("float32", "float16", "bfloat16", "float64", "performance", "distributed")
+COLUMNS = (
+    "float32",
+    "float16",
+    "bfloat16",
+    "float64",
+    "channels-last",
+    "performance",
+    "distributed",
+)
 # Of all the messages and reasons on a page, in characters. The JSON has the rest.
 ROOM_FOR_TEXT = 400_000
 
@@ -51,10 +60,20 @@ def _reason(case: Entry) -> str:
     return known["reason"] if known else case["message"] or "Filtered out, or not reached"
 
 
-def _texts(by_label: dict[str, list[Entry]]) -> dict[str, str]:
+def _groups(report: Report, failed: list[Entry]) -> list[Entry]:
+    """A report without triage has its failures by clause."""
+    by_clause = _grouped(failed, "clause").items()
+    return report.get("triage") or [
+        {"name": clause, "cases": [case["id"] for case in cases], "hints": []}
+        for clause, cases in by_clause
+    ]
+
+
+def _texts(by_label: dict[str, list[Entry]], smallest: set[str]) -> dict[str, str]:
     """By case id, the messages and reasons that there is room for: first one for each clause."""
     failed = by_label.get("failed", [])
-    firsts = [cases[0] for cases in _grouped(failed, "clause").values()]
+    firsts = [case for case in failed if case["id"] in smallest]
+    firsts += [cases[0] for cases in _grouped(failed, "clause").values()]
     apart = (c for word, cases in by_label.items() if word != "failed" for c in cases)
     reasons = [
         cases[0] for cases in _grouped(apart, lambda c: (status_label(c), _reason(c))).values()
@@ -77,6 +96,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"grouped": _grouped, "counts": _counts, "duration": duration}
+    environment.filters["entries"] = lambda ids, by_id: [by_id[id] for id in ids]
     return environment.get_template("report.html.jinja")
 
 
@@ -88,13 +108,24 @@ def render(report: Report) -> str:
         or (case["kind"] == "performance" and case["status"] in ("failed", "known"))
     ]
     shares = [found.share.value for _, found in timed if found and found.share]
-    cells = _grouped(report["cases"], lambda c: (c["class"], column_of(c["kind"], c["dtype"])))
+    cells = _grouped(
+        report["cases"],
+        lambda c: (c["class"], column_of(c["kind"], c["dtype"], c.get("layout", ""))),
+    )
     by_label = _grouped(report["cases"], status_label)
+    support, groups = report.get("support", []), _groups(report, by_label.get("failed", []))
     page = _template().render(
         report=report,
         by_label=by_label,
-        texts=_texts(by_label),
+        texts=_texts(by_label, {group["cases"][0] for group in groups}),
         inherited={cell for cell, cases in cells.items() if set(_counts(cases)) == {"inherited"}},
+        groups=groups,
+        by_id={case["id"]: case for case in report["cases"]},
+        support=_grouped(support, lambda cell: (cell["operator"], cell["variant"])),
+        support_columns={
+            layout: [dtype for dtype in DTYPES if any(c["dtype"] == dtype for c in own)]
+            for layout, own in _grouped(support, "layout").items()
+        },
         reason=_reason,
         columns=COLUMNS,
         timed=_grouped(timed, lambda row: bool(row[1] and row[1].is_host_bound)),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -13,12 +13,21 @@ from rich.text import Text
 from conformance.model.outcome import GIVEN_UP, Description, Status
 from conformance.numerics.checks import bounded, printable
 from conformance.operators import FIVE
-from conformance.report.ledger import FAILURES, Ledger
+from conformance.report import support
+from conformance.report.ledger import Ledger
+from conformance.report.triage import Group
+from conformance.report.verdicts import FAILURES
 from conformance.timing.estimates import CONFIDENCE
 from conformance.timing.measurement import Measurement
 from spec_ref.core import ranks
 
-COLOURS = {"conformant": "green", "nonconformant": "red", "partial": "yellow", "not run": "dim"}
+COLOURS = {
+    "conformant": "green",
+    "nonconformant": "red",
+    "partial": "yellow",
+    "not run": "dim",
+    "unsupported": "dim",
+}
 NAMES_SHOWN = 12
 
 
@@ -28,7 +37,7 @@ def headline(backend: Description) -> str:
     return f"backend {backend.name} on {backend.device}{hardware}{label}"
 
 
-def render(ledger: Ledger, width: int, colour: bool) -> str:
+def render(ledger: Ledger, groups: Sequence[Group], width: int, colour: bool) -> str:
     console = Console(
         width=max(width, 140),
         force_terminal=colour,
@@ -39,12 +48,45 @@ def render(ledger: Ledger, width: int, colour: bool) -> str:
         highlight=False,
     )
     with console.capture() as capture:
-        console.print(Text(headline(ledger.backend)), _class_table(ledger), sep="\n")
+        console.print(
+            Text(headline(ledger.backend)), _support_table(ledger), _class_table(ledger), sep="\n"
+        )
         for table in _speed_tables(ledger):
             console.print(table)
-        for line in (*map(bounded, _notes(ledger)), *_verdicts(ledger)):
+        for line in (
+            *map(bounded, _notes(ledger)),
+            *_verdicts(ledger),
+            *_required(ledger),
+            *_triage(groups),
+        ):
             console.print(line, soft_wrap=True)
     return capture.get()
+
+
+def _support_table(ledger: Ledger) -> Table:
+    """Variants and directions with the same verdicts share a row."""
+    rows: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for cell, word in support.verdicts(ledger).items():
+        rows[cell.operator, cell.layout, cell.direction, cell.variant][cell.dtype] = word
+    dtypes = [dtype for dtype in support.DTYPES if any(dtype in row for row in rows.values())]
+    variants: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for (*place, variant), row in rows.items():
+        variants[(*place, *(row.get(dtype, "") for dtype in dtypes))].append(variant)
+    directions: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for (operator, layout, direction, *words), own in variants.items():
+        is_all = {*own} == {key[3] for key in rows if key[0] == operator}
+        directions[(operator, "all" if is_all else ", ".join(own), layout, *words)].append(
+            direction
+        )
+
+    titles = ("support", "variants", "direction", "layout", *dtypes)
+    table = Table(*titles, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for column in table.columns:
+        column.no_wrap = column.header != "variants"
+    for (operator, names, layout, *words), own in directions.items():
+        verdicts = (Text(word, COLOURS.get(word, "")) for word in words)
+        table.add_row(operator, names, ", ".join(own), layout, *verdicts)
+    return table
 
 
 def _class_table(ledger: Ledger) -> Table:
@@ -150,24 +192,52 @@ def _some(names: list[str]) -> str:
 
 
 def _verdicts(ledger: Ledger) -> list[Text]:
-    lines, words, parts = [], ledger.verdicts(), ledger.family_verdicts()
+    lines, words, parts, grades = [], ledger.verdicts(), ledger.family_verdicts(), ledger.grades()
     width = max(map(len, words)) + 2
-    for profile, counts in ledger.by_profile().items():
-        if profile not in ledger.profiles:
-            continue
-        word = words[profile]
+    for profile in ledger.profiles:
+        word, counted = words[profile], ledger.counted_in(profile)
         label = " (emulated)" if ledger.backend.emulated and word != "not run" else ""
+        counts = ledger.statuses(counted)
         ordered = sorted(counts, key=lambda status: (status not in FAILURES, status))
-        detail = ", ".join(f"{counts[status]} {status.value}" for status in ordered)
+        details = [f"{counts[status]} {status.value}" for status in ordered]
+        own = {id for id, case in ledger.cases.items() if case.is_in([profile])}
+        if optional := own - {case.id for case in counted}:
+            details.append(f"{len(optional)} optional left out")
+        grade = grades.get(profile)
         lines.append(
             Text.assemble(
                 f"{profile + ':':<{width}}",
                 (word + label, COLOURS[word]),
-                f"  [{detail or 'no cases'}]",
+                f"  [{', '.join(details) or 'no cases'}]",
+                f"  grade: {grade['share']:.0%} of the device's limit, over {grade['workloads']} workloads"
+                if grade
+                else "",
             )
         )
         if len(set(parts.get(profile, {}).values())) > 1:
-            for own in dict.fromkeys(parts[profile].values()):
-                names = ", ".join(name for name, found in parts[profile].items() if found == own)
-                lines.append(Text.assemble(" " * (width + 2), (own, COLOURS[own]), f": {names}"))
+            for part in dict.fromkeys(parts[profile].values()):
+                names = ", ".join(name for name, found in parts[profile].items() if found == part)
+                lines.append(Text.assemble(" " * (width + 2), (part, COLOURS[part]), f": {names}"))
     return lines
+
+
+def _required(ledger: Ledger) -> Iterator[Text]:
+    for name, unmet in support.shortfalls(ledger).items():
+        why = _some([f"{key} is {word}" for key, word in unmet.items()])
+        yield Text(
+            printable(
+                f"ERROR: --require={name} is not met: {why}"
+                if unmet
+                else f"--require={name} is met"
+            ),
+            "red" if unmet else "green",
+        )
+
+
+def _triage(groups: Sequence[Group]) -> Iterator[Text]:
+    for group in groups[:NAMES_SHOWN]:
+        hint = f", {group.hint}" if group.hints else ""
+        yield Text.assemble((group.name, "red"), bounded(f": {len(group.cases)} failed{hint}"))
+        yield Text(f"  smallest: {group.cases[0]}")
+    if len(groups) > NAMES_SHOWN:
+        yield Text(f"and {len(groups) - NAMES_SHOWN} more groups of failures")

@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 
 import spec_ref
+from conformance.harness.kernel_calls import kernels_of
 from conformance.model.outcome import Description
 from conformance.numerics.checks import bounded
 from conformance.runner.processes import Child, Lost, log_of, watchdog
-from spec_ref import Backend, BackendUnavailable
-from spec_ref.backend import ENTRY_POINT_GROUP, OPERATORS
+from spec_ref import Backend, BackendUnavailable, DeviceKernels
+from spec_ref.backend import ENTRY_POINT_GROUP, KERNELS, OPERATORS
 
 COPIED_DTYPES = ("float32", "uint8", "int8", "int64")
 # Odd, and past a page and a thread block, since copies go wrong at their ends.
@@ -70,7 +71,16 @@ def describe(backend: Backend) -> Description:
         },
         uses_host_memory=backend.uses_host_memory(),
         versions=_library_versions() | {_name(k): _name(v) for k, v in backend.versions.items()},
+        channels_last=[kernel for kernel in KERNELS if backend.takes_channels_last(kernel)],
+        absent_kernels=_absent_kernels(backend),
     )
+
+
+def _absent_kernels(backend: Backend) -> list[str]:
+    if (kernels := kernels_of(backend)) is None:
+        return []
+    methods = {name: getattr(getattr(kernels, name), "__func__", None) for name in KERNELS}
+    return [name for name, method in methods.items() if method is getattr(DeviceKernels, name)]
 
 
 def _library_versions() -> dict[str, str]:

@@ -23,6 +23,7 @@ from conformance.model.clause import DEFAULT_PROFILES
 from conformance.numerics.checks import shown
 from conformance.runner.preflight import Choice
 from spec_ref.drafts import drafted
+from spec_ref.kernels.floats import BFLOAT16
 from spec_ref.limits import Limit
 
 FORMAT_VERSION = 1
@@ -62,7 +63,7 @@ def write(path: Path, replay: Replay) -> None:
     def stored(array: np.ndarray) -> dict[str, str]:
         name = f"input_{len(arrays)}"
         arrays[name] = array
-        return {ARRAY_KEY: name}
+        return {ARRAY_KEY: name} | ({"dtype": "bfloat16"} if array.dtype == BFLOAT16 else {})
 
     # A program is no case of the corpus.
     case = corpus.cases_by_id().get(replay.case)
@@ -84,7 +85,7 @@ def write(path: Path, replay: Replay) -> None:
         archive.writestr(DOCUMENT, text, zipfile.ZIP_DEFLATED if replay.earlier else None)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w") as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                np.lib.format.write_array(member, array_files.storable(array), allow_pickle=False)
 
 
 def read(path: Path) -> Replay:
@@ -97,7 +98,10 @@ def read(path: Path) -> Replay:
         arrays = {name: array_files.member(contents, name) for name in names}
 
         def with_array(item: dict[str, Any]) -> Any:
-            return arrays[item[ARRAY_KEY]] if ARRAY_KEY in item else item
+            if ARRAY_KEY not in item:
+                return item
+            array = arrays[item[ARRAY_KEY]]
+            return array_files.from_bits(array) if item.get("dtype") == "bfloat16" else array
 
         saved = parsed(contents[DOCUMENT], partial(json.loads, object_hook=with_array))
         if (version := saved["version"]) == FORMAT_VERSION:

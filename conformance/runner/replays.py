@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import shlex
 import tempfile
@@ -43,7 +42,7 @@ class Replays:
         """`run` has what all of the run's files share."""
         self._run, self._scratch, self._report_dir = run, scratch, report_dir
         self._clauses: set[str] = set()
-        self._input_bytes: dict[Path, float] = {}
+        self._files = 0
         self._room = MOST_INPUT_BYTES
 
     @cached_property
@@ -55,14 +54,14 @@ class Replays:
     def saved(self, case: Case, outcome: Outcome, earlier: Sequence[str]) -> Outcome:
         """The outcome, with the file and its command. `earlier` ran before it in its process."""
         path = None
-        if len(self._input_bytes) >= MOST_FILES and case.clause.id in self._clauses:
+        if self._files >= MOST_FILES and case.clause.id in self._clauses:
             note = (
                 f"not saved, after {MOST_FILES} others; run with {shlex.quote(f'--case={case.id}')}"
             )
         else:
             try:
                 path = self._write(case, outcome.message, earlier)
-                note = replay_files.command(path, self._run.ranks)
+                note = self.command(path)
             except OSError as error:
                 note = f"not saved: {error}"
         message = f"{outcome.message}\n  replay:   {printable(note)}"
@@ -85,9 +84,8 @@ class Replays:
         own = replace(self._run, case=case.id, message=message, inputs=inputs, earlier=[*earlier])
         replay_files.write(path, own)
         self._clauses.add(case.clause.id)
-        self._input_bytes[path] = math.inf if case.is_timed else size
+        self._files += 1
         return path
 
-    def command_of_smallest(self) -> str:
-        smallest = min(self._input_bytes, key=self._input_bytes.__getitem__, default=None)
-        return replay_files.command(smallest, self._run.ranks) if smallest else ""
+    def command(self, path: Path) -> str:
+        return replay_files.command(path, self._run.ranks)

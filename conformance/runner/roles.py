@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from conformance import corpus
+from conformance.corpus.requirements import requirements
 from conformance.model.outcome import Description
 from conformance.numerics.checks import printable
 from conformance.report import writing
@@ -79,10 +80,11 @@ def _check_options(option: Any) -> None:
         )
     for id in set(option.case) - corpus.cases_by_id().keys() if option.case else ():
         raise pytest.UsageError(f"--case: no case has the id {id!r}; -k selects by part of one")
-    try:
-        corpus.profiles_of_run(option)
-    except ValueError as error:
-        raise pytest.UsageError(printable(f"--profile: {error}")) from None
+    for name, check in (("profile", corpus.chosen_profiles), ("require", requirements)):
+        try:
+            check(getattr(option, name))
+        except ValueError as error:
+            raise pytest.UsageError(printable(f"--{name}: {error}")) from None
 
 
 def _lead(config: pytest.Config, choice: Choice, scratch: Path | None) -> int | None:
@@ -178,7 +180,7 @@ def _supervise(config: pytest.Config, choice: Choice, scratch: Path) -> Supervis
     backend = _start(choice, profiles, scratch, option.case_timeout, report_dir)
 
     known = {p: why for reasons in (backend.known_failures, *listed) for p, why in reasons.items()}
-    ledger = Ledger(backend, known, profiles)
+    ledger = Ledger(backend, known, profiles, requirements(option.require))
     run = Replay(
         "",
         choice,

@@ -17,7 +17,7 @@ from conformance.harness.execution import failure_message
 from conformance.model.clause import Case
 from conformance.model.outcome import NO_ROOM, Outcome, Status
 from conformance.numerics.checks import bounded, printable
-from conformance.report import summary, writing
+from conformance.report import summary, support, triage, writing
 from conformance.report.ledger import Ledger
 from conformance.runner.crashes import Crashes
 from conformance.runner.kept_workers import KeptWorkers
@@ -26,6 +26,7 @@ from conformance.runner.replays import Replays
 from spec_ref.core import ranks
 
 SUCCESSES = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+FAILURES_SHOWN = 10
 
 
 def case_of(nodeid: str) -> Case | None:
@@ -114,7 +115,8 @@ class Supervisor:
             and len(self._reached) >= session.testscollected
         )
         has_stale_entries = exitstatus == pytest.ExitCode.OK and self._ledger.stale_known_failures()
-        if has_stale_entries or (exitstatus in SUCCESSES and not is_complete):
+        falls_short = not is_complete or any(support.shortfalls(self._ledger).values())
+        if has_stale_entries or (exitstatus in SUCCESSES and falls_short):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if ranks.world().rank == 0:
             self._write_report(is_complete)
@@ -134,23 +136,35 @@ class Supervisor:
         self._write_report(complete=False)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        # pytest lists each failure once more after this hook. The verdicts belong below that.
-        list_failures = terminalreporter.short_test_summary
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
+        """Many failures give way to the smallest of each group, and the verdicts come last."""
+        groups, stats = triage.groups(self._ledger), terminalreporter.stats
+        failed = stats.get("failed", [])
+        if len(failed) > FAILURES_SHOWN and terminalreporter.verbosity < 1:
+            hidden = {id for group in groups for id in group.cases}
+            hidden -= {group.cases[0] for group in groups[: summary.NAMES_SHOWN]}
+            stats["failed"] = [
+                r for r in failed if getattr(case_of(r.nodeid), "id", "") not in hidden
+            ]
+        unshown = len(failed) - len(stats.get("failed", []))
+        try:
+            yield
+        finally:
+            if unshown:
+                stats["failed"] = failed
 
-        def list_failures_then_verdicts() -> None:
-            list_failures()
-            writer = terminalreporter.config.get_terminal_writer()
-            terminalreporter.write_sep("=", "conformance")
-            terminalreporter.write(summary.render(self._ledger, writer.fullwidth, writer.hasmarkup))
-            lines = []
-            if command := self._replays.command_of_smallest():
-                lines.append(f"start with the smallest failure: {command}")
-            if self._unwritten:
-                lines.append(f"ERROR: {self._unwritten}")
-            elif self._report_dir is not None:
-                lines.append(f"report: {self._report_dir / writing.PAGE}")
-            for line in lines:
-                terminalreporter.write_line(printable(line))
-
-        vars(terminalreporter)["short_test_summary"] = list_failures_then_verdicts
+        writer = terminalreporter.config.get_terminal_writer()
+        terminalreporter.write_sep("=", "conformance")
+        terminalreporter.write(
+            summary.render(self._ledger, groups, writer.fullwidth, writer.hasmarkup)
+        )
+        lines = [f"{unshown} more failures are in these groups; -v shows each"] * bool(unshown)
+        if groups and (path := self._ledger.outcomes[groups[0].cases[0]].replay):
+            lines.append(f"start with the smallest failure: {self._replays.command(Path(path))}")
+        if self._unwritten:
+            lines.append(f"ERROR: {self._unwritten}")
+        elif self._report_dir is not None:
+            lines.append(f"report: {self._report_dir / writing.PAGE}")
+        for line in lines:
+            terminalreporter.write_line(printable(line))

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from conformance.harness.kit import Kit
-from conformance.model.clause import CHANNELS_LAST, FLOAT32, FLOATS, Arguments, Clause, params
+from conformance.model.cells import CHANNELS_LAST
+from conformance.model.clause import FLOAT32, FLOATS, Arguments, Clause, params
 from conformance.model.layer_spec import LayerSpec
 from conformance.model.spaces import Space
 from conformance.sweeps import beyond_int32, channels_last, examples

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from conformance.harness.kit import Kit
-from conformance.model.clause import CHANNELS_LAST, CONTIGUOUS, Arguments, Case, Clause, params
+from conformance.model.cells import CHANNELS_LAST, CONTIGUOUS
+from conformance.model.clause import Arguments, Case, Clause, params
 from conformance.model.layer_spec import LayerSpec
 from spec_ref.kernels.arrays import from_channels_last_order
 from spec_ref.kernels.floats import is_floating

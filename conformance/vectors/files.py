@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from conformance.numerics.tolerances import Expected, compare
 from conformance.vectors.recording import Vector
 from spec_ref.backend import ALL_FLOAT_DTYPES
 from spec_ref.drafts import drafted
+from spec_ref.kernels.floats import BFLOAT16
 
 FORMAT_VERSION = 1
 MANIFEST, VECTORS, OUTPUTS = "manifest.json", "vectors", "outputs"
@@ -28,10 +30,23 @@ MANIFEST, VECTORS, OUTPUTS = "manifest.json", "vectors", "outputs"
 Entry = dict[str, Any]
 
 
+def _file_name(case: Case) -> str:
+    return re.sub(r"[^\w.+-]", "_", case.id)
+
+
+@cache
+def _cases_by_file_name() -> dict[str, Case]:
+    return {_file_name(case): case for case in corpus.all_cases().values()}
+
+
+def case_of(entry: Entry) -> Case | None:
+    return _cases_by_file_name().get(entry["id"].rpartition("-")[0])
+
+
 def write_vector(folder: Path, case: Case, number: int, vector: Vector) -> Entry:
     """Returns its entry in the manifest."""
-    id = re.sub(r"[^\w.+-]", "_", f"{case.id}-{number}")
-    arrays = dict(vector.inputs)
+    id = f"{_file_name(case)}-{number}"
+    arrays = {name: array_files.storable(array) for name, array in vector.inputs.items()}
     for name, (values, allowed, _) in vector.outputs.items():
         arrays[f"expected_{name}"] = np.asarray(values, np.float64)
         finite = np.nan_to_num(np.asarray(allowed, np.float64), nan=0, posinf=0)
@@ -124,6 +139,8 @@ def _output(paths: list[Path], name: str, dtype: np.dtype, shape: list[int]) -> 
         values = array_files.read_array(path, name)
     except (OSError, ValueError) as error:
         raise Mismatch(problem=f"it cannot be read from {path.name}: {error}") from None
+    if dtype == BFLOAT16 and values.dtype.name == "uint16":
+        return array_files.from_bits(values)
     if values.dtype.name != dtype.name:
         raise Mismatch(got=f"dtype {values.dtype}", expected=f"dtype {dtype}")
     return values

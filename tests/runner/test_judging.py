@@ -6,7 +6,7 @@ import pytest
 from conformance.model.outcome import Status
 from conformance.numerics.checks import Mismatch
 from conformance.numerics.tolerances import Expected, compare
-from conformance.report.ledger import verdict
+from conformance.report.verdicts import verdict
 
 NAN, INF = np.nan, np.inf
 

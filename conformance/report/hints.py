@@ -1,0 +1,108 @@
+"""Finding what failing calls share that passing ones lack, as a few conditions in words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from conformance.harness.traits import EXTENT, Traits
+
+MOST_CONDITIONS, MOST_VALUES = 3, 4
+# A condition is stated only if so many failing calls would seldom all meet it by chance...
+LARGEST_CHANCE = 0.02
+# ...and if it sets apart this share of the passing calls that are left, and no fewer than these.
+LEAST_SHARE, FEWEST_CALLS = 0.1, 3
+MULTIPLES = (2, 4, 8, 16, 32)
+COUNTED = ("channels", "elements", "output elements")
+
+
+class Condition(NamedTuple):
+    text: str
+    trait: str
+    holds: Callable[[Any], bool]
+
+    def fits(self, call: Traits) -> bool:
+        return self.holds(call.get(self.trait))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _bounds(trait: str, failing: set[Any], passing: set[Any]) -> Iterator[Condition]:
+    """Each is stated by the nearest value that passes."""
+    name, low, high = trait.removeprefix(EXTENT), min(failing), max(failing)
+
+    def amount(number: float) -> str:
+        if not trait.startswith(EXTENT):
+            return f"{name}={number:g}"
+        return f"{number:,} {name}" if name in COUNTED else f"{name} {number:,}"
+
+    if below := [n for n in passing if _is_number(n) and n < low]:
+        yield Condition(f"past {amount(max(below))}", trait, lambda n: _is_number(n) and n >= low)
+    if above := [n for n in passing if _is_number(n) and n > high]:
+        yield Condition(f"below {amount(min(above))}", trait, lambda n: _is_number(n) and n <= high)
+
+
+def _multiples(trait: str, failing: set[int]) -> Iterator[Condition]:
+    for m in MULTIPLES:
+        if len(answers := {n % m == 0 for n in failing}) == 1:
+
+            def holds(n: Any, m: int = m, answers: set[bool] = answers) -> bool:
+                return _is_number(n) and (n % m == 0) in answers
+
+            verb = "is" if True in answers else "is not"
+            yield Condition(f"where {trait[1:]} {verb} a multiple of {m}", trait, holds)
+
+
+def _values(trait: str, failing: set[Any], passing: set[Any], calls: int) -> Iterator[Condition]:
+    if all(type(value) in (bool, type(None)) for value in failing | passing):
+        # A flag that is not given is off.
+        if len(flags := set(map(bool, failing))) == 1:
+            yield Condition(f"with {trait}={min(flags)}", trait, lambda v: bool(v) in flags)
+        return
+    # With as many values as calls, any failures would have such a list.
+    if len(failing) == 1 or len(failing) <= min(MOST_VALUES, calls // 3):
+        if trait.startswith(EXTENT):
+            text = f"with {trait[1:]} {' or '.join(map(str, sorted(failing, key=str)))}"
+        elif trait in ("dtype", "variant"):
+            text = f"in {' or '.join(sorted(map(str, failing)))}"
+        else:
+            text = f"with {trait}={' or '.join(sorted(map(repr, failing)))}"
+        yield Condition(text, trait, failing.__contains__)
+    if None in passing - failing and not trait.startswith(EXTENT):
+        yield Condition(f"where {trait} is given", trait, lambda value: value is not None)
+
+
+def _conditions(failing: Sequence[Traits], passing: Sequence[Traits]) -> Iterator[Condition]:
+    """Each holds for every failing call. Of two that fit the same calls, the plainer is first."""
+    for trait in sorted({name for call in failing for name in call}):
+        bad, good = ({call.get(trait) for call in calls} for calls in (failing, passing))
+        if all(map(_is_number, bad)):
+            # A case ends at its first failure, so the one failing length is only the first of many.
+            is_limit = len(bad) > 1 or min(bad) > 1
+            yield from _bounds(trait, bad, good) if is_limit else ()
+            yield from _multiples(trait, bad) if trait.startswith(EXTENT) else ()
+        if not trait.startswith(EXTENT) or bad <= {0, 1, 2, 3}:
+            yield from _values(trait, bad, good, len(failing))
+
+
+def hints(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[str]:
+    """Greedily: each condition rules out the most of the passing calls that the earlier ones fit."""
+    chosen: list[Condition] = []
+    left = list(passing)
+    while failing and left and len(chosen) < MOST_CONDITIONS:
+        fitting = ((c, list(filter(c.fits, left))) for c in _conditions(failing, left))
+        best, kept = min(fitting, key=lambda pair: len(pair[1]), default=(None, left))
+        least = max(FEWEST_CALLS, LEAST_SHARE * len(left), len(failing) / 4)
+        is_chance = (len(kept) / len(left)) ** len(failing) > LARGEST_CHANCE
+        if best is None or len(left) - len(kept) < least or is_chance:
+            break
+        chosen.append(best)
+        left = kept
+    # A later condition may have made an earlier one idle.
+    for condition in list(chosen):
+        others = [other for other in chosen if other is not condition]
+        if sum(all(other.fits(call) for other in others) for call in passing) == len(left):
+            chosen = others
+    return [f"only {condition.text}" for condition in chosen]
