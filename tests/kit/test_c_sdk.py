@@ -23,7 +23,7 @@ from tests.running import ROOT, with_kernels
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
-OF_EACH_KERNEL = ("*.worked*", "*-layer.on-device*")
+OF_EACH_KERNEL = ("*.worked*", "*-worked*float32", "*.sweep-options-affine*float32")
 RELU = "ofc_status ofc_relu(const ofc_tensor *x, const ofc_tensor *y) {{ {} }}\n"
 STORES = RELU.format("*(float *)y->memory = VALUE; return OFC_OK;")
 
@@ -65,7 +65,7 @@ def test_the_starter_builds_without_warnings_and_passes(tmp_path, monkeypatch):
     )
     backend = load(package)
     assert set(KERNELS) <= vars(c_sdk.kernels(package)).keys()
-    assert statuses(backend, tmp_path, *OF_EACH_KERNEL) == {Status.PASSED}
+    assert statuses(backend, tmp_path, *OF_EACH_KERNEL, "layer.on-device") == {Status.PASSED}
 
 
 def test_a_starter_without_memory_entries_or_gradients_still_infers(tmp_path, monkeypatch):

@@ -1,12 +1,19 @@
 /* Convolution, as matrix products. For one sample and group, a tile of output positions has a
  * patch: a row for each input channel and tap, and a column for each position. */
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "plain.h"
 
-enum { TILE = 32, FILTERS_AT_ONCE = 4 };
+#ifdef FP_FAST_FMA
+#define MULTIPLY_ADD fma
+#else
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#endif
+
+enum { TILE = 16, FILTERS_AT_ONCE = 8 };
 
 typedef struct {
     /* Of one group. A filter makes one output channel, and has `depth` weights. */
@@ -80,13 +87,13 @@ static void apply_filters(const plan *p, const double *weights, int64_t first, i
     int64_t count = least(FILTERS_AT_ONCE, p->filters - first);
     size_t size = (size_t)least(TILE, p->positions - tile * TILE) * sizeof(double);
     double sums[FILTERS_AT_ONCE][TILE] = {{0}};
-    for (int64_t k = 0; k < p->depth; k++) {
-        double w[FILTERS_AT_ONCE];
-        for (int f = 0; f < FILTERS_AT_ONCE; f++)
-            w[f] = weights[(first + least(f, count - 1)) * p->depth + k];
+    const double *filters[FILTERS_AT_ONCE];
+    for (int f = 0; f < FILTERS_AT_ONCE; f++)
+        filters[f] = weights + (first + least(f, count - 1)) * p->depth;
+    for (int64_t k = 0; k < p->depth; k++)
         for (int i = 0; i < TILE; i++)
-            for (int f = 0; f < FILTERS_AT_ONCE; f++) sums[f][i] += w[f] * p->patch[k * TILE + i];
-    }
+            for (int f = 0; f < FILTERS_AT_ONCE; f++)
+                sums[f][i] = MULTIPLY_ADD(filters[f][k], p->patch[k * TILE + i], sums[f][i]);
     for (int f = 0; f < count; f++)
         memcpy(p->y + (first + f) * p->positions + tile * TILE, sums[f], size);
 }

@@ -1,5 +1,8 @@
-/* Resampling of (N, C, *spatial), a plane at a time and one axis after another. Each axis is a
- * sparse matrix, and its gradient is that matrix's transpose. */
+/* Resampling of (N, C, *spatial), one axis after another. Each axis is a sparse matrix, and its
+ * gradient is that matrix's transpose.
+ *
+ * The work is done a block at a time. A block is (*spatial, depth): one plane, or in channels-last
+ * a few that lie side by side. */
 
 #include <math.h>
 #include <stdlib.h>
@@ -7,7 +10,7 @@
 
 #include "plain.h"
 
-enum { MOST_AXES = 3, SHORT_SUM = 8 };
+enum { MOST_AXES = 3, MOST_DEPTH = 16, SHORT_SUM = 8 };
 
 typedef struct {
     int64_t output, input;
@@ -110,15 +113,16 @@ static void multiply(const matrix *m, int64_t inner, const double *restrict x, d
 }
 
 /* Returns whichever of the two buffers has the result. Axes that shrink go first, so that no step
- * outgrows both ends. The last axis is the slowest, so it goes when the plane is smallest. */
-static double *resample_plane(const matrix *matrices, int rank, double *values, double *spare) {
+ * outgrows both ends. The last axis is the slowest, so it goes when the block is smallest. */
+static double *resample_block(const matrix *matrices, int rank, int64_t depth, double *values,
+                              double *spare) {
     int64_t lengths[MOST_AXES];
     for (int axis = 0; axis < rank; axis++) lengths[axis] = matrices[axis].inputs;
     for (int turn = 0; turn < 2 * rank; turn++) {
         int axis = turn < rank ? turn : 2 * rank - 1 - turn;
         const matrix *m = &matrices[axis];
         if ((m->outputs < m->inputs) != (turn < rank)) continue;
-        int64_t outer = 1, inner = 1;
+        int64_t outer = 1, inner = depth;
         for (int other = 0; other < axis; other++) outer *= lengths[other];
         for (int other = axis + 1; other < rank; other++) inner *= lengths[other];
         for (int64_t i = 0; i < outer; i++)
@@ -132,9 +136,10 @@ static double *resample_plane(const matrix *matrices, int rank, double *values, 
 }
 
 /* Integers are added with weights of 1, and divided once: three thirds of 1 could truncate to 0. */
-static void divide_by_windows(const matrix *matrices, int rank, double *sums, int64_t count) {
+static void divide_by_windows(const matrix *matrices, int rank, int64_t depth, double *sums,
+                              int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-        int64_t window = 1, rest = i;
+        int64_t window = 1, rest = i / depth;
         for (int axis = rank - 1; axis >= 0; rest /= matrices[axis--].outputs) {
             const int64_t *start = matrices[axis].starts + rest % matrices[axis].outputs;
             window *= start[1] - start[0];
@@ -143,10 +148,23 @@ static void divide_by_windows(const matrix *matrices, int rank, double *sums, in
     }
 }
 
+static void load_block(const ofc_tensor *x, int64_t n, int64_t c, int64_t depth, double *values) {
+    if (depth == 1) load_plane(x, n * x->shape[1] + c, values);
+    for (int64_t i = 0, pixels = plane_size(x); depth > 1 && i < pixels; i++)
+        load(x, (n * pixels + i) * x->shape[1] + c, depth, values + i * depth);
+}
+
+static void store_block(const ofc_tensor *y, int64_t n, int64_t c, int64_t depth, double *values) {
+    if (depth == 1) store_plane(y, n * y->shape[1] + c, values);
+    for (int64_t i = 0, pixels = plane_size(y); depth > 1 && i < pixels; i++)
+        store(y, (n * pixels + i) * y->shape[1] + c, depth, values + i * depth);
+}
+
 static ofc_status resample(const ofc_tensor *x, const ofc_axis *axes, bool is_transposed,
                            const ofc_tensor *y) {
     int rank = (int)x->rank - 2;
-    int64_t room = most(plane_size(x), plane_size(y));
+    int64_t channels = x->shape[1], full_depth = x->channels_last ? least(channels, MOST_DEPTH) : 1;
+    int64_t room = most(plane_size(x), plane_size(y)) * full_depth;
     matrix matrices[MOST_AXES] = {{0}};
     double *buffers = doubles(2 * room);
     bool is_ready = buffers != NULL, is_integer = x->dtype == OFC_INT32;
@@ -156,11 +174,14 @@ static ofc_status resample(const ofc_tensor *x, const ofc_axis *axes, bool is_tr
         if (is_ready && is_integer)
             for (int64_t k = 0; k < m->starts[m->outputs]; k++) m->taps[k].weight = 1;
     }
-    for (int64_t plane = 0; is_ready && plane < x->shape[0] * x->shape[1]; plane++) {
-        load_plane(x, plane, buffers);
-        double *result = resample_plane(matrices, rank, buffers, buffers + room);
-        if (is_integer) divide_by_windows(matrices, rank, result, plane_size(y));
-        store_plane(y, plane, result);
+    for (int64_t n = 0; is_ready && n < x->shape[0]; n++) {
+        for (int64_t c = 0; c < channels; c += full_depth) {
+            int64_t depth = least(full_depth, channels - c);
+            load_block(x, n, c, depth, buffers);
+            double *result = resample_block(matrices, rank, depth, buffers, buffers + room);
+            if (is_integer) divide_by_windows(matrices, rank, depth, result, plane_size(y) * depth);
+            store_block(y, n, c, depth, result);
+        }
     }
     for (int axis = 0; axis < rank; axis++) {
         free(matrices[axis].starts);
