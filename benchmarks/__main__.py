@@ -18,9 +18,11 @@ from conformance.timing.measurement import Measurement
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "build" / "speed"
+PAGE = ROOT / "docs" / "cpu-speed.md"
 THREADS = "2"
 # glibc then serves every block from the heap, and never gives one back.
 KEEPING_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+TENSOR_CASES = "not speed.records and not channels-last"
 BEST_TORCH = "benchmarks.best_torch:backend"
 
 
@@ -31,11 +33,31 @@ def race(name: str, peer: str, cases: str, environment: dict[str, str]) -> dict[
     return read_baseline(RESULTS / name)
 
 
+def rewrite_docs(section: str, text: str) -> None:
+    marker = f"<!-- {section} -->\n"
+    head, _, tail = PAGE.read_text(encoding="utf-8").split(marker)
+    PAGE.write_text(marker.join([head, text, tail]), encoding="utf-8")
+
+
+def race_channels_last(docs: bool) -> bool:
+    """Whether the targets are met."""
+    from benchmarks import channels_last, figures
+
+    plain, kept = channels_last.measure({}), channels_last.measure(KEEPING_HEAP)
+    print(text := figures.channels_last_tables(plain, kept))
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (RESULTS / "channels-last.md").write_text(text, encoding="utf-8")
+    if docs:
+        rewrite_docs("channels-last", text)
+    return all(target.met for target in figures.channels_last_targets(plain, kept))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--records", action="store_true")
     choice.add_argument("--awkward", action="store_true", help="time the awkward shapes alone")
+    choice.add_argument("--channels-last", action="store_true", help="time that layout alone")
     parser.add_argument("--docs", action="store_true")
     options = parser.parse_args()
     # The copy floor uses every core that it may, so the contestants must be held to the same.
@@ -44,6 +66,8 @@ def main() -> int:
     if options.records:
         race("oneflow", "oneflow", "speed.records", {})
         return 0
+    if options.channels_last:
+        return int(not race_channels_last(options.docs))
 
     from benchmarks import awkward, figures, scaling
 
@@ -57,8 +81,8 @@ def main() -> int:
         records = read_baseline(RESULTS / "oneflow")
     except ValueError as error:
         parser.error(f"{error}; run with --records first")
-    plain = race("torch", BEST_TORCH, "not speed.records", {})
-    kept = race("torch-kept-heap", BEST_TORCH, "not speed.records", KEEPING_HEAP)
+    plain = race("torch", BEST_TORCH, TENSOR_CASES, {})
+    kept = race("torch-kept-heap", BEST_TORCH, TENSOR_CASES, KEEPING_HEAP)
     races = {name: awkward.measure(name) for name in awkward.SHAPES}
     growth = {id: scaling.measure(id) for id, found in plain.items() if found.share}
     results = figures.Results(plain, kept, records, growth, races)
@@ -67,11 +91,10 @@ def main() -> int:
     (RESULTS / "figures.md").write_text(text, encoding="utf-8")
     figures.draw(results, RESULTS / "cpu-speed.svg")
     if options.docs:
-        page, marker = ROOT / "docs" / "cpu-speed.md", "<!-- figures -->\n"
-        head, _, tail = page.read_text(encoding="utf-8").split(marker)
-        page.write_text(marker.join([head, text, tail]), encoding="utf-8")
-        shutil.copy(RESULTS / "cpu-speed.svg", page.parent)
-    return int(not all(target.met for target in figures.targets(results)))
+        rewrite_docs("figures", text)
+        shutil.copy(RESULTS / "cpu-speed.svg", PAGE.parent)
+    is_met = race_channels_last(options.docs)
+    return int(not (is_met and all(target.met for target in figures.targets(results))))
 
 
 if __name__ == "__main__":

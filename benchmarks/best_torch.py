@@ -18,20 +18,45 @@ def group_norm(num_features: int, affine: bool, track_running_stats: bool) -> An
     return torch.nn.GroupNorm(num_features, num_features, affine=affine)
 
 
-class NormByMeans:
-    """On planes of a few values, these steps can be quicker than either of PyTorch's modules."""
-
+class _Norm:
     def __init__(self, num_features: int, affine: bool, track_running_stats: bool) -> None:
         self.weight, self.bias = torch.ones(num_features), torch.zeros(num_features)
+
+
+class NormByMeans(_Norm):
+    """On planes of a few values, these steps can be quicker than either of PyTorch's modules."""
 
     def __call__(self, x: Any) -> Any:
         planes = x.flatten(2)
         centred = planes - planes.mean(2, keepdim=True)
-        variance = torch.linalg.vector_norm(centred, dim=2, keepdim=True) ** 2 / planes.shape[2]
+        if x.is_contiguous():
+            variance = torch.linalg.vector_norm(centred, dim=2, keepdim=True) ** 2 / planes.shape[2]
+        else:
+            variance = (centred * centred).mean(2, keepdim=True)
         scale, shift = self.weight[:, None] * torch.rsqrt(variance + 1e-5), self.bias[:, None]
         if x.requires_grad:
             return torch.addcmul(shift, centred, scale).view_as(x)
         return centred.mul_(scale).add_(shift).view_as(x)
+
+
+class NormBySamples(_Norm):
+    """Batch norm has the best kernels for channels-last, and on one sample it is instance norm."""
+
+    def __call__(self, x: Any) -> Any:
+        norm = torch.nn.functional.batch_norm
+        return torch.cat(
+            [norm(one, None, None, self.weight, self.bias, True) for one in x.split(1)]
+        )
+
+
+class NormByColumns(_Norm):
+    """One call of batch norm, on a copy that has a column for each plane."""
+
+    def __call__(self, x: Any) -> Any:
+        columns = x.flatten(2).permute(2, 0, 1)
+        weight, bias = self.weight.repeat(len(x)), self.bias.repeat(len(x))
+        y = torch.nn.functional.batch_norm(columns.flatten(1), None, None, weight, bias, True)
+        return y.view_as(columns).permute(1, 2, 0).view_as(x)
 
 
 def crop(crop_h: int, crop_w: int, mean: list[float], std: list[float]) -> Any:
@@ -72,3 +97,9 @@ def backend(norm: Callable[..., Any] = group_norm) -> spec_ref.Backend:
     )
     flow = SimpleNamespace(**vars(torch) | {"nn": nn})
     return replace(plain, flow=flow, unsupported={"OFRecord*": "PyTorch reads no records"})
+
+
+def norm_forms(channels_last: bool = False) -> list[spec_ref.Backend]:
+    """Which of them is quickest depends on the shape."""
+    forms = [group_norm, NormByMeans, *([NormBySamples, NormByColumns] if channels_last else [])]
+    return [spec_ref.load_backend("torch"), *map(backend, forms)]

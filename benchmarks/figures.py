@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import spec_ref
 from benchmarks.awkward import SHAPES, Races
+from benchmarks.racing import Race
 from benchmarks.scaling import Growth
 from conformance.timing.measurement import Measurement
 
@@ -135,8 +136,37 @@ def _workload_row(results: Results, id: str) -> list[str]:
     ]
 
 
-def tables(results: Results) -> str:
+def _setting() -> str:
     versions = f"PyTorch {version('torch')}, NumPy {version('numpy')}"
+    return f"{spec_ref.load_backend('numba').device_name}; {versions}.\n"
+
+
+def channels_last_targets(plain: dict[str, Race], kept: dict[str, Race]) -> list[Target]:
+    runs = {
+        "PyTorch's best form: the channels-last workloads": plain,
+        "The same, with a heap that keeps its pages": kept,
+    }
+    return [
+        _mean_and_least(name, [race.speedup for race in run.values()], 2, 1)
+        for name, run in runs.items()
+    ]
+
+
+def channels_last_tables(plain: dict[str, Race], kept: dict[str, Race]) -> str:
+    rows = (
+        [
+            f"`{_name(id)}`",
+            f"{race.seconds * 1e3:.3g}",
+            f"{race.speedup:.2f}x",
+            f"{kept[id].speedup:.2f}x",
+        ]
+        for id, race in plain.items()
+    )
+    workloads = _table(["Workload", "ms", "Over PyTorch", "Heap kept"], rows)
+    return "\n".join([_setting(), target_table(channels_last_targets(plain, kept)), workloads])
+
+
+def tables(results: Results) -> str:
     header = [
         "Workload",
         "ms",
@@ -148,7 +178,7 @@ def tables(results: Results) -> str:
     ]
     return "\n".join(
         [
-            f"{spec_ref.load_backend('numba').device_name}; {versions}.\n",
+            _setting(),
             target_table(targets(results)),
             _table(header, (_workload_row(results, id) for id in results.plain)),
             awkward_table(results.awkward),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import spec_ref
 from spec_ref import Backend, BackendUnavailable, DeviceKernels
-from spec_ref.backend import FLOAT_DTYPES, OPERATORS
+from spec_ref.backend import ALL_FLOAT_DTYPES, OPERATORS
 from spec_ref_numba.buffers import release_memory
 
 __all__ = ["backend", "kernels", "release_memory"]
@@ -37,7 +37,7 @@ def backend() -> Backend:
         flow=spec_ref,
         device="numba",
         synchronize=device.synchronize,
-        dtypes=dict.fromkeys(OPERATORS, FLOAT_DTYPES),
+        dtypes=dict.fromkeys(OPERATORS, ALL_FLOAT_DTYPES),
         device_name=launch.description(),
         isolate=True,
         reads_records=True,

@@ -81,7 +81,9 @@ def empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST_POOLED or dtype.hasobject:
         return np.empty(shape, dtype)
-    return np.asarray(_Lease(_POOL.take(size), shape, dtype))
+    array = np.asarray(_Lease(_POOL.take(size), shape, dtype))
+    # The array interface can describe bfloat16 only as two raw bytes.
+    return array if array.dtype == dtype else array.view(dtype)
 
 
 def release_memory() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.types import unliteral
 
 from spec_ref.locks import hold_across_forks
 
@@ -39,4 +40,10 @@ def kernel(function: Kernel) -> Kernel:
 
 def part(function: Kernel) -> Kernel:
     """A part of a kernel, which is inlined into it."""
-    return numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True)(function)
+    compiled: Any = numba.njit(error_model="numpy", forceinline=True, no_cpython_wrapper=True)(
+        function
+    )
+    # Numba would compile it anew for each constant argument, which LLVM folds in any case.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: template(tuple(map(unliteral, given)), named)
+    return compiled

@@ -30,6 +30,12 @@ from spec_ref_numba.record_stream import BatchStream
 
 class NumbaKernels(HostMemory):
     reads_records = True
+    channels_last = (
+        "instance_norm_forward",
+        "instance_norm_backward",
+        "resample_forward",
+        "resample_backward",
+    )
 
     def to_host(self, array: np.ndarray | Batch) -> np.ndarray:
         return array.records() if isinstance(array, Batch) else array

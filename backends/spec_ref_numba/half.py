@@ -1,11 +1,24 @@
-"""Vectors between float32 and the bits of float16, in LLVM's terms."""
+"""The 16-bit floats. Numba has no arrays of them, so kernels take their bits as integers."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba.core.registry import cpu_target
+
+from spec_ref.kernels.floats import BFLOAT16
+
+
+class Format(NamedTuple):
+    bits: np.dtype
+    """The integer type that stands for this format, and for no other."""
+    widened: Callable[[ir.IRBuilder, Any], Any]
+    """A vector of float32, from one of bits."""
+    narrowed: Callable[[ir.IRBuilder, Any], Any]
+    """The reverse, rounded to the nearest, ties to even."""
 
 
 def _is_native() -> bool:
@@ -19,7 +32,7 @@ def _types(vector: Any) -> list[ir.VectorType]:
     return [ir.VectorType(element, vector.type.count) for element in elements]
 
 
-def widened(builder: ir.IRBuilder, bits: Any) -> Any:
+def _from_float16(builder: ir.IRBuilder, bits: Any) -> Any:
     halves, _, floats, words = _types(bits)
     if _is_native():
         return builder.fpext(builder.bitcast(bits, halves), floats)
@@ -34,8 +47,7 @@ def widened(builder: ir.IRBuilder, bits: Any) -> Any:
     return builder.bitcast(builder.or_(builder.bitcast(scaled, words), top), floats)
 
 
-def narrowed(builder: ir.IRBuilder, vector: Any) -> Any:
-    """Rounded to the nearest, ties to even."""
+def _to_float16(builder: ir.IRBuilder, vector: Any) -> Any:
     halves, shorts, floats, words = _types(vector)
     if _is_native():
         return builder.bitcast(builder.fptrunc(vector, halves), shorts)
@@ -55,3 +67,26 @@ def narrowed(builder: ir.IRBuilder, vector: Any) -> Any:
         )
     sign = builder.and_(builder.lshr(wide, words(16)), words(0x8000))
     return builder.trunc(builder.or_(result, sign), shorts)
+
+
+def _from_bfloat16(builder: ir.IRBuilder, bits: Any) -> Any:
+    _, _, floats, words = _types(bits)
+    return builder.bitcast(builder.shl(builder.zext(bits, words), words(16)), floats)
+
+
+def _to_bfloat16(builder: ir.IRBuilder, vector: Any) -> Any:
+    """With integers, since x86's own instruction flushes subnormals."""
+    _, shorts, _, words = _types(vector)
+    wide = builder.bitcast(vector, words)
+    odd = builder.and_(builder.lshr(wide, words(16)), words(1))
+    rounded = builder.add(builder.add(wide, words(0x7FFF)), odd)
+    # Rounding a NaN's payload could make it an infinity or a zero.
+    is_nan = builder.fcmp_unordered("uno", vector, vector)
+    result = builder.select(is_nan, words(0x7FC00000), rounded)
+    return builder.trunc(builder.lshr(result, words(16)), shorts)
+
+
+FORMATS = {
+    np.dtype(np.float16): Format(np.dtype(np.uint16), _from_float16, _to_float16),
+    BFLOAT16: Format(np.dtype(np.int16), _from_bfloat16, _to_bfloat16),
+}

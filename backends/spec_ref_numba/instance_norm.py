@@ -1,4 +1,4 @@
-"""Instance norm. The length of a plane alone decides which kernels do it."""
+"""Instance norm. The layout and the length of a plane alone decide which kernels do it."""
 
 from __future__ import annotations
 
@@ -6,26 +6,42 @@ from types import ModuleType
 
 import numpy as np
 
+from spec_ref.backend import ALL_FLOAT_DTYPES
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.rounding import ieee
 from spec_ref.kernels.summation import total
-from spec_ref_numba import buffers, instance_norm_long, instance_norm_medium, instance_norm_short
+from spec_ref_numba import (
+    buffers,
+    instance_norm_channels_last,
+    instance_norm_long,
+    instance_norm_medium,
+    instance_norm_short,
+)
 
 Saved = tuple[np.ndarray, float, bool]
 """Each plane's mean and variance in float64, eps, and whether those statistics were frozen."""
 
-_ABSENT = {code: np.empty(0, code) for code in "efd"}
+_ABSENT = {dtype: np.empty(0, dtype) for dtype in map(np.dtype, ALL_FLOAT_DTYPES)}
 
 
 def _optional(parameter: np.ndarray | None, x: np.ndarray) -> np.ndarray:
     """An empty array for None, so that one compiled kernel serves both."""
-    return _ABSENT[x.dtype.char] if parameter is None else parameter
+    return _ABSENT[x.dtype] if parameter is None else parameter
 
 
-def _kernels_for(length: int) -> ModuleType:
-    if length <= instance_norm_short.LONGEST:
-        return instance_norm_short
-    return instance_norm_medium if length < instance_norm_long.SHORTEST else instance_norm_long
+def _prepared(x: np.ndarray) -> tuple[ModuleType, np.ndarray, np.ndarray]:
+    """The kernels for `x`, and in their layout an array like it and two numbers for each plane."""
+    samples, channels, length = shape = x.shape
+    if not x.flags.c_contiguous:
+        like = buffers.empty((samples, length, channels), x.dtype).transpose(0, 2, 1)
+        pairs = np.empty((2, samples, channels)).transpose(1, 2, 0)
+        return instance_norm_channels_last, like, pairs
+    kernels: ModuleType = instance_norm_short
+    if length > instance_norm_short.LONGEST:
+        kernels = (
+            instance_norm_medium if length < instance_norm_long.SHORTEST else instance_norm_long
+        )
+    return kernels, buffers.empty(shape, x.dtype), np.empty((samples, channels, 2))
 
 
 def forward(
@@ -35,15 +51,14 @@ def forward(
     eps: float,
     running: RunningStatistics | None,
 ) -> tuple[np.ndarray, Saved]:
-    samples, channels, length = x.shape
-    y, moments = buffers.empty(x.shape, x.dtype), np.empty((samples, channels, 2))
+    kernels, y, moments = _prepared(x)
     frozen = running is not None and running.frozen
     if running is not None and frozen:
         moments[..., 0], moments[..., 1] = running.mean, running.variance
     operands = x, y, _optional(weight, x), _optional(bias, x)
-    _kernels_for(length).forward(operands, (moments, eps, frozen))
+    kernels.forward(operands, (moments, eps, frozen))
     if running is not None and not frozen:
-        _update(running, moments, length)
+        _update(running, moments, x.shape[2])
     return y, (moments, eps, frozen)
 
 
@@ -64,8 +79,8 @@ def backward(
     dy: np.ndarray, x: np.ndarray, weight: np.ndarray | None, saved: Saved
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     moments, eps, frozen = saved
-    dx, terms = buffers.empty(x.shape, x.dtype), np.empty_like(moments)
+    kernels, dx, terms = _prepared(x)
     operands = dy, x, dx, _optional(weight, x)
-    _kernels_for(x.shape[2]).backward(operands, (moments, terms, eps, frozen))
+    kernels.backward(operands, (moments, terms, eps, frozen))
     dweight, dbias = (sums.astype(x.dtype) for sums in _over_batch(terms, x.dtype).T)
     return dx, dweight, dbias

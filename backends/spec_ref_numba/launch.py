@@ -21,6 +21,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from spec_ref_numba import half
 from spec_ref_numba.compiling import Kernel, kernel, part
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
@@ -155,10 +156,11 @@ def run(
 
     A helper that wakes late takes fewer items, and one that has not woken is not waited for.
     Items are claimed in order, `chunk` at a time if that is given.
-    `arrays` are of one dtype. Numba has none of float16, so those go as their bits.
+    `arrays` are of one dtype. Those of 16-bit floats go as their bits.
     """
-    if arrays[0].dtype.char == "e":
-        arrays = tuple(array.view(np.uint16) for array in arrays)
+    if arrays[0].itemsize == 2:
+        bits = half.FORMATS[arrays[0].dtype].bits
+        arrays = tuple(array.view(bits) for array in arrays)
     arguments = arrays + settings
     if moved_bytes < 2 * BYTES_PER_THREAD:
         work = _ALONE.copy()

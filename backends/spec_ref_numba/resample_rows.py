@@ -75,7 +75,7 @@ def _within_rows(
 
 
 @part
-def _mix_rows(
+def mix_rows(
     target: Any,
     width: int,
     source: Any,
@@ -167,7 +167,7 @@ def _narrow(
             count = min(ROWS_AT_ONCE, rows - first, len(ys) - row)
             for k in range(count):
                 taps = range(first_tap[first + k], first_tap[first + k + 1])
-                _mix_rows(
+                mix_rows(
                     moved(mixed, k * pitch),
                     old,
                     x,
@@ -235,7 +235,7 @@ def _widen(
                     moved(pointer(ys), (block * rows + row) * new),
                     range(first_tap[row], first_tap[row + 1]),
                 )
-                _mix_rows(
+                mix_rows(
                     y, new, resampled, pitch, pointer(slots), pointer(weights), taps, start, streams
                 )
         begin, end = claim(work)

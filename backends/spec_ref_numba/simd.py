@@ -1,14 +1,15 @@
 """Vectors of eight floats for kernels, as LLVM's own vector types, which it fits to any CPU.
 
 Kernels reach memory through pointers, which have no bounds checks and no reference counts. A
-pointer to uint16 stands for float16. Arithmetic on float32 and float64 together is in float64.
+pointer to 16-bit integers stands for one of `half.FORMATS`. Arithmetic on float32 and float64
+together is in float64.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -16,6 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
+from numba.np.numpy_support import from_dtype
 
 from spec_ref_numba import half
 from spec_ref_numba.compiling import part
@@ -40,6 +42,21 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, LANES))
 
 
+class Pointer(NamedTuple):
+    """What an instruction is given for a pointer. LLVM's types do not tell the formats apart."""
+
+    value: Any
+    format: half.Format | None
+
+
+_FORMAT_OF_BITS = {from_dtype(format.bits): format for format in half.FORMATS.values()}
+
+
+def _operand(value: Any, kind: Any) -> Any:
+    is_pointer = isinstance(kind, types.CPointer)
+    return Pointer(value, _FORMAT_OF_BITS.get(kind.dtype)) if is_pointer else value
+
+
 def instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Makes ``emit(builder, *values)`` callable in kernels. `result` maps the types."""
 
@@ -49,7 +66,7 @@ def instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], An
             returned = result(*taken)
 
             def build(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-                value = emit(builder, *values)
+                value = emit(builder, *map(_operand, values, taken))
                 if returned is types.void:
                     return context.get_dummy_value()
                 return _resized(builder, value, context.get_value_type(returned))
@@ -126,26 +143,25 @@ def _first_lanes(builder: ir.IRBuilder, count: Any) -> Any:
     return builder.icmp_signed("<", _of(INT32)(list(range(LANES))), limit)
 
 
-def address(builder: ir.IRBuilder, pointer: Any, at: Any, count: int = LANES) -> Any:
-    vector = ir.VectorType(pointer.type.pointee, count)
-    return builder.bitcast(builder.gep(pointer, [at]), vector.as_pointer())
+def address(builder: ir.IRBuilder, pointer: Pointer, at: Any, count: int = LANES) -> Any:
+    vector = ir.VectorType(pointer.value.type.pointee, count)
+    return builder.bitcast(builder.gep(pointer.value, [at]), vector.as_pointer())
 
 
-def from_memory(builder: ir.IRBuilder, raw: Any) -> Any:
+def from_memory(builder: ir.IRBuilder, raw: Any, pointer: Pointer) -> Any:
     if raw.type.element == INT8:
         return builder.uitofp(raw, _of(FLOAT))
-    return half.widened(builder, raw) if raw.type.element == ir.IntType(16) else raw
+    return pointer.format.widened(builder, raw) if pointer.format else raw
 
 
-def for_memory(builder: ir.IRBuilder, vector: Any, pointer: Any) -> Any:
-    stored = _of(pointer.type.pointee)
-    if stored.element != ir.IntType(16):
-        return _resized(builder, vector, stored)
+def for_memory(builder: ir.IRBuilder, vector: Any, pointer: Pointer) -> Any:
+    if pointer.format is None:
+        return _resized(builder, vector, _of(pointer.value.type.pointee))
     # No CPU of note narrows float64 to float16 in one step. The fence keeps LLVM from trying.
     single = _resized(builder, vector, _of(FLOAT))
     if single is not vector:
         single = _call(builder, "llvm.arithmetic.fence.v8f32", single.type, single)
-    return half.narrowed(builder, single)
+    return pointer.format.narrowed(builder, single)
 
 
 # Memory
@@ -167,55 +183,58 @@ def keep_alive(builder: ir.IRBuilder, array: Any) -> None:
 
 
 @instruction(_first)
-def moved(builder: ir.IRBuilder, pointer: Any, by: Any) -> Any:
-    return builder.gep(pointer, [by])
+def moved(builder: ir.IRBuilder, pointer: Pointer, by: Any) -> Any:
+    return builder.gep(pointer.value, [by])
 
 
 @instruction(_loaded)
-def load(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
-    return from_memory(builder, builder.load(address(builder, pointer, at), align=1))
+def load(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> Any:
+    return from_memory(builder, builder.load(address(builder, pointer, at), align=1), pointer)
 
 
 @instruction(_loaded)
-def load_first(builder: ir.IRBuilder, pointer: Any, at: Any, count: Any) -> Any:
+def load_first(builder: ir.IRBuilder, pointer: Pointer, at: Any, count: Any) -> Any:
     """Only `count` elements are read. The other lanes are 0."""
     place = address(builder, pointer, at)
     vector, mask = place.type.pointee, _first_lanes(builder, count)
     name = f"llvm.masked.load.{_suffix(vector)}.p0"
-    return from_memory(builder, _call(builder, name, vector, place, INT32(1), mask, vector(None)))
+    raw = _call(builder, name, vector, place, INT32(1), mask, vector(None))
+    return from_memory(builder, raw, pointer)
 
 
 @instruction(_loaded)
-def gathered(builder: ir.IRBuilder, pointer: Any, places: Any, at: Any) -> Any:
+def gathered(builder: ir.IRBuilder, pointer: Pointer, places: Any, at: Any) -> Any:
     """The elements that eight integers name. On many CPUs single loads beat a gather."""
-    raw = _of(pointer.type.pointee)(ir.Undefined)
+    raw = _of(pointer.value.type.pointee)(ir.Undefined)
     for k in range(LANES):
-        place = builder.load(builder.gep(places, [builder.add(at, at.type(k))]))
-        raw = builder.insert_element(raw, builder.load(builder.gep(pointer, [place])), INT32(k))
-    return from_memory(builder, raw)
+        place = builder.load(builder.gep(places.value, [builder.add(at, at.type(k))]))
+        raw = builder.insert_element(
+            raw, builder.load(builder.gep(pointer.value, [place])), INT32(k)
+        )
+    return from_memory(builder, raw, pointer)
 
 
 @instruction(lambda pointer, at: types.float64)
-def number_at(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
-    raw = builder.load(builder.gep(pointer, [at]))
-    if raw.type != ir.IntType(16):
+def number_at(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> Any:
+    raw = builder.load(builder.gep(pointer.value, [at]))
+    if pointer.format is None:
         return raw
-    return builder.extract_element(half.widened(builder, _repeated(builder, raw)), INT32(0))
+    return builder.extract_element(from_memory(builder, _repeated(builder, raw), pointer), INT32(0))
 
 
 @instruction(_nothing)
-def store_number(builder: ir.IRBuilder, pointer: Any, at: Any, value: Any) -> None:
+def store_number(builder: ir.IRBuilder, pointer: Pointer, at: Any, value: Any) -> None:
     raw = for_memory(builder, _repeated(builder, value), pointer)
-    builder.store(builder.extract_element(raw, INT32(0)), builder.gep(pointer, [at]))
+    builder.store(builder.extract_element(raw, INT32(0)), builder.gep(pointer.value, [at]))
 
 
 @instruction(_nothing)
-def store(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any) -> None:
+def store(builder: ir.IRBuilder, pointer: Pointer, at: Any, vector: Any) -> None:
     builder.store(for_memory(builder, vector, pointer), address(builder, pointer, at), align=1)
 
 
 @instruction(_nothing)
-def _stream(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any) -> None:
+def _stream(builder: ir.IRBuilder, pointer: Pointer, at: Any, vector: Any) -> None:
     raw, place = for_memory(builder, vector, pointer), address(builder, pointer, at)
     hint = builder.module.add_metadata([INT32(1)])
     builder.store(raw, place, align=16).set_metadata("nontemporal", hint)
@@ -236,7 +255,7 @@ def write(pointer: Any, at: int, vector: Any, streams: bool) -> None:
 
 
 @instruction(_nothing)
-def store_first(builder: ir.IRBuilder, pointer: Any, at: Any, vector: Any, count: Any) -> None:
+def store_first(builder: ir.IRBuilder, pointer: Pointer, at: Any, vector: Any, count: Any) -> None:
     raw, place = for_memory(builder, vector, pointer), address(builder, pointer, at)
     name = f"llvm.masked.store.{_suffix(raw.type)}.p0"
     _call(builder, name, ir.VoidType(), raw, place, INT32(1), _first_lanes(builder, count))
@@ -251,10 +270,16 @@ def put(row: Any, at: int, vector: Any, width: int, streams: bool) -> None:
         store_first(row, at, vector, width - at)
 
 
+@part
+def take(row: Any, at: int, width: int) -> Any:
+    """`load`, but not past the end of a row."""
+    return load(row, at) if at + LANES <= width else load_first(row, at, width - at)
+
+
 @instruction(_nothing)
-def prefetch(builder: ir.IRBuilder, pointer: Any, at: Any) -> None:
+def prefetch(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> None:
     """A hint, which is harmless at any address."""
-    place = builder.bitcast(builder.gep(pointer, [at]), INT8.as_pointer())
+    place = builder.bitcast(builder.gep(pointer.value, [at]), INT8.as_pointer())
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))
 
 
@@ -262,7 +287,7 @@ def prefetch(builder: ir.IRBuilder, pointer: Any, at: Any) -> None:
 
 
 @instruction(lambda pointer: _working(pointer))
-def working_zero(builder: ir.IRBuilder, pointer: Any) -> Any:
+def working_zero(builder: ir.IRBuilder, pointer: Pointer) -> Any:
     """0 in the type that the pointer's elements are computed in."""
     return FLOAT(0)
 
@@ -343,6 +368,13 @@ def zeroed_like(builder: ir.IRBuilder, vector: Any, model: Any) -> Any:
 
 
 @instruction(_first)
+def finite_or_zero(builder: ir.IRBuilder, vector: Any) -> Any:
+    zero = vector.type(None)
+    is_finite = builder.fcmp_ordered("==", builder.fsub(vector, vector), zero)
+    return builder.select(is_finite, vector, zero)
+
+
+@instruction(_first)
 def noting_nan(builder: ir.IRBuilder, noted: Any, a: Any, b: Any) -> Any:
     """`noted`, with NaN in each lane where `a` or `b` has one."""
     words = _of(ir.IntType(64 if noted.type.element == DOUBLE else 32))
@@ -397,10 +429,10 @@ def picked(builder: ir.IRBuilder, vector: Any, lanes: Any, at: Any) -> Any:
 def bytes_at(places: Sequence[int]) -> Any:
     """An instruction that loads the bytes at these eight offsets, from whole groups of eight."""
 
-    def emit(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
+    def emit(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> Any:
         span = -(-(max(places) + 1) // LANES) * LANES
         raw = builder.load(address(builder, pointer, at, span), align=1)
-        return from_memory(builder, shuffled(builder, raw, places))
+        return from_memory(builder, shuffled(builder, raw, places), pointer)
 
     return instruction(_loaded)(emit)
 
@@ -409,7 +441,9 @@ def unaligned(number_type: Any) -> Any:
     """An instruction that loads one number from any offset among bytes."""
     due = cpu_target.target_context.get_value_type(number_type)
 
-    def emit(builder: ir.IRBuilder, pointer: Any, at: Any) -> Any:
-        return builder.load(builder.bitcast(builder.gep(pointer, [at]), due.as_pointer()), align=1)
+    def emit(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> Any:
+        return builder.load(
+            builder.bitcast(builder.gep(pointer.value, [at]), due.as_pointer()), align=1
+        )
 
     return instruction(lambda pointer, at: number_type)(emit)

@@ -32,7 +32,9 @@ def _transpose(builder: ir.IRBuilder, target: Any, down: Any, source: Any, pitch
     # Halves are paired as they are loaded, so no shuffle has to cross the middle of a vector.
     for column in (0, 4):
         a, b, c, d = (
-            simd.from_memory(builder, mixed(four(k, column), four(k + 4, column), *range(LANES)))
+            simd.from_memory(
+                builder, mixed(four(k, column), four(k + 4, column), *range(LANES)), source
+            )
             for k in range(4)
         )
         for k, pairs in enumerate([(0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)]):

@@ -10,7 +10,7 @@ from conformance.expected import crop_mirror_normalize, resample
 from conformance.expected.instance_norm import Normalization
 from conformance.numerics.tolerances import compare
 from tests.long_sums import each_long_sum
-from tests.numba_backend.values import RANDOM, dtypes, normal, seeded, there
+from tests.numba_backend.values import GUARDED_BUFFERS, RANDOM, dtypes, normal, seeded, there
 from tests.running import quick_run, run_python
 
 pytestmark = pytest.mark.numba
@@ -78,20 +78,7 @@ def test_long_sums_do_not_drift():
 
 
 def test_no_kernel_touches_memory_past_an_array():
-    """Each array ends at a page that cannot be read or written."""
-    printed = run_python("""
-import ctypes, mmap, math, numpy as np, spec_ref as flow
-from spec_ref_numba import buffers
-
-def guarded(shape, dtype):
-    size = math.prod(shape) * dtype.itemsize
-    room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
-    fence = ctypes.c_void_p(pages.ctypes.data + room)
-    assert ctypes.CDLL(None).mprotect(fence, mmap.PAGESIZE, 0) == 0
-    return pages[room - size : room].view(dtype).reshape(shape)
-
-buffers.empty = guarded
+    printed = run_python(f"""{GUARDED_BUFFERS}
 for dtype in (flow.float16, flow.float32):
     for n in range(1, 42):
         x = flow.ones(1, 3, 3, n, dtype=dtype, device="numba").clone().detach().requires_grad_()
@@ -124,31 +111,42 @@ print("untouched")
 
 
 @pytest.mark.parametrize("cpu", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["host", "generic"])
-def test_float16_converts_as_in_numpy_with_or_without_instructions_for_it(cpu):
+def test_16_bit_floats_convert_as_in_numpy_with_or_without_instructions_for_it(cpu):
     printed = run_python(
         """
 import numba, numpy as np
+from spec_ref_numba.half import FORMATS
 from spec_ref_numba.simd import load, pointer, store
 
 def bits(array):
-    return array.view("u2") if array.itemsize == 2 else array
+    return array.view(FORMATS[array.dtype].bits) if array.itemsize == 2 else array
 
 @numba.njit
 def convert(target, source):
     for at in range(0, len(source), 8):
         store(pointer(target), at, load(pointer(source), at))
 
-halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-with np.errstate(all="ignore"):
-    ties = (halves.astype("f4") + np.roll(halves, 1)) / 2
-    singles = np.concatenate([ties, np.nextafter(ties, 0), ties * 1.0003, ties * 1e-3, ties * 9])
-    for source, dtype in ((halves, "f4"), (singles, "f2"), (halves.astype("f8"), "f2")):
+np.seterr(all="ignore")
+nans = np.uint32([0x7F800001, 0x7FFFFFFF, 0xFF800001, 0xFFFFFFFF] * 2).view("f4")
+for half in FORMATS:
+    halves = np.arange(2**16, dtype=np.uint16).view(half)
+    ties = ((halves.astype("f8") + np.roll(halves, 1).astype("f8")) / 2).astype("f4")
+    near = [np.nextafter(ties, 0), ties * 1.0003, ties * 1e-3, ties * 9]
+    singles = np.concatenate([ties, *near, nans])
+    for source, dtype in ((halves, "f4"), (singles, half), (halves.astype("f8"), half)):
         convert(bits(target := np.empty(len(source), dtype)), bits(source))
-        print(np.array_equal(target, source.astype(dtype), equal_nan=True))
+        due = source.astype(dtype).astype("f4")
+        print(np.array_equal(target.astype("f4"), due, equal_nan=True))
 """,
         env=cpu,
     )
-    assert printed.split() == ["True"] * 3
+    assert printed.split() == ["True"] * 6
+
+
+def test_a_large_bfloat16_output_keeps_its_dtype():
+    values = normal((2**21 + 3,), "bfloat16")
+    copy = there(values).clone().numpy()
+    assert (copy.dtype, copy.tobytes()) == (values.dtype, values.tobytes())
 
 
 @each_long_sum
