@@ -195,7 +195,7 @@ def to_bfloat16(kit: Kit) -> None:
     module = kit.module().float()
     # A NaN whose payload lies in the bits that are dropped.
     nan = np.array([0x7F800001], np.uint32).view(np.float32)
-    module.register_buffer("probe", kit.tensor(np.append(np.float32(given), nan)))
+    module.register_buffer("probe", kit.tensor(np.append(np.array(given, np.float32), nan)))
     same(module.to(kit.flow.bfloat16), module)
     kit.expect(module.probe, [*due, np.nan])
     kit.expect(module.weight, [1, 1])

@@ -39,9 +39,10 @@ def selected_cells(text: str) -> frozenset[Cell]:
     parts = [[word.strip().lower() for word in part.split("+")] for part in text.split("/")]
     named, known = {word for part in parts for word in part}, set().union(*(c.words for c in cells))
     for word in sorted(named - known):
+        plain = sorted(other for other in known if "-" not in other or other == CHANNELS_LAST)
         raise ValueError(
             f"{word!r} is not a word of the support table. Select cells as in {EXAMPLE}, "
-            f"with {', '.join(sorted(word for word in known if '-' not in word or word == CHANNELS_LAST))}"
+            f"with {', '.join(plain)}"
         )
     parts += [["float32"]] * named.isdisjoint(FLOATS)
     parts += [[CONTIGUOUS]] * named.isdisjoint((CONTIGUOUS, CHANNELS_LAST))

@@ -86,7 +86,7 @@ class Targets:
         return program if self._is_open(target._replace(direction=BACKWARD)) else forward(program)
 
     def count(self, program: Program, variant: str, outcome: Outcome) -> bool:
-        """Note one that has not failed. Returns whether its gradients alone may have been refused."""
+        """Note one that has not failed. Returns whether only its gradients may be refused."""
         is_backward = _has_gradients(program)
         if outcome.cell:
             is_backward = Cell.named(outcome.cell).direction == BACKWARD

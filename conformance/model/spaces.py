@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from spec_ref.kernels.floats import is_floating
+from spec_ref.kernels.floats import finfo, is_floating
 
 Point = dict[str, Any]
 """One value for each choice of a space."""
@@ -45,7 +44,7 @@ class Noise:
 
     def array(self, values: Any) -> np.ndarray:
         rounded = np.array(values, dtype=self.dtype)
-        rounded[np.abs(rounded) < ml_dtypes.finfo(self.dtype).smallest_normal] = 0
+        rounded[np.abs(rounded) < finfo(self.dtype).smallest_normal] = 0
         return rounded
 
     def normal(self, shape: Any, mean: Any = 0.0, spread: Any = 1.0) -> np.ndarray:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from conformance.numerics.checks import Difference, Mismatch
-from spec_ref.kernels.floats import is_floating
+from spec_ref.kernels.floats import finfo, is_floating
 from spec_ref.kernels.rounding import ieee
 
 
@@ -47,7 +46,7 @@ def summation(dtype: Any, count: float) -> float:
 
 def storage(dtype: Any, magnitude: Any) -> Any:
     """Three roundings to `dtype` of values as large as `magnitude`, and a flushed subnormal."""
-    limits = ml_dtypes.finfo(dtype)
+    limits = finfo(dtype)
     return 1.5 * float(limits.eps) * magnitude + float(limits.smallest_normal)
 
 

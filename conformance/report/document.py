@@ -86,7 +86,7 @@ def _command() -> str:
 
 
 def column_of(kind: str, dtype: str, layout: str) -> str:
-    """A class has a verdict for each dtype, with channels-last, timed and distributed cases apart."""
+    """By dtype, with the channels-last, the timed and the distributed cases apart."""
     if layout == CHANNELS_LAST:
         return layout
     return kind if kind in ("performance", "distributed") else dtype

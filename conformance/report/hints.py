@@ -74,10 +74,14 @@ def _values(trait: str, failing: set[Any], passing: set[Any], calls: int) -> Ite
         yield Condition(f"where {trait} is given", trait, lambda value: value is not None)
 
 
+def _seen(trait: str, calls: Sequence[Traits]) -> set[Any]:
+    return {call.get(trait) for call in calls}
+
+
 def _conditions(failing: Sequence[Traits], passing: Sequence[Traits]) -> Iterator[Condition]:
     """Each holds for every failing call. Of two that fit the same calls, the plainer is first."""
     for trait in sorted({name for call in failing for name in call}):
-        bad, good = ({call.get(trait) for call in calls} for calls in (failing, passing))
+        bad, good = (_seen(trait, calls) for calls in (failing, passing))
         if all(map(_is_number, bad)):
             # A case ends at its first failure, so the one failing length is only the first of many.
             is_limit = len(bad) > 1 or min(bad) > 1
@@ -88,7 +92,7 @@ def _conditions(failing: Sequence[Traits], passing: Sequence[Traits]) -> Iterato
 
 
 def hints(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[str]:
-    """Greedily: each condition rules out the most of the passing calls that the earlier ones fit."""
+    """Greedily: each rules out the most of the passing calls that the earlier ones fit."""
     chosen: list[Condition] = []
     left = list(passing)
     while failing and left and len(chosen) < MOST_CONDITIONS:

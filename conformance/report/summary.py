@@ -191,6 +191,10 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:NAMES_SHOWN]) + more
 
 
+def _grade(share: float, workloads: float) -> str:
+    return f"  grade: {share:.0%} of the device's limit, over {workloads} workloads"
+
+
 def _verdicts(ledger: Ledger) -> list[Text]:
     lines, words, parts, grades = [], ledger.verdicts(), ledger.family_verdicts(), ledger.grades()
     width = max(map(len, words)) + 2
@@ -203,15 +207,12 @@ def _verdicts(ledger: Ledger) -> list[Text]:
         own = {id for id, case in ledger.cases.items() if case.is_in([profile])}
         if optional := own - {case.id for case in counted}:
             details.append(f"{len(optional)} optional left out")
-        grade = grades.get(profile)
         lines.append(
             Text.assemble(
                 f"{profile + ':':<{width}}",
                 (word + label, COLOURS[word]),
                 f"  [{', '.join(details) or 'no cases'}]",
-                f"  grade: {grade['share']:.0%} of the device's limit, over {grade['workloads']} workloads"
-                if grade
-                else "",
+                _grade(**grades[profile]) if profile in grades else "",
             )
         )
         if len(set(parts.get(profile, {}).values())) > 1:

@@ -56,7 +56,8 @@ class Bench:
 
         def make_workload(more_samples: int) -> Workload:
             samples, *rest = arguments["shape"]
-            workload = kind(kit, **arguments | {"shape": (samples + more_samples, *rest)})
+            longer: dict[str, Any] = arguments | {"shape": (samples + more_samples, *rest)}
+            workload = kind(kit, **longer)
             workload.calls, workload.rehearsals = calls, int(is_short)
             return workload
 

@@ -87,10 +87,11 @@ class _Save:
 
     def _store(self, values: np.ndarray) -> str:
         name, dtype = next(self._names), dtypes.from_numpy(values.dtype)
+        dense = np.ascontiguousarray(values, format.on_disk(dtype))
         self._list([name])
         (self._root / name).mkdir()
         for file_name, content in [
-            (format.VALUES_FILE, np.ascontiguousarray(values, format.on_disk(dtype)).ravel().data),
+            (format.VALUES_FILE, dense.ravel().view(np.uint8).data),
             (format.META_FILE, memoryview(format.meta_text(values.shape, dtype).encode())),
         ]:
             with (self._root / name / file_name).open("xb") as file:

@@ -13,7 +13,7 @@ import numpy as np
 from spec_ref.checkpoints import format, unpickling
 from spec_ref.checkpoints.parsing import brief
 from spec_ref.checkpoints.trees import mapped
-from spec_ref.core import ranks
+from spec_ref.core import dtypes, ranks
 from spec_ref.core.creation import tensor
 from spec_ref.core.placement import Placement, broadcast
 from spec_ref.core.tensor import Tensor
@@ -122,6 +122,9 @@ class _Folder:
             raise ValueError(f"in {name}/{format.META_FILE}, {problem}") from None
         with self._open(name, format.VALUES_FILE) as file:
             size, due = os.fstat(file.fileno()).st_size, math.prod(shape) * dtype.numpy.itemsize
+            if dtype is dtypes.bfloat16 and size == 2 * due:  # OneFlow writes it as float32.
+                wide = np.fromfile(file, format.on_disk(dtypes.float32))
+                return wide.reshape(shape).astype(dtype.numpy)
             if size != due:
                 raise ValueError(
                     f"{name}/{format.VALUES_FILE} has {size} bytes, "

@@ -15,7 +15,7 @@ from spec_ref.checkpoints import folders, format
 from spec_ref.checkpoints.pickling import Pickler
 from spec_ref.checkpoints.streams import write_all
 from spec_ref.checkpoints.trees import mapped
-from spec_ref.core import ranks
+from spec_ref.core import dtypes, ranks
 from spec_ref.core.placement import Placement, broadcast
 from spec_ref.core.tensor import Tensor
 from spec_ref.drafts import drafted, naming
@@ -98,4 +98,7 @@ def _values(tensor: Tensor) -> np.ndarray:
 
 
 def _inline(tensor: Tensor) -> dict[str, Any]:
-    return {"data": _values(tensor), "dtype": tensor.dtype, "device": "cpu"}
+    values = _values(tensor)
+    # As in OneFlow, since a reader may have no NumPy type for it. `dtype` brings it back.
+    data = values.astype(np.float32) if tensor.dtype is dtypes.bfloat16 else values
+    return {"data": data, "dtype": tensor.dtype, "device": "cpu"}

@@ -164,7 +164,7 @@ def _taped(
     # The tape holds only what the backward kernel takes, so that it keeps no other value alive.
     kernel, folded_shape, input_shape = operator.backward, known["y"].shape, held[0].shape
     parameters = inputs[1:]
-    taken = [known.get(name) for name in kernel.parameters]
+    taken: list[Any] = [known.get(name) for name in kernel.parameters]
     activations = {
         kernel.parameters.index(name): values
         for name, values in ((operator.forward.parameters[0], held[0]), ("y", y))

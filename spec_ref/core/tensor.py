@@ -21,6 +21,7 @@ from spec_ref.core.size import Size
 from spec_ref.core.tape import gradient_edge, record
 from spec_ref.core.tensor_base import TensorBase
 from spec_ref.core.values import Values, broadcast_shape
+from spec_ref.kernels import dlpack
 
 T = TypeVar("T", bound="Tensor")
 Number: TypeAlias = builtins.float
@@ -93,7 +94,7 @@ class Tensor(TensorBase["Tensor"]):
         return (np.array if copy else np.asarray)(self.numpy(), dtype=dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return exchange.exported(self).__dlpack__(**options)
+        return dlpack.capsule_of(exchange.exported(self), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._values.array.__dlpack_device__()

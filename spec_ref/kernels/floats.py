@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+finfo: Any = ml_dtypes.finfo
+"""NumPy's, for bfloat16 too."""
 
 
 def is_floating(dtype: np.dtype) -> bool:

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spec_ref.kernels import (
-    record_decoding,
-)
+from spec_ref.kernels import dlpack, record_decoding
 from spec_ref.kernels.protocol import DeviceKernels
 from spec_ref.kernels.record_stream import PartCycle, RecordStream
 
@@ -28,7 +26,7 @@ class HostMemory(DeviceKernels[Any]):
         destination[...] = source
 
     def adopt(self, foreign: Any) -> np.ndarray:
-        return foreign.view() if isinstance(foreign, np.ndarray) else np.from_dlpack(foreign)
+        return foreign.view() if isinstance(foreign, np.ndarray) else dlpack.array_of(foreign)
 
 
 class OracleKernels(HostMemory):
