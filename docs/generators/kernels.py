@@ -64,7 +64,7 @@ def _kernel(operator: Operator, kernel: Kernel) -> Iterator[str]:
     parameters = "".join(f"    {_plain_types(str(p))},\n" for p in signature.parameters.values())
     yield f"### {kernel.name}"
     yield f"```python\ndef {kernel.name}(\n    self,\n{parameters}): ...  # Returns {results}\n```"
-    yield f"```c\n{header.prototype(operator, kernel)}\n```"
+    yield f"```c\n{header.prototype(operator, kernel, width=84)}\n```"
     yield _described(kernel.name, inspect.getdoc(kernel.formula))
     if operator.state and kernel is operator.forward:
         yield f"Updated in place: {', '.join(f'`{name}`' for name in operator.state)}."

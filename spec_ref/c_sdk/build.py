@@ -154,7 +154,7 @@ def _linked_files(package: Path, arguments: Sequence[str]) -> Iterator[Path]:
         return [word[2:] or following for word, following in pairs if word.startswith(option)]
 
     folders = [*values("-L"), *os.getenv("LIBRARY_PATH", "").split(os.pathsep)]
-    folders += ["/usr/local/lib", "/usr/lib", "/usr/lib64"]
+    folders += ["/usr/local/lib", "/usr/lib", "/usr/lib64", *glob.glob("/usr/lib/*-linux-gnu")]
     archives = [name[1:] if name.startswith(":") else f"lib{name}.a" for name in values("-l")]
     for name in (*words, *(Path(folder, archive) for folder in folders for archive in archives)):
         # A shared library is read when it is loaded, so it is never out of date.

@@ -43,7 +43,7 @@ def _struct(record: type) -> str:
     return "\n".join([*lines, f"}} {abi.element(record).name};"])
 
 
-def prototype(operator: Operator, kernel: Kernel) -> str:
+def prototype(operator: Operator, kernel: Kernel, width: int = WIDTH) -> str:
     declarations = (
         slot.declaration.format(name).replace(" ", _GLUE)
         for name, parameter in abi.parameters(operator, kernel).items()
@@ -52,7 +52,7 @@ def prototype(operator: Operator, kernel: Kernel) -> str:
     start = f"ofc_status {abi.PREFIX}{kernel.name}("
     text = textwrap.fill(
         ", ".join(declarations) + ");",
-        WIDTH,
+        width,
         initial_indent=start,
         subsequent_indent=" " * len(start),
     )
