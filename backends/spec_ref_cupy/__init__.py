@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import spec_ref
 from spec_ref import Backend, BackendUnavailable, DeviceKernels
-from spec_ref.backend import FLOAT_DTYPES, OPERATORS
+from spec_ref.backend import ALL_FLOAT_DTYPES, OPERATORS
 
 __all__ = ["backend", "kernels"]
 
@@ -51,7 +51,7 @@ def backend() -> Backend:
         flow=spec_ref,
         device="cuda",
         synchronize=device.synchronize,
-        dtypes=dict.fromkeys(OPERATORS, FLOAT_DTYPES),
+        dtypes=dict.fromkeys(OPERATORS, ALL_FLOAT_DTYPES),
         device_name=memory.device_name(),
         versions=memory.versions(),
         isolate=True,

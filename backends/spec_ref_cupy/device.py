@@ -20,6 +20,7 @@ from spec_ref.kernels.resample import Axis
 from spec_ref_cupy import (
     crop_mirror_normalize,
     instance_norm,
+    instance_norm_channels_last,
     observer,
     quantization,
     resample,
@@ -27,6 +28,7 @@ from spec_ref_cupy import (
     uploading,
 )
 from spec_ref_cupy.arrays import Array
+from spec_ref_cupy.launcher import FLOATS
 
 T = TypeVar("T")
 
@@ -68,6 +70,12 @@ class CudaKernels(DeviceKernels):
     """Arithmetic and casts of integers, and of views with over eight axes, go through the host."""
 
     transfers_copy = True
+    channels_last = (
+        "instance_norm_forward",
+        "instance_norm_backward",
+        "resample_forward",
+        "resample_backward",
+    )
 
     def __init__(self) -> None:
         self._device_count = cupy.cuda.runtime.getDeviceCount()
@@ -103,8 +111,14 @@ class CudaKernels(DeviceKernels):
             with _use(foreign.__dlpack_device__()[1]):
                 array = cupy.from_dlpack(foreign)
         else:
+            interface = foreign.__cuda_array_interface__
+            if np.dtype(interface["typestr"]).kind == "V":
+                raise BufferError(
+                    f"the CUDA array interface gives only raw bytes ({interface['typestr']}) for "
+                    "this array, as it has no name for bfloat16; pass an object with __dlpack__"
+                )
             # On any other device than the array's, CuPy would copy it.
-            with _use(_device_of(foreign.__cuda_array_interface__["data"][0])):
+            with _use(_device_of(interface["data"][0])):
                 array = cupy.asarray(foreign)
         if any(offset % array.itemsize for offset in (array.data.ptr, *array.strides)):
             raise ValueError(f"the elements of this {array.dtype} array are not aligned; copy it")
@@ -121,24 +135,24 @@ class CudaKernels(DeviceKernels):
             super().fill(array, value)
 
     def cast(self, array: Array, dtype: np.dtype) -> Array:
-        if array.dtype.kind != "f" or dtype.kind != "f":
+        if array.dtype not in FLOATS or dtype not in FLOATS:
             return super().cast(array, dtype)
         return _run(strided.dense_copy, array, dtype)
 
     def add(self, left: Array, right: Array) -> Array:
-        if left.dtype.kind == "f":
+        if left.dtype in FLOATS:
             with suppress(strided.TooManyAxes):
                 return _run(strided.combine, left, right, False)
         return super().add(left, right)
 
     def multiply(self, left: Array, right: Array) -> Array:
-        if left.dtype.kind == "f":
+        if left.dtype in FLOATS:
             with suppress(strided.TooManyAxes):
                 return _run(strided.combine, left, right, True)
         return super().multiply(left, right)
 
     def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
-        if array.dtype.kind == "f":
+        if array.dtype in FLOATS:
             with suppress(strided.TooManyAxes):
                 return _run(strided.total, array, axes)
         return super().sum(array, axes)
@@ -151,7 +165,8 @@ class CudaKernels(DeviceKernels):
         eps: float,
         running: RunningStatistics | None,
     ) -> tuple[Array, instance_norm.Saved]:
-        return _run(instance_norm.forward, x, weight, bias, eps, running)
+        launches = instance_norm if x.flags.c_contiguous else instance_norm_channels_last
+        return _run(launches.forward, x, weight, bias, eps, running)
 
     def instance_norm_backward(
         self,
@@ -161,7 +176,8 @@ class CudaKernels(DeviceKernels):
         saved: instance_norm.Saved,
         parameter_gradients: bool,
     ) -> tuple[Array, Array | None, Array | None]:
-        return _run(instance_norm.backward, dy, x, weight, saved, parameter_gradients)
+        launches = instance_norm if x.flags.c_contiguous else instance_norm_channels_last
+        return _run(launches.backward, dy, x, weight, saved, parameter_gradients)
 
     def resample_forward(self, x: Array, axes: tuple[Axis, ...]) -> Array:
         return _run(resample.forward, x, axes)

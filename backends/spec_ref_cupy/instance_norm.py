@@ -82,8 +82,8 @@ def _fixed_lanes(length: int, dtype: np.dtype, width: int) -> int:
     return lanes if lanes * width < 2 * length and size <= SMALL_PLANE_BYTES else 0
 
 
-def _division(shape: Shape, dtype: np.dtype, width: int) -> tuple[Planes, Grid, Grid]:
-    """The chunks, a grid with a group for each, and one with a block for each channel."""
+def _division(shape: Shape, dtype: np.dtype, width: int) -> tuple[Planes, Grid]:
+    """The chunks, and a grid with a group for each."""
     batch, channels, length = shape
     held = BYTES_HELD // memory.accumulator(dtype).itemsize
     # Where a plane must be cut anyway, smaller blocks let more of them overlap their loads.
@@ -91,11 +91,55 @@ def _division(shape: Shape, dtype: np.dtype, width: int) -> tuple[Planes, Grid, 
     chunks = ceil_div(length, chunk_length)
     coalescing = min(_small_lanes(dtype, width), ceil_div(chunk_length, width))
     lanes = max(coalescing, ceil_div(chunk_length, held))
-    merging_lanes = min(chunks, BLOCK if chunks > WARP * batch else WARP)
     return (
         Planes(batch * channels, length, channels, chunks, chunk_length, 1 / length),
         group_each(batch * channels * chunks, lanes),
-        group_each(batch, merging_lanes)._replace(blocks=channels),
+    )
+
+
+def _block_per_channel(planes: Planes) -> Grid:
+    batch = planes.total // planes.channels
+    lanes = min(planes.chunks, BLOCK if planes.chunks > WARP * batch else WARP)
+    return group_each(batch, lanes)._replace(blocks=planes.channels)
+
+
+def unpacked(running: RunningStatistics | None) -> tuple[Array, Array, float | None, bool]:
+    if running is None:
+        return None, None, None, False
+    return running.mean, running.variance, running.momentum, running.frozen
+
+
+def forward_steps(
+    first: Launch,
+    apply: Launch,
+    planes: Planes,
+    dtype: np.dtype,
+    eps: float,
+    momentum: float | None,
+    frozen: bool,
+) -> Plan:
+    """Adds the merge, and leaves out what is not needed."""
+    plane_bytes = planes.total * NORMALIZER_FIELDS * memory.accumulator(dtype).itemsize
+    if frozen or (planes.chunks == 1 and momentum is None):
+        return Plan(first, None, None, plane_bytes, 0)
+    merge = merge_moments[dtype,].on(
+        _block_per_channel(planes), planes=planes, eps=eps, momentum=momentum or 0.0
+    )
+    moment_bytes = memory.pair_bytes(planes.total * planes.chunks, MOMENT)
+    return Plan(first, merge, apply if planes.chunks > 1 else None, plane_bytes, moment_bytes)
+
+
+def merging_sums(
+    planes: Planes, dtype: np.dtype, frozen: bool, parameter_gradients: bool
+) -> tuple[Launch | None, int, int]:
+    """The backward pass's `merge`, `plane_bytes` and `chunk_bytes`."""
+    needs_plane_sums = planes.chunks > 1 and not frozen
+    if not (parameter_gradients or needs_plane_sums):
+        return None, 0, 0
+    return (
+        merge_sums[dtype,].on(_block_per_channel(planes), planes=planes),
+        memory.pair_bytes(planes.total * needs_plane_sums, dtype),
+        memory.pair_bytes(planes.total * planes.chunks, dtype),
     )
 
 
@@ -105,18 +149,13 @@ def plan_forward(
 ) -> Plan:
     """`momentum` is None without running statistics."""
     variant = dtype, memory.pack_width(dtype, skew, shape[2])
-    planes, per_chunk, per_channel = _division(shape, *variant)
-    plane_bytes = planes.total * NORMALIZER_FIELDS * memory.accumulator(dtype).itemsize
-    is_cut = planes.chunks > 1 and not frozen
+    planes, per_chunk = _division(shape, *variant)
+    is_cut = planes.chunks > 1
     resident = forward_resident[(*variant, _fixed_lanes(shape[2], *variant))]
     kernel = forward_frozen[variant] if frozen else chunk_moments[variant] if is_cut else resident
     first = kernel.on(per_chunk, planes=planes, eps=eps)
-    if not is_cut and (frozen or momentum is None):
-        return Plan(first, None, None, plane_bytes, 0)
-    merge = merge_moments[dtype,].on(per_channel, planes=planes, eps=eps, momentum=momentum or 0.0)
-    apply = forward_apply[variant].on(per_chunk, planes=planes) if is_cut else None
-    moment_bytes = memory.pair_bytes(planes.total * planes.chunks, MOMENT)
-    return Plan(first, merge, apply, plane_bytes, moment_bytes)
+    apply = forward_apply[variant].on(per_chunk, planes=planes)
+    return forward_steps(first, apply, planes, dtype, eps, momentum, frozen)
 
 
 def forward(
@@ -127,11 +166,7 @@ def forward(
     running: RunningStatistics | None,
 ) -> tuple[Array, Saved]:
     shape, dtype = x.shape, x.dtype
-    mean, variance, momentum, frozen = (
-        (None, None, None, False)
-        if running is None
-        else (running.mean, running.variance, running.momentum, running.frozen)
-    )
+    mean, variance, momentum, frozen = unpacked(running)
     skew = x.data.ptr % memory.PACK_BYTES
     first, merge, apply, plane_bytes, chunk_bytes = plan_forward(
         shape, dtype, skew, eps, momentum, frozen
@@ -160,18 +195,17 @@ def plan_backward(
     shape: Shape, dtype: np.dtype, skew: int, frozen: bool, parameter_gradients: bool
 ) -> Plan:
     variant = dtype, memory.pack_width(dtype, skew, shape[2])
-    planes, per_chunk, per_channel = _division(shape, *variant)
+    planes, per_chunk = _division(shape, *variant)
     is_resident = planes.chunks == 1 and not frozen
-    needs_plane_sums = planes.chunks > 1 and not frozen
-    merges = parameter_gradients or needs_plane_sums
+    merge, plane_bytes, chunk_bytes = merging_sums(planes, dtype, frozen, parameter_gradients)
     resident = backward_resident[(*variant, _fixed_lanes(shape[2], *variant))]
     kernel = resident if is_resident else chunk_sums[variant]
     return Plan(
-        kernel.on(per_chunk, planes=planes) if is_resident or merges else None,
-        merge_sums[dtype,].on(per_channel, planes=planes) if merges else None,
+        kernel.on(per_chunk, planes=planes) if is_resident or merge else None,
+        merge,
         None if is_resident else backward_apply[variant].on(per_chunk, planes=planes),
-        memory.pair_bytes(planes.total * needs_plane_sums, dtype),
-        memory.pair_bytes(planes.total * planes.chunks * merges, dtype),
+        plane_bytes,
+        chunk_bytes,
     )
 
 

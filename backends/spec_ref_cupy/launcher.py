@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
+from spec_ref.kernels.floats import BFLOAT16
 from spec_ref_cupy import sources
-from spec_ref_cupy.memory import pack_widths
+from spec_ref_cupy.memory import full_pack, pack_widths
 
 WARP = sources.constant(sources.PRELUDE, "WARP")
 BLOCK = sources.constant(sources.PRELUDE, "BLOCK")
@@ -21,9 +22,11 @@ PLUMBING = "strided.cu"
 DIVISOR = sources.struct_dtype(sources.PRELUDE, "Divisor")
 OPTIONS = ("--std=c++17",)
 
-FLOATS: list[np.dtype] = [np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)]
+FLOATS: list[np.dtype] = [*map(np.dtype, ("float16", "float32", "float64")), BFLOAT16]
 EACH_FLOAT = [(dtype,) for dtype in FLOATS]
 EACH_FLOAT_AND_WIDTH = [(dtype, width) for dtype in FLOATS for width in pack_widths(dtype)]
+FULL_PACKS = [(dtype, full_pack(dtype)) for dtype in FLOATS]
+EACH_FLOAT_WHOLE_OR_SINGLY = [*FULL_PACKS, *((dtype, 1) for dtype in FLOATS)]
 
 TemplateArguments = tuple[Any, ...]
 

@@ -6,8 +6,9 @@ Nothing in this package uses a CuPy call that launches one of CuPy's own kernels
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import cupy
@@ -17,6 +18,7 @@ import spec_ref
 from spec_ref_cupy.arrays import Array
 
 PACK_BYTES = 16
+SECTOR_BYTES = 32
 BYTE = np.dtype(np.uint8)
 
 
@@ -30,7 +32,7 @@ def full_pack(dtype: np.dtype) -> int:
 
 
 def pack_widths(dtype: np.dtype) -> tuple[int, ...]:
-    """The elements that one access may move. Rows of float16 are often aligned to only 8 bytes."""
+    """The elements that one access may move. 16-bit rows are often aligned to only 8 bytes."""
     return (8, 4, 1) if dtype.itemsize == 2 else (full_pack(dtype), 1)
 
 
@@ -38,6 +40,14 @@ def pack_width(dtype: np.dtype, skew: int, *lengths: int) -> int:
     """The widest that suits rows of these lengths, in arrays `skew` bytes past a full pack."""
     fits = (w for w in pack_widths(dtype) if not skew % (w * dtype.itemsize))
     return next((w for w in fits if not any(length % w for length in lengths)), 1)
+
+
+@lru_cache(maxsize=512)
+def channels_last_strides(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
+    """Of a dense array (N, C, ...) in which C varies fastest."""
+    pixel = shape[1] * dtype.itemsize
+    sample, *spatial = (pixel * math.prod(shape[axis:]) for axis in range(2, len(shape) + 1))
+    return sample, dtype.itemsize, *spatial
 
 
 def pair_bytes(count: int, dtype: np.dtype) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from spec_ref.kernels.resample import Axis
 from spec_ref_cupy import memory, sources
-from spec_ref_cupy.launcher import FLOATS, Launch, ceil_div, declare, thread_each
+from spec_ref_cupy.launcher import FULL_PACKS, Launch, ceil_div, declare, thread_each
 from spec_ref_cupy.resample_stencil import SMOOTH_FORMS, TAPS, Axes
 
 FILE = "resample_doubled.cu"
@@ -16,7 +16,6 @@ DOUBLED_ROWS = sources.constant(FILE, "DOUBLED_ROWS")
 GRADIENT_ROWS = sources.constant(FILE, "GRADIENT_ROWS")
 # Beyond this, the float32 in a nearest index no longer holds every half step.
 LONGEST_AXIS = 2**23
-FULL_PACKS = [(dtype, memory.full_pack(dtype)) for dtype in FLOATS]
 
 nearest = declare(FILE, "double_nearest", FULL_PACKS)
 smooth = declare(

@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from spec_ref.kernels import resample as reference
 from spec_ref_cupy import memory, sources, tuning
@@ -20,8 +21,9 @@ from spec_ref_cupy.launcher import (
     ceil_div,
     declare,
     group_each,
+    power_of_two,
 )
-from spec_ref_cupy.resample_stencil import Axes, Tables, in_three_dimensions
+from spec_ref_cupy.resample_stencil import UNCHANGED, Axes, Tables, in_three_dimensions
 
 FILE = "resample_sparse.cu"
 AXIS_NAMES = ("depth", "row", "column")
@@ -31,8 +33,8 @@ SUMS_PER_THREAD = sources.constant(FILE, "SUMS_PER_THREAD")
 MOST_ROWS_PER_THREAD = sources.constant(FILE, "MOST_ROWS_PER_THREAD")
 # With at most this many taps an axis, a tile that is one pack wide always fits in shared memory.
 MAX_SEPARABLE_TAPS = 32
-# Of depth and height together. A running sum of many more would drift.
-MAX_ROW_TAPS = 400
+# Of the taps of depth and height together. A running sum of many more groups would drift.
+MAX_ROW_GROUPS = 100
 MAX_TABLE_LENGTH = 2**31 - 1
 # A tile is narrowed until it has room for these, since neighbouring rows share their inputs.
 FEWEST_TILE_ROWS = 16
@@ -78,11 +80,12 @@ def _taps(weights: np.ndarray, indices: np.ndarray, accumulator: np.dtype) -> np
     return taps
 
 
-def _row_tables(depth: Any, height: Any, accumulator: np.dtype) -> Tables:
-    """Each pair of a depth's and a height's taps is one tap of a row. They come in fours."""
+def grouped_taps(name: str, depth: Any, height: Any, group: int, dtype: np.dtype) -> Tables:
+    """Each pair of a depth's and a height's taps is one tap of a row. `depth` may be None."""
+    depth = reference.matrix(UNCHANGED) if depth is None else depth
     deep, down = np.repeat(np.diff(depth.indptr), height.shape[0]), np.diff(height.indptr)
     down = np.tile(down, depth.shape[0])
-    lengths = -(-deep * down // LOADS_IN_FLIGHT) * LOADS_IN_FLIGHT
+    lengths = -(-deep * down // group) * group
     starts = np.concatenate([[0], np.cumsum(lengths)])
     row = np.repeat(np.arange(len(lengths)), lengths)
     a, b = np.divmod(np.arange(len(row)) - starts[row], down[row])
@@ -90,8 +93,8 @@ def _row_tables(depth: Any, height: Any, accumulator: np.dtype) -> Tables:
     a = depth.indptr[row // height.shape[0]] + a * is_used
     b += height.indptr[row % height.shape[0]]
     indices = np.where(is_used, depth.indices[a] * height.shape[1] + height.indices[b], -1)
-    taps = _taps(depth.data[a] * height.data[b] * is_used, indices, accumulator)
-    return {"row_starts": starts.astype(np.int32), "row_taps": taps}
+    taps = _taps(depth.data[a] * height.data[b] * is_used, indices, memory.accumulator(dtype))
+    return {f"{name}_starts": starts.astype(np.int32), f"{name}_taps": taps}
 
 
 def _padded(cell: Any) -> Any:
@@ -115,38 +118,64 @@ def _by_tap(matrix: Any, tile: int, pack: int, accumulator: np.dtype) -> tuple[T
     return {"column_weights": weights, "column_cells": cells, "spans": spans}, longest
 
 
+def matrices_of(axes: Axes, transposed: bool) -> list[Any]:
+    """For the depth, the height and the width."""
+    matrices = [reference.matrix(axis) for axis in in_three_dimensions(axes)]
+    return [matrix.T.tocsr() if transposed else matrix for matrix in matrices]
+
+
+def interleaved(matrix: Any, channels: int) -> Any:
+    """The same for a row whose pixels each hold `channels`. Taps of weight 0 stay."""
+    counts = np.repeat(np.diff(matrix.indptr), channels)
+    starts, output = np.append(0, np.cumsum(counts)), np.repeat(np.arange(len(counts)), counts)
+    tap = matrix.indptr[output // channels] + np.arange(len(output)) - starts[output]
+    indices = matrix.indices[tap] * channels + output % channels
+    shape = len(counts), matrix.shape[1] * channels
+    return sparse.csr_array((matrix.data[tap], indices, starts), shape=shape)
+
+
+def has_few_taps(matrices: list[Any], group: int) -> bool:
+    """Whether one thread may sum an output's taps, taking its rows in groups of this size."""
+    depth, height, _ = matrices
+    longest_table = LOADS_IN_FLIGHT * max(depth.nnz, *depth.shape) * max(height.nnz, *height.shape)
+    return (
+        longest_table <= MAX_TABLE_LENGTH
+        and max(map(_most_taps, matrices)) <= MAX_SEPARABLE_TAPS
+        and _most_taps(depth) * _most_taps(height) <= MAX_ROW_GROUPS * group
+    )
+
+
 def plan(
     planes: int, axes: Axes, dtype: np.dtype, skew: int, transposed: bool
 ) -> tuple[Launch, Tables]:
-    matrices = [reference.matrix(axis) for axis in in_three_dimensions(axes)]
-    matrices = [matrix.T.tocsr() if transposed else matrix for matrix in matrices]
-    depth, height, width = matrices
-    fits_tables = (
-        LOADS_IN_FLIGHT * max(depth.nnz, *depth.shape) * max(height.nnz, *height.shape)
-        <= MAX_TABLE_LENGTH
-    )
-    has_few_taps = (
-        max(map(_most_taps, matrices)) <= MAX_SEPARABLE_TAPS
-        and _most_taps(depth) * _most_taps(height) <= MAX_ROW_TAPS
-    )
-    if fits_tables and has_few_taps:
-        return _plan_separable(planes, depth, height, width, dtype, skew)
-    return _plan_wide(planes, matrices, dtype)
+    matrices = depth, height, width = matrices_of(axes, transposed)
+    if has_few_taps(matrices, LOADS_IN_FLIGHT):
+        return plan_separable(planes, depth, height, width, dtype, skew)
+    return plan_wide(planes, matrices, dtype)
 
 
-def _plan_wide(planes: int, matrices: list[Any], dtype: np.dtype) -> tuple[Launch, Tables]:
+def plan_wide(
+    planes: int, matrices: list[Any], dtype: np.dtype, channels: int = 1
+) -> tuple[Launch, Tables]:
+    """Each pixel of a plane may hold several `channels`."""
     target, source = zip(*(matrix.shape for matrix in matrices), strict=True)
     tables: Tables = {}
     for name, matrix in zip(AXIS_NAMES, matrices, strict=True):
         tables[f"{name}_starts"] = matrix.indptr.astype(np.int32)
         tables[f"{name}_taps"] = _taps(matrix.data, matrix.indices, memory.accumulator(dtype))
     lanes = min(BLOCK, ceil_div(math.prod(map(_most_taps, matrices)), WIDE_TAPS_PER_THREAD))
-    outputs = planes * math.prod(target)
+    outputs = planes * math.prod(target) * channels
     grid = group_each(outputs, lanes)
-    return wide[dtype,].on(grid, source=source, target=target, outputs=outputs), tables
+    if channels > 1:
+        # A row of the block reads a sector or more, if there are channels for one.
+        least = min(power_of_two(channels), memory.SECTOR_BYTES // dtype.itemsize)
+        across = max(BLOCK // power_of_two(lanes), least)
+        grid = Grid(ceil_div(outputs, across), across, BLOCK // across)
+    launch = wide[dtype,].on(grid, source=source, target=target, outputs=outputs, channels=channels)
+    return launch, tables
 
 
-def _plan_separable(
+def plan_separable(
     planes: int, depth: Any, height: Any, width: Any, dtype: np.dtype, skew: int
 ) -> tuple[Launch, Tables]:
     (outputs, inputs), accumulator = width.shape, memory.accumulator(dtype)
@@ -189,4 +218,4 @@ def _plan_separable(
     blocks = ceil_div(tiling.rows, tile_rows) * across
     grid = Grid(blocks, BLOCK, 1, tile_rows * pitch * accumulator.itemsize)
     launch = separable[dtype, read, written].on(grid, tiling=tiling)
-    return launch, _row_tables(depth, height, accumulator) | columns
+    return launch, grouped_taps("row", depth, height, LOADS_IN_FLIGHT, dtype) | columns

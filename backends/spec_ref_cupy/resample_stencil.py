@@ -74,28 +74,45 @@ def _walk(axis: Axis, taps: int) -> Tables:
     return {"row_firsts": first_steps.astype(np.int32), "steps": steps.astype(np.int32)}
 
 
-def plan(planes: int, axes: Axes, dtype: np.dtype, multiprocessors: int) -> tuple[Launch, Tables]:
+def tables(axes: Axes, dtype: np.dtype) -> Tables:
     taps, (deep, down, across) = TAPS[axes[0].mode], in_three_dimensions(axes)
-    pack = memory.pack_width(dtype, 0, across.target)
-    packs = across.target // pack
+    found = _walk(down, taps) | {"depth_firsts": _firsts(deep), "column_firsts": _firsts(across)}
+    if taps > 1:
+        found["depth_weights"] = _weights(deep, dtype, "F")
+        found["row_weights"] = _weights(down, dtype, "C")
+        found["column_weights"] = _weights(across, dtype, "F")
+    return found
+
+
+def bands(planes: int, packs: tuple[int, ...], multiprocessors: int) -> Bands:
+    """`packs` is the depth, the height and the width of a plane's output, in packs."""
+    (depth, height, width), tuned = packs, tuning.current
 
     def threads(band_rows: int) -> int:
-        return planes * deep.target * ceil_div(down.target, band_rows) * packs
+        return planes * depth * ceil_div(height, band_rows) * width
 
-    tuned = tuning.current
     rows = tuned.band_rows
     while rows > tuned.fewest_band_rows and threads(rows) < multiprocessors * BLOCK:
         rows //= 2
-    tables = _walk(down, taps) | {"depth_firsts": _firsts(deep), "column_firsts": _firsts(across)}
-    if taps > 1:
-        tables["depth_weights"] = _weights(deep, dtype, "F")
-        tables["row_weights"] = _weights(down, dtype, "C")
-        tables["column_weights"] = _weights(across, dtype, "F")
+    return Bands(rows, width, ceil_div(height, rows), depth, threads(rows))
+
+
+def plan(
+    planes: int, axes: Axes, dtype: np.dtype, multiprocessors: int, channels: int = 1
+) -> tuple[Launch, Tables]:
+    """For nearest, each column may be several `channels` that lie side by side."""
+    taps, (deep, down, across) = TAPS[axes[0].mode], in_three_dimensions(axes)
+    found, width = tables(axes, dtype), across.target * channels
+    if channels > 1:
+        pixels = _firsts(across)[:, None] * channels
+        found["column_firsts"] = (pixels + np.arange(channels, dtype=np.int32)).ravel()
+    pack = memory.pack_width(dtype, 0, width)
+    walked = bands(planes, (deep.target, down.target, width // pack), multiprocessors)
     kernel = nearest[dtype, pack] if taps == 1 else stencil[dtype, pack, taps, len(axes) == 3]
     launch = kernel.on(
-        thread_each(threads(rows)),
-        source=(deep.source, down.source, across.source),
-        target=(deep.target, down.target, across.target),
-        bands=Bands(rows, packs, ceil_div(down.target, rows), deep.target, threads(rows)),
+        thread_each(walked.threads),
+        source=(deep.source, down.source, across.source * channels),
+        target=(deep.target, down.target, width),
+        bands=walked,
     )
-    return launch, tables
+    return launch, found

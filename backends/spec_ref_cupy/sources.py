@@ -13,13 +13,17 @@ from pathlib import Path
 
 import numpy as np
 
+from spec_ref.kernels.floats import BFLOAT16
+
 DIRECTORY = Path(__file__).parent / "cuda"
 PRELUDE = "prelude.cuh"
+INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 C_TYPES: dict[str, np.dtype] = {
     name: np.dtype(dtype)
     for name, dtype in {
         "__half": np.float16,
+        "__nv_bfloat16": BFLOAT16,
         "float": np.float32,
         "double": np.float64,
         "signed char": np.int8,
@@ -34,10 +38,16 @@ C_TYPES: dict[str, np.dtype] = {
 C_NAMES = {dtype: name for name, dtype in C_TYPES.items()}
 
 
+def _text(file: str) -> str:
+    return (DIRECTORY / file).read_text(encoding="utf-8")
+
+
 @cache
 def program(file: str) -> str:
-    """A file behind the prelude, as one text: CuPy's disk cache does not see included files."""
-    parts = ((name, (DIRECTORY / name).read_text(encoding="utf-8")) for name in (PRELUDE, file))
+    """A file behind the prelude and its headers: CuPy's disk cache does not see included files."""
+    text = _text(file)
+    headers = INCLUDE.findall(text)
+    parts = [*((name, _text(name)) for name in (PRELUDE, *headers)), (file, INCLUDE.sub("", text))]
     return "".join(f'#line 1 "{name}"\n{text}\n' for name, text in parts)
 
 
@@ -77,7 +87,7 @@ class Parameter:
     name: str
     is_pointer: bool
     dtype: np.dtype | None
-    """Of the value, or of what is pointed to. None for a pointer to structs."""
+    """Of the value, or of what is pointed to. None for a pointer to structs, or to void."""
 
     def takes(self, dtype: np.dtype) -> bool:
         return self.dtype is None or self.dtype == dtype

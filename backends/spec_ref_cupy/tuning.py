@@ -20,6 +20,8 @@ class Tuning:
     """The most that a block of the resampling gradient makes."""
     tile_bytes: int = 48 * 1024
     """The shared memory that such a block may take for them."""
+    chunk_threads: int = 128
+    """Of a block on part of a 16-bit channels-last plane. Wider dtypes take more, up to 256."""
     crop_threads: int = 256
     observer_blocks: int = 4
     """For each multiprocessor."""

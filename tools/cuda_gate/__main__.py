@@ -21,7 +21,7 @@ from tools.markdown import table
 from tools.running import ROOT
 
 PAGE = ROOT / "docs" / "cuda-counts.md"
-DTYPES = ("float16", "float32")
+DTYPES = ("float16", "bfloat16", "float32")
 COLUMNS = (
     "Call",
     "Bytes allowed",
@@ -73,6 +73,7 @@ def warm_launches(call, shape, dtype, multiprocessors, manner):
     memory.multiprocessors.cache_clear()
     tuning.use(tuning.Tuning())
     run, compulsory = call.make(shape, getattr(flow, dtype))
+    stand_in.manner = Manner(last_blocks=0)  # This call only fills the caches.
     run()
     stand_in.manner, stand_in.waits = manner, 0
     stand_in.recent_launches.clear()
@@ -97,7 +98,10 @@ def count(task):
         call, call.shape, dtype, H100_MULTIPROCESSORS, Manner(last_blocks=0)
     )
     few = (*call.few, *call.shape[len(call.few) :])
-    launches, interruptions, compulsory = warm_launches(call, few, dtype, 2, Manner(counted=True))
+    room = math.ceil(H100_MULTIPROCESSORS * few[0] / call.shape[0]) if call.is_scaled else 2
+    launches, interruptions, compulsory = warm_launches(
+        call, few, dtype, room, Manner(counted=True)
+    )
     streamed, others = [], []
     for launch in launches:
         variant = VARIANTS[launch.expression]
@@ -106,9 +110,10 @@ def count(task):
             is_gathered = name == "x" and variant.kernel in (*GATHERING, "double_backward")
             streams = name in STREAMED and traffic.touched and not is_gathered
             (streamed if streams else others).append(traffic)
-    counts = counted.summed(streamed, others, compulsory, by_blocks=call.most_moved == 1.25)
+    is_resampling = VARIANTS[launches[0].expression].file.startswith("resample")
+    counts = counted.summed(streamed, others, compulsory, by_blocks=is_resampling)
 
-    is_aligned = dtype not in call.unaligned
+    is_aligned = 8 * getattr(flow, dtype).numpy.itemsize not in call.unaligned
     faults = list(
         counted.traffic_faults(counts, call.most_moved, is_aligned, call.least_coalescing)
     )
@@ -150,18 +155,21 @@ def page(kernels, results, readings):
     rows = (
         [
             name,
-            *(" / ".join(map(str, dict.fromkeys(f))) for f in zip(*pair, strict=True)),
+            *(
+                " / ".join(map(str, f if len(set(f)) > 1 else f[:1]))
+                for f in zip(*each, strict=True)
+            ),
         ]
-        for name, pair in by_call.items()
+        for name, each in by_call.items()
     )
     parts = [
         "<!-- Written by: python -m tools.cuda_gate --docs -->",
         "# Counts of the CUDA kernels",
         "**These are counts, not timings.** [CUDA](cuda.md#the-gate) says how each is made. Where "
-        "float16 and float32 differ, they stand in that order.",
+        "float16, bfloat16 and float32 differ, they stand in that order.",
         table(COLUMNS, rows),
         f"All {len(VARIANTS)} variants compile for each architecture. These are the most registers "
-        "that a float16 or float32 variant takes, with no spills and no stack:",
+        "that a variant takes outside float64, with no spills and no stack:",
         table(
             ["Kernel", *(f"sm_{number}" for number in compiled.ARCHITECTURES)],
             ([f"`{name}`", *most.values()] for name, most in sorted(registers.items())),

@@ -18,14 +18,20 @@ class Call(NamedTuple):
     """From a shape and a dtype, it gives the call to count, and its compulsory bytes."""
     most_moved: float
     most_launches: int
-    unaligned: tuple[str, ...] = ()
-    """The dtypes in which its rows do not start on 16 bytes."""
+    unaligned: tuple[int, ...] = ()
+    """The bits of the dtypes in which its rows do not start on 16 bytes."""
     most_instructions: int | None = 8
     """For each compulsory byte. At a copy's speed an H100 has time for 11, and an H200 for 8."""
     least_coalescing: float = LEAST_COALESCING
+    is_scaled: bool = False
+    """Whether its bands depend on the size of the device, so that the emulator's is scaled too."""
 
 
-def ones(shape, dtype):
+def ones(shape, dtype, channels_last=False):
+    if channels_last:
+        return ones((shape[0], *shape[2:], shape[1]), dtype).permute(
+            0, -1, *range(1, len(shape) - 1)
+        )
     return flow.ones(shape, dtype=dtype, device="cuda")
 
 
@@ -33,12 +39,12 @@ def nbytes(*tensors):
     return sum(tensor.numel() * tensor.dtype.numpy.itemsize for tensor in tensors)
 
 
-def layer(module, backward, shape, dtype, saved_inputs=0):
-    x = ones(shape, dtype).requires_grad_(backward)
+def layer(module, backward, shape, dtype, channels_last, saved_inputs=0):
+    x = ones(shape, dtype, channels_last).requires_grad_(backward)
     y = module(x)
     if not backward:
         return lambda: module(x), nbytes(x, y)
-    dy = ones(y.shape, dtype)
+    dy = ones(y.shape, dtype, channels_last)
 
     def gradient():
         x.grad = None
@@ -48,13 +54,13 @@ def layer(module, backward, shape, dtype, saved_inputs=0):
     return gradient, nbytes(x, dy) + saved_inputs * nbytes(x)
 
 
-def norm(shape, dtype, backward=False, training=True, **options):
+def norm(shape, dtype, backward=False, training=True, channels_last=False, **options):
     module = flow.nn.InstanceNorm2d(shape[1], **options).to(dtype).cuda().train(training)
-    return layer(module, backward, shape, dtype, saved_inputs=1)
+    return layer(module, backward, shape, dtype, channels_last, saved_inputs=1)
 
 
-def resample(shape, dtype, backward=False, **options):
-    return layer(flow.nn.Upsample(**options), backward, shape, dtype)
+def resample(shape, dtype, backward=False, channels_last=False, **options):
+    return layer(flow.nn.Upsample(**options), backward, shape, dtype, channels_last)
 
 
 def crop(shape, dtype, **options):
@@ -82,23 +88,29 @@ def quantizer(shape, dtype, cls, per_slice):
     return lambda: module(x, scale, scale), 2 * nbytes(x)
 
 
+NORM_FORMS = [
+    ("", 1, {"affine": True}),
+    (", running statistics", 2, {"track_running_stats": True}),
+    (", eval", 1, {"track_running_stats": True, "training": False}),
+    (", backward", 1, {"backward": True}),
+    (", affine backward", 2, {"backward": True, "affine": True}),
+]
+
+
 def _norm_calls():
-    planes = [
-        ((16, 64, 128, 128), (1, 2), 1.1, ()),
-        ((32, 256, 14, 14), (8, 32), 1.1, ("float16",)),
-        ((1, 3, 1024, 1024), (1, 1), 1.7, ()),
-    ]
-    for shape, few, most, unaligned in planes:
-        forms = [
-            ("", 1, {"affine": True}),
-            (", running statistics", 2, {"track_running_stats": True}),
-            (", eval", 1, {"track_running_stats": True, "training": False}),
-            (", backward", 1, {"backward": True}),
-            (", affine backward", 2, {"backward": True, "affine": True}),
-        ]
-        for suffix, launches, options in forms:
-            name, launches = f"Norm {shape[2]}x{shape[3]}{suffix}", launches if most < 1.7 else 3
-            yield Call(name, shape, few, partial(norm, **options), most, launches, unaligned)
+    for name, shape, few, most, unaligned in [
+        ("Norm 128x128", (16, 64, 128, 128), (1, 2), 1.1, ()),
+        ("Norm 14x14", (32, 256, 14, 14), (8, 32), 1.1, (16,)),
+        ("Norm 1024x1024", (1, 3, 1024, 1024), (1, 1), 1.7, ()),
+        ("Channels-last norm 64x64", (8, 64, 64, 64), (1,), 1.7, ()),
+        ("Channels-last norm 14x14", (32, 256, 14, 14), (1,), 1.1, ()),
+        ("Channels-last norm 512x512, 3 channels", (4, 3, 512, 512), (1, 3, 128), 1.7, ()),
+    ]:
+        for suffix, launches, options in NORM_FORMS:
+            make = partial(norm, channels_last=name.startswith("Channels"), **options)
+            yield Call(
+                name + suffix, shape, few, make, most, launches if most < 1.7 else 3, unaligned
+            )
 
 
 def _resampling_calls():
@@ -118,10 +130,10 @@ def _resampling_calls():
             "Bilinear 171 to 300",
             resized,
             {"mode": "bilinear", "size": 300},
-            [("float16",), ("float16", "float32")],
+            [(16,), (16, 32)],
         ),
-        ("Bicubic 171 to 300", resized, {"mode": "bicubic", "size": 300}, [("float16",)]),
-        ("Nearest 171 to 300", resized, {"mode": "nearest", "size": 300}, [("float16",)]),
+        ("Bicubic 171 to 300", resized, {"mode": "bicubic", "size": 300}, [(16,)]),
+        ("Nearest 171 to 300", resized, {"mode": "nearest", "size": 300}, [(16,)]),
         ("Trilinear 2x", volumes, {"mode": "trilinear", **twice}, [()]),
         ("Area 128 to 64", doubled, {"mode": "area", "size": 64}, [()]),
     ]:
@@ -137,9 +149,30 @@ def _resampling_calls():
             yield call
 
 
+def _channels_last_resampling_calls():
+    doubled, resized, twice = (8, 64, 64, 64), (8, 32, 171, 171), {"scale_factor": 2.0}
+    for name, shape, options, directions, most in [
+        ("nearest 2x", doubled, {"mode": "nearest", **twice}, (0, 1), 8),
+        ("bilinear 2x", doubled, {"mode": "bilinear", **twice}, (0, 1), 8),
+        ("bicubic 2x", doubled, {"mode": "bicubic", **twice}, (0,), 8),
+        ("bicubic 2x", (64, 32, 64, 64), {"mode": "bicubic", **twice}, (1,), None),
+        ("bilinear 171 to 300", resized, {"mode": "bilinear", "size": 300}, (0, 1), 11),
+        ("bilinear 2x, 3 channels", (64, 3, 128, 128), {"mode": "bilinear", **twice}, (0, 1), 11),
+        ("trilinear 2x", (8, 16, 16, 32, 32), {"mode": "trilinear", **twice}, (0,), 8),
+        ("area 64 to 32", (32, 64, 64, 64), {"mode": "area", "size": 32}, (0,), None),
+    ]:
+        for backward in directions:
+            make = partial(resample, backward=bool(backward), channels_last=True, **options)
+            title = f"Channels-last {name}" + ", backward" * backward
+            # A block makes one slice, so it shares neither of its two input slices.
+            moved = 1.5 if "trilinear" in name else 1.25
+            yield Call(title, shape, (1,), make, moved, 1, (), most, is_scaled=True)
+
+
 def all_calls():
     yield from _norm_calls()
     yield from _resampling_calls()
+    yield from _channels_last_resampling_calls()
     images, activations = ((128, 256, 256, 3), (2,)), ((32, 64, 112, 112), (2, 8))
     yield Call("Crop", *images, crop, 1.1, 1)
     yield Call("Crop, channels last", *images, partial(crop, output_layout="NHWC"), 1.1, 1)

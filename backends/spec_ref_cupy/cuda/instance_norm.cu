@@ -4,6 +4,7 @@
 // block for a larger one. If the plane is a single chunk, the `resident` kernels read it once and
 // do everything. A longer plane takes three steps: sums per chunk, a merge, and `apply`.
 // V is the elements per access: 16 bytes' worth, or fewer where planes are not aligned to that.
+#include "instance_norm.cuh"
 
 constexpr int NORM_BLOCK = 512;
 constexpr int BYTES_HELD = 128;  // per thread and tensor
@@ -15,54 +16,10 @@ template <class T, int V, int LANES>
 constexpr int SLOTS_OF = (LANES ? SMALL_PLANE_BYTES / LANES : BYTES_HELD) / sizeof(Acc<T>) / V;
 
 // With several blocks on a multiprocessor, one loads while another reduces. Full packs of
-// halves take half of the registers, which leaves room for one more.
+// 16-bit elements take half of the registers, which leaves room for one more.
 template <class T, int V> constexpr int PACKED_BLOCKS = V > 1 && sizeof(T) < 8 ? 2 : 1;
 template <class T, int V> constexpr int FORWARD_BLOCKS = V == 8 ? 3 : PACKED_BLOCKS<T, V>;
 template <class T, int V> constexpr int BACKWARD_BLOCKS = V == 8 ? 2 : 1;
-
-struct Planes {
-  long long count;
-  long long length;
-  Divisor channels;
-  Divisor chunks;  // per plane
-  int chunk_length;
-  double inverse_length;
-};
-
-struct Moments { double mean, variance; };
-
-// x is first multiplied by `scale`, a power of two that is 1 but for extreme float32 planes. Their
-// differences and inverse deviation could otherwise overflow, or be flushed to 0 as subnormals.
-template <class A> struct Normalizer {
-  A scale, scaled_mean, inverse_scaled_deviation;
-  __device__ __forceinline__ A operator()(A x) const {
-    return (x * scale - scaled_mean) * inverse_scaled_deviation;
-  }
-};
-
-__device__ __forceinline__ bool suits_float(double variance) {
-  return variance > 1e-30 && variance < 1e30;
-}
-
-template <class A>
-__device__ __noinline__ Normalizer<A> extreme_normalizer(double mean, double variance) {
-  const double scale = variance > 1 ? 0x1p-8 : fabs(mean) < 1e10 ? 0x1p48 : 1;
-  return {A(scale), A(mean * scale), A(rsqrt(variance * scale * scale))};
-}
-
-template <class A>
-__device__ __forceinline__ Normalizer<A> make_normalizer(Moments moments, double eps,
-                                                         bool in_float = false) {
-  const double variance = moments.variance + eps;
-  if (sizeof(A) == sizeof(double)) return {1, A(moments.mean), A(1.0 / sqrt(variance))};
-  if (in_float || suits_float(variance)) return {1, A(moments.mean), A(rsqrtf(float(variance)))};
-  return extreme_normalizer<A>(moments.mean, variance);
-}
-
-__device__ __forceinline__ int length_of_chunk(const Planes& planes, int chunk) {
-  const long long rest = planes.length - static_cast<long long>(chunk) * planes.chunk_length;
-  return static_cast<int>(least<long long>(rest, planes.chunk_length));
-}
 
 // This group's share of the work. A group past the end has length 0: it touches no memory, but
 // still joins the reductions, since it may share a warp with one that does.
@@ -136,8 +93,7 @@ template <class T, int V, int LANES = 0> struct Held {
   }
 };
 
-// The mean, then the variance about it, in precision W. The second pass also measures the first
-// one's rounding error, so a large mean costs no accuracy and a constant plane has variance 0.
+// The mean, then the variance about it, in precision W.
 template <class W, class Each>
 __device__ __forceinline__ Moments moments_in(const Chunk& chunk, Each each) {
   const W share = W(1) / chunk.length;
@@ -146,15 +102,8 @@ __device__ __forceinline__ Moments moments_in(const Chunk& chunk, Each each) {
   const W rough_mean = chunk.sum(sum) * share;
 
   Pair<W> sums = {};
-  each([&](W value) {
-    const W deviation = value - rough_mean;
-    sums.first += deviation;
-    sums.second += deviation * deviation;
-  });
-  sums = chunk.sum(sums);
-  const W error = sums.first * share;
-  const W variance = sums.second * share - error * error;
-  return {double(rough_mean) + error, variance < 0 ? W(0) : variance};
+  each([&](W value) { add_deviation(sums, value - rough_mean); });
+  return moments_about(rough_mean, chunk.sum(sums), share);
 }
 
 template <class T, int V, int LANES>
@@ -333,12 +282,6 @@ __global__ void __launch_bounds__(NORM_BLOCK)
   if (chunk.length == 0) return;
   const Held<T, V> held(x, chunk);
   write_output(y, held, chunk, normalizers[chunk.plane], Affine<T>(weight, bias, chunk));
-}
-
-// Takes the gradient of a plane's normalised values to that of x.
-template <class A>
-__device__ __forceinline__ A carried_back(A gradient, A weight, Normalizer<A> by) {
-  return gradient * (weight * by.inverse_scaled_deviation) * by.scale;
 }
 
 // What the backward kernels hold. u is the normalised x.

@@ -25,7 +25,7 @@ template <class T> __device__ __forceinline__ Pair<Acc<T>> range_of(T value) {
 }
 
 // The range of many packs, in fewer instructions than Cover takes. NaN is noted apart.
-template <class T, int V> struct RunningRange {
+template <class T, int V, bool IN_PAIRS = sizeof(T) == 2> struct RunningRange {
   Pair<Acc<T>> numbers = no_range<Acc<T>>();
   bool has_nan = false;
 
@@ -42,12 +42,12 @@ template <class T, int V> struct RunningRange {
   }
 };
 
-// Halves have instructions that take two at once, and keep NaN.
-template <int V> struct RunningRange<__half, V> {
-  __half2 low = __float2half2_rn(no_range<float>().first);
-  __half2 high = __float2half2_rn(no_range<float>().second);
+// The 16-bit types have instructions that take two at once, and keep NaN.
+template <class T, int V> struct RunningRange<T, V, true> {
+  Two<T> low = Rounder<T>::round(no_range<float>().first, no_range<float>().first);
+  Two<T> high = Rounder<T>::round(no_range<float>().second, no_range<float>().second);
 
-  __device__ __forceinline__ void cover(Loaded<__half, V> pack) {
+  __device__ __forceinline__ void cover(Loaded<T, V> pack) {
 #pragma unroll
     for (int i = 0; i < V / 2; ++i) {
       low = __hmin2_nan(low, pack.pair(i)), high = __hmax2_nan(high, pack.pair(i));
@@ -55,8 +55,8 @@ template <int V> struct RunningRange<__half, V> {
   }
 
   __device__ __forceinline__ Pair<float> value() const {
-    return Cover{}(Pair<float>{__low2float(low), __low2float(high)},
-                   Pair<float>{__high2float(low), __high2float(high)});
+    return Cover{}(Pair<float>{widen(low, 0), widen(high, 0)},
+                   Pair<float>{widen(low, 1), widen(high, 1)});
   }
 };
 

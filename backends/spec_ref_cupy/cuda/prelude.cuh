@@ -1,5 +1,6 @@
 // Put in front of every kernel file. Kernels keep to what both NVRTC and the emulator take: no
 // standard headers, inline PTX, CUB, atomics, cooperative groups or waiting between blocks.
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 constexpr int WARP = 32;
@@ -20,6 +21,7 @@ template <class T> using Acc = typename Accumulator<T>::type;
 
 template <class T> __device__ __forceinline__ T widen(T value) { return value; }
 __device__ __forceinline__ float widen(__half value) { return __half2float(value); }
+__device__ __forceinline__ float widen(__nv_bfloat16 value) { return __bfloat162float(value); }
 
 template <class T> struct Rounder {
   template <class A> static __device__ __forceinline__ T round(A value) { return T(value); }
@@ -27,7 +29,29 @@ template <class T> struct Rounder {
 template <> struct Rounder<__half> {
   static __device__ __forceinline__ __half round(float value) { return __float2half(value); }
   static __device__ __forceinline__ __half round(double value) { return __double2half(value); }
+  static __device__ __forceinline__ __half2 round(float low, float high) {
+    return __floats2half2_rn(low, high);
+  }
 };
+template <> struct Rounder<__nv_bfloat16> {
+  using T = __nv_bfloat16;
+  static __device__ __forceinline__ T round(float value) { return __float2bfloat16(value); }
+  static __device__ __forceinline__ T round(double value) { return __double2bfloat16(value); }
+  static __device__ __forceinline__ __nv_bfloat162 round(float low, float high) {
+    return __floats2bfloat162_rn(low, high);
+  }
+};
+// Two neighbouring elements of a 16-bit type, in one register.
+template <class T> using Two = decltype(Rounder<T>::round(0.0f, 0.0f));
+
+__device__ __forceinline__ float widen(__half2 two, int i) {
+  return i ? __high2float(two) : __low2float(two);
+}
+__device__ __forceinline__ float widen(__nv_bfloat162 two, int i) {
+  const unsigned word = reinterpret_cast<const unsigned&>(two);
+  return __int_as_float(i ? word & 0xffff0000u : word << 16);
+}
+
 template <class T, class A> __device__ __forceinline__ T narrow(A value) {
   return Rounder<T>::round(value);
 }
@@ -49,36 +73,43 @@ template <int COUNT, class Term> __device__ __forceinline__ auto sum_of(Term ter
 // A tensor of (planes, depth, height, width). Lower ranks have leading axes of length 1.
 struct Volume { int depth, height, width; };
 
-template <class T>
-__device__ __forceinline__ T* row_of(T* tensor, Volume size, long long plane, int d, int h) {
-  return tensor + ((plane * size.depth + d) * size.height + h) * size.width;
+__device__ __forceinline__ long long row_start(Volume size, long long plane, int d, int h) {
+  return ((plane * size.depth + d) * size.height + h) * size.width;
 }
 
-// Row `row` of global memory, in rows of under 4 GB. Made from an integer, it stays one pointer.
-// The compiler would otherwise take each address apart, and spend four instructions to rebuild it.
-template <class T> __device__ __forceinline__ T* row_at(T* start, unsigned row, unsigned width) {
-  const auto bytes = static_cast<unsigned long long>(row) * unsigned(width * sizeof(T));
+template <class T>
+__device__ __forceinline__ T* row_of(T* tensor, Volume size, long long plane, int d, int h) {
+  return tensor + row_start(size, plane, d, h);
+}
+
+// An address in global memory, so many bytes on. Made from an integer, it stays one pointer. The
+// compiler would otherwise take each address apart, and spend four instructions to rebuild it.
+template <class T>
+__device__ __forceinline__ T* one_pointer(T* start, unsigned long long bytes = 0) {
   return static_cast<T*>(__cvta_global_to_generic(__cvta_generic_to_global(start) + bytes));
+}
+
+// Row `row` of global memory, in rows of under 4 GB.
+template <class T> __device__ __forceinline__ T* row_at(T* start, unsigned row, unsigned width) {
+  return one_pointer(start, static_cast<unsigned long long>(row) * unsigned(width * sizeof(T)));
 }
 
 // V neighbouring elements, moved by one instruction. The launcher checks the alignment.
 template <class T, int V> struct alignas(sizeof(T) * V) Pack { T at[V]; };
 
-// A pack as it waits in registers, and its elements as Acc<T>. Halves stay in 32-bit pairs: taken
+// A pack as it waits in registers, and its elements as Acc<T>. 16-bit ones stay in pairs: taken
 // singly, they cost shuffles that make each load wait for the one before.
 template <class T, int V, bool IN_PAIRS = sizeof(T) == 2 && V % 2 == 0> struct Loaded {
   Pack<T, V> bits;
   __device__ __forceinline__ Acc<T> operator[](int i) const { return widen(bits.at[i]); }
 };
-template <int V> struct Loaded<__half, V, true> {
+template <class T, int V> struct Loaded<T, V, true> {
   Pack<unsigned, V / 2> bits;
-  __device__ __forceinline__ __half2 pair(int i) const {
+  __device__ __forceinline__ Two<T> pair(int i) const {
     const unsigned word = bits.at[i];
-    return reinterpret_cast<const __half2&>(word);
+    return reinterpret_cast<const Two<T>&>(word);
   }
-  __device__ __forceinline__ float operator[](int i) const {
-    return i % 2 ? __high2float(pair(i / 2)) : __low2float(pair(i / 2));
-  }
+  __device__ __forceinline__ float operator[](int i) const { return widen(pair(i / 2), i % 2); }
 };
 
 template <int V, class T> __device__ __forceinline__ Pack<T, V> load(const T* address) {
@@ -105,7 +136,7 @@ __device__ __forceinline__ void store_rounded(T* address, const A (&values)[V]) 
     Pack<unsigned, V / 2> pairs;
 #pragma unroll
     for (int i = 0; i < V / 2; ++i) {
-      const __half2 pair = __floats2half2_rn(values[2 * i], values[2 * i + 1]);
+      const Two<T> pair = Rounder<T>::round(values[2 * i], values[2 * i + 1]);
       pairs.at[i] = reinterpret_cast<const unsigned&>(pair);
     }
     store(reinterpret_cast<unsigned*>(address), pairs);
@@ -125,6 +156,13 @@ __device__ __forceinline__ long long divide(long long& number, const Divisor& di
   const long long whole = number;
   number = __umul64hi(2ULL * whole, divisor.multiplier) >> divisor.shift;
   return whole - number * divisor.value;
+}
+
+// The same in far fewer instructions, where the divisor too is below 2^31.
+__device__ __forceinline__ int divide(int& number, const Divisor& divisor) {
+  const int whole = number;
+  number = __umulhi(2u * whole, unsigned(divisor.multiplier >> 32) + 1) >> divisor.shift;
+  return whole - number * int(divisor.value);
 }
 
 __device__ __forceinline__ long long thread_in_grid() {

@@ -2,14 +2,13 @@
 //
 // Both kernels gather. The gradient uses the transposed matrices, so it needs no atomics and is the
 // same from run to run. Output j of an axis has taps[starts[j]] up to taps[starts[j + 1]].
+#include "resample.cuh"
 
 // What a thread reads of each row at once, in sum_down.
 constexpr int LINE_BYTES = 32;
 constexpr int MOST_LINE_PACKS = 8;
 constexpr int SUMS_PER_THREAD = 24;
 constexpr int MOST_ROWS_PER_THREAD = 8;
-
-template <class A> struct alignas(2 * sizeof(A)) Tap { A weight; int index; };
 
 // Depth and height count as one axis of rows.
 struct Tiling {
@@ -125,31 +124,51 @@ __global__ void __launch_bounds__(BLOCK, 3)
   }
 }
 
+// The sum over a column of the block's threads, for the first of them.
+__device__ __forceinline__ double column_sum(double own) {
+  __shared__ double cells[BLOCK];
+  double* cell = cells + threadIdx.y * blockDim.x + threadIdx.x;
+  *cell = own;
+  for (int distance = blockDim.y / 2; distance > 0; distance /= 2) {
+    __syncthreads();
+    if (threadIdx.y < distance) *cell += cell[distance * blockDim.x];
+  }
+  return *cell;
+}
+
 // The same product where an output has too many taps for one thread, as in pooling to 1. A group
 // makes one output, and its threads share the taps. Sums this long are kept in double.
+// With `channels` innermost, neighbouring outputs have neighbouring inputs, so the threads that
+// share one are a column of the block instead.
 template <class T>
 __global__ void __launch_bounds__(BLOCK)
     resample_wide(const T* x, T* y, const int* depth_starts, const Tap<Acc<T>>* depth_taps,
                   const int* row_starts, const Tap<Acc<T>>* row_taps, const int* column_starts,
-                  const Tap<Acc<T>>* column_taps, Volume source, Volume target, long long outputs) {
-  const long long output = group_in_grid();
+                  const Tap<Acc<T>>* column_taps, Volume source, Volume target, long long outputs,
+                  long long channels) {
+  const bool by_columns = channels > 1;
+  const long long output = by_columns ? thread_in_grid() : group_in_grid();
+  const int lane = by_columns ? threadIdx.y : threadIdx.x;
+  const int lanes = by_columns ? blockDim.y : blockDim.x;
   LongSum<T> own;
   if (output < outputs) {
-    const long long row = output / target.width, slice = row / target.height;
+    const long long pixel = output / channels;
+    x += output - pixel * channels;
+    const long long row = pixel / target.width, slice = row / target.height;
     const long long plane = slice / target.depth;
-    const int w = output % target.width, h = row % target.height, d = slice % target.depth;
+    const int w = pixel % target.width, h = row % target.height, d = slice % target.depth;
     const int columns = column_starts[w + 1] - column_starts[w];
     const int lines = row_starts[h + 1] - row_starts[h];
     const long long slices = depth_starts[d + 1] - depth_starts[d];
-    for (long long tap = threadIdx.x; tap < slices * lines * columns; tap += blockDim.x) {
+    for (long long tap = lane; tap < slices * lines * columns; tap += lanes) {
       const long long line = tap / columns;
       const Tap<Acc<T>> deep = depth_taps[depth_starts[d] + line / lines];
       const Tap<Acc<T>> down = row_taps[row_starts[h] + line % lines];
       const Tap<Acc<T>> across = column_taps[column_starts[w] + tap % columns];
-      const T value = row_of(x, source, plane, deep.index, down.index)[across.index];
+      const T value = x[(row_start(source, plane, deep.index, down.index) + across.index) * channels];
       own += double(deep.weight) * down.weight * across.weight * widen(value);
     }
   }
-  const double sum = group_sum(own.value());
-  if (output < outputs && threadIdx.x == 0) y[output] = narrow<T>(sum);
+  const double sum = by_columns ? column_sum(own.value()) : group_sum(own.value());
+  if (output < outputs && lane == 0) y[output] = narrow<T>(sum);
 }

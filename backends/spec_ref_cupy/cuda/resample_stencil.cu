@@ -8,61 +8,13 @@
 // The host builds the tables, so no index depends on how the device rounds. Output j of the depth
 // or the width takes the inputs from firsts[j] on, clamped, with weights[k * outputs + j]. A tap of
 // weight 0 is still multiplied: NaN must spread through it.
+#include "resample.cuh"
 
 constexpr int GATHERED_BYTES = 128;  // of a thread's registers, for the loads in flight
-
-// The divisors count the threads along a row, the bands in a slice, and the slices in a plane.
-struct Bands {
-  int rows;
-  Divisor packs, count, depth;
-  long long threads;
-};
-
-// A step of the walk reads one input row, which completes the output rows before `end`.
-struct alignas(8) Step { int row, end; };
-
-struct Band {
-  long long plane;
-  int d, first_row, end_row, column;
-
-  __device__ __forceinline__ Band(const Bands& bands, int height, int width) {
-    plane = thread_in_grid();
-    column = static_cast<int>(divide(plane, bands.packs)) * width;
-    first_row = static_cast<int>(divide(plane, bands.count)) * bands.rows;
-    d = static_cast<int>(divide(plane, bands.depth));
-    end_row = least(first_row + bands.rows, height);
-  }
-
-  // Calls read(row) for AHEAD steps, then take(what it gave) and make(output row) in their order.
-  // Output row h needs the steps from firsts[h] to firsts[h] + TAPS - 1.
-  template <int TAPS, int AHEAD, class Read, class Take, class Make>
-  __device__ __forceinline__ void walk(const int* firsts, const Step* steps, Read read, Take take,
-                                       Make make) const {
-    const int last = firsts[end_row - 1] + TAPS - 1;
-    int h = first_row;
-#pragma unroll 1
-    for (int next = firsts[first_row]; next <= last; next += AHEAD) {
-      Step taken[AHEAD];
-      decltype(read(0)) rows[AHEAD];
-#pragma unroll
-      for (int k = 0; k < AHEAD; ++k) taken[k] = steps[least(next + k, last)];
-#pragma unroll
-      for (int k = 0; k < AHEAD; ++k) rows[k] = read(taken[k].row);
-#pragma unroll
-      for (int k = 0; k < AHEAD; ++k) {
-        take(rows[k]);
-#pragma unroll 1
-        for (const int end = least(taken[k].end, end_row); h < end; ++h) make(h);
-      }
-    }
-  }
-};
 
 // How many steps to read at once, if each takes so many loads.
 template <class T, int LOADS, int FIT = GATHERED_BYTES / (LOADS * sizeof(Acc<T>))>
 constexpr int STEPS_AHEAD = FIT < 1 ? 1 : FIT > LOADS_IN_FLIGHT ? LOADS_IN_FLIGHT : FIT;
-
-template <class T, int COUNT> struct Gathered { T at[COUNT]; };
 
 // No arithmetic, so every bit pattern comes through.
 template <class T, int V>
@@ -134,26 +86,17 @@ __global__ void __launch_bounds__(BLOCK, 1)
     return inputs;
   };
   const auto take = [&](const Gathered<T, LOADS>& inputs) {
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-#pragma unroll
-      for (int k = 1; k < TAPS; ++k) window[k - 1][i] = window[k][i];
-      window[TAPS - 1][i] = sum_of<SLICES>([&](int s) {
+    push(window, [&](int i) {
+      return sum_of<SLICES>([&](int s) {
         const auto tap = [&](int k) {
           return across[k].at[i] * widen(inputs.at[(s * TAPS + k) * V + i]);
         };
         return DEEP ? deep[s] * sum_of<TAPS>(tap) : sum_of<TAPS>(tap);
       });
-    }
+    });
   };
   const auto make = [&](int h) {
-    const Pack<A, TAPS> down = entries<TAPS>(row_weights + TAPS * h);
-    A sums[V];
-#pragma unroll
-    for (int i = 0; i < V; ++i) {
-      sums[i] = sum_of<TAPS>([&](int k) { return down.at[k] * window[k][i]; });
-    }
-    store_rounded(y, sums), y += target.width;
+    store_blend(y, window, row_weights + TAPS * h), y += target.width;
   };
   if (!DEEP && row_weights == nullptr) {
     take(read(0));

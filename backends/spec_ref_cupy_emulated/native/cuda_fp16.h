@@ -16,19 +16,9 @@ __forceinline__ float __high2float(__half2 pair) { return __half2float(pair.y); 
 __forceinline__ __half2 __floats2half2_rn(float low, float high) {
   return {__float2half(low), __float2half(high)};
 }
-__forceinline__ __half2 __float2half2_rn(float value) { return __floats2half2_rn(value, value); }
-
-namespace emulator {
-// `a` if it is NaN or `sign` * a is the lesser, and otherwise `b`, which may be NaN.
-__forceinline__ __half lesser_or_nan(__half a, __half b, float sign) {
-  const float first = sign * __half2float(a), second = sign * __half2float(b);
-  return first != first || first < second ? a : b;
-}
-}  // namespace emulator
-
 __forceinline__ __half2 __hmin2_nan(__half2 a, __half2 b) {
-  return {emulator::lesser_or_nan(a.x, b.x, 1), emulator::lesser_or_nan(a.y, b.y, 1)};
+  return emulator::lesser_or_nan<__half2float>(a, b, 1);
 }
 __forceinline__ __half2 __hmax2_nan(__half2 a, __half2 b) {
-  return {emulator::lesser_or_nan(a.x, b.x, -1), emulator::lesser_or_nan(a.y, b.y, -1)};
+  return emulator::lesser_or_nan<__half2float>(a, b, -1);
 }

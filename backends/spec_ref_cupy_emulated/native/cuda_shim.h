@@ -47,6 +47,9 @@ template <class A> __forceinline__ A fmax(A a, A b) { return b > a || a != a ? b
 __forceinline__ unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
+__forceinline__ unsigned __umulhi(unsigned a, unsigned b) {
+  return static_cast<unsigned long long>(a) * b >> 32;
+}
 __forceinline__ unsigned long __cvta_generic_to_global(const void* address) {
   return reinterpret_cast<unsigned long>(address);
 }
@@ -68,6 +71,18 @@ __forceinline__ T shuffled(Shuffle kind, unsigned mask, T value, int operand, in
   word.value = value;
   word.bits = shuffle(kind, mask, word.bits, operand, width);
   return word.value;
+}
+
+// For each element of two 16-bit pairs: a's if it is NaN or `sign` times it is the lesser, and
+// otherwise b's, which may be NaN. Bits are compared, since a bfloat16 subnormal would flush.
+template <auto widen, class Two> __forceinline__ Two lesser_or_nan(Two a, Two b, int sign) {
+  const auto rank = [sign](auto value) {
+    return value.bits & 0x8000 ? -sign * (value.bits & 0x7fff) : sign * value.bits;
+  };
+  const auto lesser = [&](auto p, auto q) {
+    return widen(p) != widen(p) || (widen(q) == widen(q) && rank(p) < rank(q)) ? p : q;
+  };
+  return {lesser(a.x, b.x), lesser(a.y, b.y)};
 }
 
 template <class T> constexpr Kind kind_of = VALUE;

@@ -1,4 +1,4 @@
-// IEEE binary16 in software, since not every compiler has _Float16.
+// The 16-bit floats in software, since not every compiler has them.
 #include <algorithm>
 #include <cmath>
 
@@ -7,22 +7,32 @@
 namespace emulator {
 namespace {
 
-constexpr int FRACTION_BITS = 10, MIN_EXPONENT = -14;
-constexpr unsigned SIGN = 0x8000, INFINITE = 0x7c00, QUIET_NAN = 0x7e00;
-constexpr double OVERFLOWS = 65520;  // halfway from the largest value to 2^16
+constexpr unsigned SIGN = 0x8000;
+
+template <int FRACTION_BITS> struct Format {
+  static constexpr int MIN_EXPONENT = 2 - (1 << (14 - FRACTION_BITS));
+  static constexpr unsigned INFINITE = SIGN - (1 << FRACTION_BITS);
+
+  static unsigned short rounded(double value) {
+    const unsigned sign = std::signbit(value) ? SIGN : 0;
+    const double size = std::fabs(value);
+    if (std::isnan(value)) return sign | INFINITE | 1 << (FRACTION_BITS - 1);
+    if (std::isinf(value)) return sign | INFINITE;
+    const int exponent = size == 0 ? MIN_EXPONENT : std::max(std::ilogb(size), MIN_EXPONENT);
+    // The leading bit of `units` adds 1 to the exponent field, as does a carry out of the rounding.
+    const unsigned units = std::rint(std::ldexp(size, FRACTION_BITS - exponent));
+    return sign | std::min(((exponent - MIN_EXPONENT) << FRACTION_BITS) + units, INFINITE);
+  }
+};
+
+constexpr int FRACTION_BITS = 10, MIN_EXPONENT = Format<FRACTION_BITS>::MIN_EXPONENT;
+constexpr unsigned INFINITE = Format<FRACTION_BITS>::INFINITE;
 
 }  // namespace
 
-unsigned short to_half(double value) {
-  const unsigned sign = std::signbit(value) ? SIGN : 0;
-  const double size = std::fabs(value);
-  if (std::isnan(value)) return sign | QUIET_NAN;
-  if (size >= OVERFLOWS) return sign | INFINITE;
-  const int exponent = size == 0 ? MIN_EXPONENT : std::max(std::ilogb(size), MIN_EXPONENT);
-  // The leading bit of `units` adds 1 to the exponent field, as does a carry out of the rounding.
-  const unsigned units = std::rint(std::ldexp(size, FRACTION_BITS - exponent));
-  return sign | (((exponent - MIN_EXPONENT) << FRACTION_BITS) + units);
-}
+unsigned short to_half(double value) { return Format<FRACTION_BITS>::rounded(value); }
+
+unsigned short to_bfloat16(double value) { return Format<7>::rounded(value); }
 
 float from_half(unsigned short bits) {
   const int field = (bits & INFINITE) >> FRACTION_BITS;

@@ -64,6 +64,7 @@ unsigned long long shuffle(Shuffle kind, unsigned mask, unsigned long long value
                            int width);
 
 __attribute__((const)) unsigned short to_half(double value);
+__attribute__((const)) unsigned short to_bfloat16(double value);
 __attribute__((const)) float from_half(unsigned short bits);
 
 }  // namespace emulator

@@ -1,6 +1,7 @@
 import pytest
 
 import spec_ref
+from spec_ref_cupy import tuning
 from spec_ref_cupy_emulated.interception import install
 
 # Before any test module imports CuPy.
@@ -15,3 +16,10 @@ def gpu():
     settings = {name: getattr(stand_in, name) for name in ("manner", "capacity")}
     yield stand_in
     vars(stand_in).update(settings)
+
+
+@pytest.fixture(scope="module")
+def whole_bands():
+    tuning.use(tuning.WHOLE_BANDS)
+    yield
+    tuning.use(tuning.Tuning())

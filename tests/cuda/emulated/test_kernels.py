@@ -9,9 +9,9 @@ import spec_ref as flow
 from conformance.expected import resample
 from conformance.expected.instance_norm import Normalization
 from conformance.numerics.tolerances import compare
-from spec_ref_cupy import tuning
+from spec_ref.backend import ALL_FLOAT_DTYPES
 
-FLOATS = st.sampled_from(["float16", "float32", "float64"])
+FLOATS = st.sampled_from(ALL_FLOAT_DTYPES)
 SEEDED = settings(max_examples=80, derandomize=True, deadline=None, database=None)
 
 
@@ -38,13 +38,6 @@ def test_differences_that_are_subnormal_are_still_normalised():
     x = np.float32([[[2e-38, 2.5e-38]]])
     y = flow.nn.InstanceNorm1d(1, eps=0)(flow.tensor(x, device="cuda"))
     np.testing.assert_allclose(y.numpy(), [[[-1, 1]]], rtol=1e-5)
-
-
-@pytest.fixture(scope="module")
-def whole_bands():
-    tuning.use(tuning.WHOLE_BANDS)
-    yield
-    tuning.use(tuning.Tuning())
 
 
 @st.composite
