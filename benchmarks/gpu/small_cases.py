@@ -13,25 +13,35 @@ import spec_ref as flow
 from conformance.expected import resample
 from conformance.numerics.tolerances import compare
 from spec_ref import nn
+from spec_ref.backend import ALL_FLOAT_DTYPES
 from spec_ref_cupy import tuning
 
 # As the length of a row or a plane, these give each width of access.
 REMAINDERS = (8, 4, 1)
+# These give whole packs, packs that span pixels, and single elements.
+CHANNELS = (8, 3, 9)
 
 
-def _noise(dtype: Any, *shape: int) -> flow.Tensor:
-    return flow.tensor(np.random.default_rng(0).uniform(0, 255, shape), dtype, "cuda")
+def _noise(dtype: Any, *shape: int, layout: Any = flow.contiguous_format) -> flow.Tensor:
+    values = np.random.default_rng(0).uniform(0, 255, shape)
+    return flow.tensor(values, dtype, "cuda").contiguous(layout)
 
 
-def _both_ways(module: nn.Module, dtype: Any, *shape: int) -> None:
-    module.to(dtype).cuda()(_noise(dtype, *shape).requires_grad_()).sum().backward()
+def _norm(dtype: Any, *shape: int, layout: Any = flow.contiguous_format) -> None:
+    x = _noise(dtype, *shape, layout=layout)
+    for training in (True, False):
+        norm = nn.InstanceNorm1d(shape[1], affine=True, track_running_stats=True).train(training)
+        norm.to(dtype).cuda()(x.detach().requires_grad_()).backward(x)
 
 
-def _upsample(dtype: Any, shape: tuple[int, ...], **options: Any) -> None:
+def _upsample(
+    dtype: Any, shape: tuple[int, ...], layout: Any = flow.contiguous_format, **options: Any
+) -> None:
     """With a check of the values, since the suite's small cases walk no rows on a large GPU."""
-    x, axes = _noise(dtype, *shape).requires_grad_(), resample.axes_for(shape, **options)
+    x = _noise(dtype, *shape, layout=layout).requires_grad_()
+    axes = resample.axes_for(shape, **options)
     y = nn.Upsample(**options)(x)
-    dy = _noise(dtype, *y.shape)
+    dy = _noise(dtype, *y.shape, layout=layout)
     y.backward(dy)
     assert x.grad is not None
     compare(y.detach().numpy(), resample.forward(x.detach().numpy(), axes))
@@ -50,11 +60,25 @@ def _resample(dtype: Any, rest: int) -> None:
     _upsample(dtype, (2, 3, 40, 41), size=1, mode="area")
 
 
+def _channels_last(dtype: Any, channels: int) -> None:
+    layout = flow.channels_last
+    for length in (40, 3000):
+        _norm(dtype, 1, channels, length, layout=layout)
+    for mode in ("nearest", "bilinear", "bicubic", "area"):
+        _upsample(dtype, (2, channels, 11, 5), layout, size=(19, 8), mode=mode)
+    _upsample(dtype, (1, channels, 2, 3, 5), layout, size=(3, 19, 4), mode="trilinear")
+    _upsample(dtype, (1, channels, 3, 41), layout, size=(2, 1), mode="area")
+
+
 def launch_all() -> None:
-    for dtype, rest in product((flow.float16, flow.float32, flow.float64), REMAINDERS):
-        for length, training in product((40, 200, 1200, 16400), (True, False)):
-            norm = nn.InstanceNorm1d(3, affine=True, track_running_stats=True).train(training)
-            _both_ways(norm, dtype, 2, 3, length + rest - length % 8)
+    dtypes = [getattr(flow, name) for name in ALL_FLOAT_DTYPES]
+    for dtype, channels in product(dtypes, CHANNELS):
+        _channels_last(dtype, channels)
+    for dtype, rest in product(dtypes, REMAINDERS):
+        if rest == 4 and dtype.numpy.itemsize > 2:  # Only 16-bit rows have half packs.
+            continue
+        for length in (40, 200, 1200, 16400):
+            _norm(dtype, 2, 3, length + rest - length % 8)
         _resample(dtype, rest)
         for (space, channels), layout in product((("RGB", 3), ("GRAY", 1)), ("NCHW", "NHWC")):
             crop = nn.CropMirrorNormalize(space, layout, 5, 8 + rest, output_dtype=dtype)

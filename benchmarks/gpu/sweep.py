@@ -18,8 +18,12 @@ from spec_ref_cupy import tuning
 CALLS, TRIALS = 20, 3
 # For each parameter: the values to try, and the cases to try them on.
 SWEEP = {
-    "band_rows": ((4, 8, 32, 64), ["*-171-to-300-*", "*-trilinear-*"]),
+    "band_rows": (
+        (4, 8, 32, 64),
+        ["*-171-to-300-*", "*-trilinear-*", "*.resample-channels-last-*"],
+    ),
     "tile_rows": ((8, 16, 32), ["*-bilinear-backward-*"]),
+    "chunk_threads": ((64, 256), ["*.norm-channels-last-*-64x64*"]),
     "crop_threads": ((64, 128), ["*-imagenet-*"]),
     "observer_blocks": ((2, 6, 8, 16), ["*.observer-*"]),
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from conformance import corpus
 from conformance.harness.kit import Kit
-from conformance.model.clause import Case
+from conformance.model.clause import CHANNELS_LAST, Case
 from conformance.timing.workload import Workload
 from spec_ref import Backend
 
@@ -19,11 +19,12 @@ def tensor_cases() -> list[Case]:
 
 class Prepared:
     def __init__(self, backend: Backend, case: Case, small: bool) -> None:
-        """If `small`, it has one sample of two planes."""
+        """If `small`, it has one sample of two planes, or of a pack of them if channels-last."""
         arguments = {k: v for k, v in case.arguments.items() if k != "reference_samples"}
         if small:
             _, second, *rest = arguments["shape"]
-            arguments["shape"] = (1, second if "crop_h" in arguments else 2, *rest)
+            planes = 4 if arguments.get("layout") == CHANNELS_LAST else 2
+            arguments["shape"] = (1, second if "crop_h" in arguments else planes, *rest)
         self.kit, kind = Kit(backend, case, Path(tempfile.gettempdir())), Workload.of(case)
         self._workload = kind(self.kit, **arguments)
         self._call, self._inputs = self._workload.prepare(self.kit), self._workload.fresh_inputs()

@@ -2,13 +2,26 @@
 
 import pytest
 
-from tests.running import ROOT, python, quick_run, run_python, run_suite
+from tests.running import ROOT, python, run_python, run_suite
 
 pytestmark = pytest.mark.cupy
 
+# tests/exhaustive has the other sweeps. The last four here reach the remaining variants.
+CASES = (
+    "not sweep",
+    "sweep-options",
+    "crop.sweep-neighbours-nchw-whole",
+    "norm-1d.sweep-channels-last-backward-plain-on-device",
+    "sweep-channels-last-backward-nearest-4d-channels",
+    "sweep-channels-last and on-device and (bilinear or bicubic or trilinear) and not backward",
+)
+
 
 def test_the_kernels_conform_on_the_emulator():
-    run = quick_run("--backend=cupy-emulated")
+    run = run_suite("--backend=cupy-emulated", "-k", " or ".join(CASES))
+    assert run.status == 0, run.output
+    assert set(run.counts) <= {"passed", "inherited"}
+    assert all(".sweep-" in id for id in run.left_out)
     assert run.report["verdicts"]["performance"] == "not run"
     assert run.report["backend"]["emulated"] is True
     assert "partial (emulated)" in run.output
