@@ -12,14 +12,14 @@ import sys
 from pathlib import Path
 
 from benchmarks.gpu import summary
-from benchmarks.gpu.stages import NO_DEVICE, ROOT, Schedule, Stage, saved_results
+from benchmarks.gpu.stages import NO_DEVICE, ROOT, TIMED, Schedule, Stage, saved_results
 
 STAGE_SECONDS = 570
 COMPILE_SECONDS, COMPILE_TORCH_SECONDS = 90, 150
 PEER = "benchmarks.gpu.quickest_torch:backend"
 # Nothing among these is timed, so they can share the device.
 SIDE_BY_SIDE = ("behaviour", "beyond-int32", "memcheck", "racecheck", "compile-torch")
-ALONE = ("performance", "sweep")
+ALONE = (*TIMED, "sweep")
 NAMES = ("compile", *SIDE_BY_SIDE, *ALONE)
 WORKERS = 6
 
@@ -43,7 +43,7 @@ def _sanitizer(tool: str, backend: str) -> Stage:
     return Stage(tool, command, STAGE_SECONDS)
 
 
-def _stages(folder: Path, is_rehearsal: bool, cases: str) -> dict[str, Stage]:
+def _stages(folder: Path, is_rehearsal: bool, cases: str, timed: list[str]) -> dict[str, Stage]:
     backend = "cupy-emulated" if is_rehearsal else "cupy"
     behaviour = ["-m", "not perf", "-k", cases, "-n", "auto", f"--maxprocesses={WORKERS}"]
     timing = ["-m", "perf", f"--peer={PEER}@{'cpu' if is_rehearsal else 'cuda'}"]
@@ -53,8 +53,11 @@ def _stages(folder: Path, is_rehearsal: bool, cases: str) -> dict[str, Stage]:
         Stage("beyond-int32", _script("beyond_int32", backend), STAGE_SECONDS),
         _sanitizer("memcheck", backend),
         _sanitizer("racecheck", backend),
-        Stage("compile-torch", _script("compile_torch", backend), COMPILE_TORCH_SECONDS),
-        Stage("performance", _suite(backend, folder / "performance", *timing), STAGE_SECONDS),
+        Stage("compile-torch", _script("compile_torch", backend, *timed), COMPILE_TORCH_SECONDS),
+        *(
+            Stage(name, _suite(backend, folder / name, f"--profile={name}", *timing), STAGE_SECONDS)
+            for name in TIMED
+        ),
         Stage(
             "sweep", _script("sweep", backend, str(folder / "sweep" / "report.json")), STAGE_SECONDS
         ),
@@ -84,8 +87,9 @@ def main() -> int:
     default = ROOT / "build" / ("gpu-rehearsal" if options.rehearse else "gpu")
     folder, chosen = (options.report_dir or default).resolve(), set(options.stage or NAMES)
     schedule = Schedule(folder, STAGE_SECONDS * len(chosen), patience=10 if options.rehearse else 1)
-    chosen |= {"compile-torch"} if "performance" in chosen else set()
-    stages = _stages(folder, options.rehearse, options.k)
+    timed = [name for name in TIMED if name in chosen]
+    chosen |= {"compile-torch"} if timed else set()
+    stages = _stages(folder, options.rehearse, options.k, timed or list(TIMED))
 
     try:
         schedule.run(stages["compile"])
@@ -96,11 +100,10 @@ def main() -> int:
         for names in (SIDE_BY_SIDE, *zip(ALONE)):
             schedule.run(*(stages[name] for name in names if name in chosen))
     finally:
-        text, targets_met = summary.render(folder, saved_results(folder, NAMES), options.rehearse)
+        text, missed = summary.render(folder, saved_results(folder, NAMES), options.rehearse)
         (folder / "summary.md").write_text(text, encoding="utf-8")
         print(f"\n{text}\nThe reports and logs are in {folder}")
-    misses_targets = "performance" in chosen and not targets_met
-    return int(misses_targets or any(result.has_failed for result in schedule.results))
+    return int(bool(missed & chosen) or any(result.has_failed for result in schedule.results))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import spec_ref
-from benchmarks.gpu.workloads import Prepared, tensor_cases
+from benchmarks.gpu.workloads import Prepared, arguments_of, tensor_cases
 from conformance.numerics.checks import Mismatch
 from conformance.timing.bandwidth import usable_cores
 
@@ -26,12 +26,18 @@ def _run(number: int, rehearsing: bool) -> bool:
     return True
 
 
-def main(rehearsing: bool) -> None:
-    count, processes = len(tensor_cases()), min(usable_cores(), MOST_PROCESSES)
+def main(rehearsing: bool, profiles: list[str]) -> None:
+    # Made small, the workloads that differ only in their batch are the same.
+    numbers = {
+        repr((case.class_name, case.dtype, arguments_of(case, rehearsing))): number
+        for number, case in enumerate(tensor_cases())
+        if case.profile in profiles
+    }.values()
+    count, processes = len(numbers), min(usable_cores(), MOST_PROCESSES)
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        right = sum(pool.map(_run, range(count), [rehearsing] * count))
+        right = sum(pool.map(_run, numbers, [rehearsing] * count))
     print(f"PyTorch has run {count} workloads, {right} of them within the tolerances")
 
 
 if __name__ == "__main__":
-    main(rehearsing=sys.argv[1] != "cupy")
+    main(rehearsing=sys.argv[1] != "cupy", profiles=sys.argv[2:])

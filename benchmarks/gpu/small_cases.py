@@ -62,7 +62,7 @@ def _resample(dtype: Any, rest: int) -> None:
 
 def _channels_last(dtype: Any, channels: int) -> None:
     layout = flow.channels_last
-    for length in (40, 3000):
+    for length in (41, 3000):
         _norm(dtype, 1, channels, length, layout=layout)
     for mode in ("nearest", "bilinear", "bicubic", "area"):
         _upsample(dtype, (2, channels, 11, 5), layout, size=(19, 8), mode=mode)

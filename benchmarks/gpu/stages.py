@@ -20,6 +20,8 @@ ROOT = Path(__file__).parents[2]
 GRACE_SECONDS = 6
 # The exit status of a stage that finds no GPU, after which no other is worth running.
 NO_DEVICE = 4
+# The stages that run the timed cases of the profile of their name.
+TIMED = ("performance", "channels-last")
 
 
 class Stage(NamedTuple):

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.gpu.stages import Result
+from benchmarks.gpu.stages import TIMED, Result
 from conformance.timing.measurement import Measurement
 
 LEAST_SHARE, LEAST_SHARE_OF_HEAVY, HEAVY = 0.8, 0.5, ("bicubic", "trilinear")
@@ -42,11 +42,15 @@ def _stands_apart(case_id: str, found: Measurement | None) -> bool:
     return found is not None and found.is_host_bound and not _is_past_cache(case_id)
 
 
-def _targets(due: list[str], found: dict[str, Measurement]) -> Iterator[tuple[str, str, bool]]:
+def _targets(
+    stage: str, due: list[str], found: dict[str, Measurement]
+) -> Iterator[tuple[str, str, bool]]:
     """A workload without a figure misses each target that it counts in."""
     shares = {id: m.share.value for id, m in found.items() if m.share}
     past_cache = list(filter(_is_past_cache, due))
-    for least, is_heavy in ((LEAST_SHARE, False), (LEAST_SHARE_OF_HEAVY, True)):
+    least_shares = (LEAST_SHARE, False), (LEAST_SHARE_OF_HEAVY, True)
+    # Channels-last work has targets against PyTorch alone.
+    for least, is_heavy in least_shares if stage == "performance" else ():
         ids = [id for id in past_cache if any(w in id for w in HEAVY) == is_heavy]
         worst = min((shares.get(id, 0) for id in ids), default=0)
         which = " and ".join(HEAVY) if is_heavy else "the others"
@@ -99,22 +103,29 @@ def _better_settings(sweep: list[dict[str, Any]]) -> Iterator[list[str]]:
             yield [_name(id), json.dumps(best["setting"]), f"{gain:.2f}x"]
 
 
-def render(folder: Path, results: list[Result], is_rehearsal: bool) -> tuple[str, bool]:
-    """The page, and whether the targets are met. A rehearsal has none to meet."""
-    behaviour, timed, sweep = (
-        _saved(folder / name / "report.json") for name in ("behaviour", "performance", "sweep")
-    )
-    devices = {report["backend"]["device_name"] for report in (behaviour, timed) if report}
-    cases = [
-        case
-        for case in timed.get("cases", [])
-        if case["kind"] == "performance" and case["class"] != "OFRecordReader"
-    ]
+def render(folder: Path, results: list[Result], is_rehearsal: bool) -> tuple[str, set[str]]:
+    """The page, and the stages that miss a target. A rehearsal has none to meet."""
+    behaviour, sweep = (_saved(folder / name / "report.json") for name in ("behaviour", "sweep"))
+    timed = {name: _saved(folder / name / "report.json") for name in TIMED}
+    devices = {r["backend"]["device_name"] for r in (behaviour, *timed.values()) if r}
+    by_stage = {
+        name: [
+            case
+            for case in report.get("cases", [])
+            if case["kind"] == "performance" and case["class"] != "OFRecordReader"
+        ]
+        for name, report in timed.items()
+    }
+    cases = [case for own in by_stage.values() for case in own]
     found = {c["id"]: Measurement.from_json(c["measurement"]) for c in cases if c["measurement"]}
-    targets = list(_targets([case["id"] for case in cases], found))
+    targets = [
+        (name, *target)
+        for name, own in by_stage.items()
+        for target in _targets(name, [case["id"] for case in own], found)
+    ]
     stages = ([r.name, r.outcome, f"{r.seconds:.0f}", r.ended, r.last_line[:200]] for r in results)
     verdicts = behaviour.get("verdicts", {}) | {
-        "performance": timed.get("verdicts", {}).get("performance", "not run")
+        "performance": timed["performance"].get("verdicts", {}).get("performance", "not run")
     }
     parts = [
         "# The CuPy backend" + f" on {' and '.join(sorted(devices))}" * bool(devices),
@@ -124,11 +135,12 @@ def render(folder: Path, results: list[Result], is_rehearsal: bool) -> tuple[str
     if not found:
         parts.append(("This is a rehearsal. " if is_rehearsal else "") + "No speed was measured.")
     else:
-        rows = ([name, figure, "met" if is_met else "MISSED"] for name, figure, is_met in targets)
+        rows = ([*row, "met" if is_met else "MISSED"] for *row, is_met in targets if timed[row[0]])
         parts += [
             *_speed_tables(cases, found),
-            _table(["Target for an H100", "Measured", ""], rows),
+            _table(["Stage", "Target for an H100", "Measured", ""], rows),
         ]
     if better := list(_better_settings(sweep.get("rows", []))):
         parts.append(_table(["Workload", "Quicker setting in tuning.py", "Gain"], better))
-    return "\n\n".join(parts) + "\n", is_rehearsal or all(is_met for *_, is_met in targets)
+    missed = {stage for stage, *_, is_met in targets if not (is_met or is_rehearsal)}
+    return "\n\n".join(parts) + "\n", missed

@@ -20,7 +20,7 @@ CALLS, TRIALS = 20, 3
 SWEEP = {
     "band_rows": (
         (4, 8, 32, 64),
-        ["*-171-to-300-*", "*-trilinear-*", "*.resample-channels-last-*"],
+        ["*-171-to-300-*", "*-trilinear-*", "*-channels-last-past-cache-bi*"],
     ),
     "tile_rows": ((8, 16, 32), ["*-bilinear-backward-*"]),
     "chunk_threads": ((64, 256), ["*.norm-channels-last-*-64x64*"]),

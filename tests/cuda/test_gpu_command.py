@@ -33,7 +33,7 @@ def test_without_a_gpu_it_says_so_and_reports_no_speed(tmp_path):
 
 def rendered(folder, share, speedup, host_bound=lambda id: False):
     """A page from invented figures; each function gives one for a case's id."""
-    one, cases = Estimate(1e-4, 1e-4, 1e-4), []
+    one, cases = Estimate(1e-4, 1e-4, 1e-4), {stage: [] for stage in stages.TIMED}
     for case in tensor_cases():
         figures = (
             None if (v := f(case.id)) is None else Estimate(v, v, v) for f in (share, speedup)
@@ -42,13 +42,13 @@ def rendered(folder, share, speedup, host_bound=lambda id: False):
         host = 1e-4 if host_bound(case.id) else 2e-5
         found = Measurement(10**8, 10, 1, one, one, share_of_copy, "torch", over_peer, "", host)
         entry = {"id": case.id, "kind": "performance", "class": case.class_name, "status": "passed"}
-        cases.append(entry | {"measurement": found.as_json()})
+        cases[case.profile].append(entry | {"measurement": found.as_json()})
     rows = [
         {"case": case.id, "setting": setting, "seconds": seconds}
         for setting, seconds in (({}, 2.0), ({"band_rows": 8}, 1.0))
     ]
-    timed = {"cases": cases, "backend": {"device_name": "a card"}}
-    for stage, report in (("performance", timed), ("sweep", {"rows": rows})):
+    timed = {s: {"cases": own, "backend": {"device_name": "a card"}} for s, own in cases.items()}
+    for stage, report in (*timed.items(), ("sweep", {"rows": rows})):
         (folder / stage).mkdir()
         (folder / stage / "report.json").write_text(json.dumps(report))
     return summary.render(folder, [], is_rehearsal=False)
@@ -57,16 +57,25 @@ def rendered(folder, share, speedup, host_bound=lambda id: False):
 @pytest.mark.parametrize(
     ("share", "speedup", "missed"),
     [
-        (lambda id: 0.55 if "bicubic" in id or "trilinear" in id else 0.85, lambda id: 2.1, 0),
-        (lambda id: 0.79, lambda id: 2.1, 1),
-        (lambda id: 0.9, lambda id: 0.99 if "past-cache-half-nearest" in id else 9, 1),
-        (lambda id: 0.9, lambda id: 1.9, 1),
-        (lambda id: 0.9, lambda id: None if "observer" in id else 3, 2),
+        (lambda id: 0.55 if "bicubic" in id or "trilinear" in id else 0.85, lambda id: 2.1, []),
+        (lambda id: 0.79, lambda id: 2.1, ["performance"]),
+        (
+            lambda id: 0.9,
+            lambda id: 0.99 if "past-cache-half-nearest" in id else 9,
+            ["performance"],
+        ),
+        (
+            lambda id: 0.9,
+            lambda id: 0.99 if "last-past-cache-nearest" in id else 9,
+            ["channels-last"],
+        ),
+        (lambda id: 0.9, lambda id: 1.9, ["performance", "channels-last"]),
+        (lambda id: 0.9, lambda id: None if "observer" in id else 3, ["performance"] * 2),
     ],
 )
 def test_the_targets_are_judged(tmp_path, share, speedup, missed):
-    text, are_met = rendered(tmp_path, share, speedup)
-    assert (text.count("MISSED"), are_met) == (missed, missed == 0)
+    text, found = rendered(tmp_path, share, speedup)
+    assert (text.count("MISSED"), found) == (len(missed), set(missed))
     assert '{"band_rows": 8} | 2.00x' in text
     assert "| 100.0 | 20 | 1000 |" in text
 
@@ -76,7 +85,7 @@ def test_the_host_excuses_a_call_unless_it_is_past_the_cache(tmp_path, slow, are
     text, found = rendered(
         tmp_path, lambda id: 0.9, lambda id: 0.1 if slow in id else 2.01, lambda id: slow in id
     )
-    assert found is are_met
+    assert (not found) is are_met
     assert slow in text.partition("Bound by the host")[2]
 
 

@@ -1,5 +1,6 @@
 """Each way in which the channels-last kernels share out their work, against the oracle."""
 
+import cupy
 import numpy as np
 import pytest
 from hypothesis import Phase, example, given, settings
@@ -10,7 +11,10 @@ from conformance.expected import resample
 from conformance.expected.instance_norm import Normalization, running_update
 from conformance.numerics.tolerances import compare
 from spec_ref.backend import ALL_FLOAT_DTYPES
+from spec_ref.core.devices import kernels_for
+from spec_ref.kernels import resample as oracle
 from spec_ref.kernels.arrays import from_channels_last_order, to_channels_last_order
+from spec_ref.kernels.resample import Axis
 from spec_ref_cupy import uploading
 from spec_ref_cupy_emulated.interception import install
 
@@ -56,13 +60,13 @@ def test_the_norm_matches_the_oracle(shape, dtype, skew, training, mean):
     x, dy = random.standard_normal((2, *shape))
     x[0, -1] += mean
     x, dy = x.astype(dtype), dy.astype(dtype)
-    names = ("weight", "bias", "running_mean", "running_variance")
+    names = ("weight", "bias", "running_mean", "running_var")
     weight, bias, *running = state = random.uniform(0.5, 2, (4, channels)).astype(dtype)
     norm = flow.nn.InstanceNorm1d(channels, affine=True, track_running_stats=True)
     norm.to(getattr(flow, dtype)).cuda().train(training)
     with flow.no_grad():
         for name, values in zip(names, state, strict=True):
-            getattr(norm, name.replace("variance", "var")).copy_(flow.tensor(values))
+            getattr(norm, name).copy_(flow.tensor(values))
 
     y, dx = both_ways(norm, x, dy, skew)
     due = Normalization(x, weight, bias, frozen=None if training else tuple(running))
@@ -111,3 +115,37 @@ def test_resampling_matches_the_oracle(whole_bands, resampling, dtype, skew, odd
     y, dx = both_ways(flow.nn.Upsample(**options), x, dy, skew)
     compare(y, resample.forward(x, axes))
     compare(dx, resample.backward(dy, axes))
+
+
+def ending_in(tail, rows):
+    """One float16 sample of so many rows, of which only the last few are set."""
+    _, channels, known, width = tail.shape
+    dense = cupy.empty((1, rows, width, channels), np.float16)
+    end = uploading.upload(np.ascontiguousarray(to_channels_last_order(tail)))
+    dense[0, -known:].data.copy_from_device(end.data, end.nbytes)
+    return from_channels_last_order(dense)
+
+
+def last_row(array):
+    return to_channels_last_order(array)[0, -1].get().T
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_the_last_rows_of_a_sample_lie_past_2_to_the_31(gpu, whole_bands, mode):
+    gpu.manner, rows, device = gpu.manner._replace(last_blocks=32), 2**16 + 16, kernels_for("cuda")
+    x, dy = np.random.RandomState(0).standard_normal((2, 1, 32, 4, 1024)).astype(np.float16)
+    across = Axis(mode, 1024, 1024)
+    small, large = ((Axis(mode, n, n), across) for n in (4, rows))
+    y = device.resample_forward(ending_in(x, rows), large)
+    np.testing.assert_array_equal(last_row(y), oracle.forward(x, small)[0, :, -1])
+    dx = device.resample_backward(ending_in(dy, rows), large)
+    np.testing.assert_array_equal(last_row(dx), oracle.backward(dy, small)[0, :, -1])
+
+
+def test_the_last_chunks_of_a_plane_lie_past_2_to_the_31(gpu):
+    gpu.manner = gpu.manner._replace(last_blocks=4)
+    x = np.random.RandomState(0).standard_normal((1, 32, 1, 1024)).astype(np.float16)
+    norm = flow.nn.InstanceNorm2d(32, track_running_stats=True).half().cuda().eval()
+    y = cupy.from_dlpack(norm(flow.from_dlpack(ending_in(x, 2**16 + 1))))
+    frozen = np.zeros(32), np.ones(32)
+    compare(last_row(y)[None, :, None], Normalization(x, frozen=frozen).y)

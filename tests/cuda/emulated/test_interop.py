@@ -91,6 +91,16 @@ def test_a_foreign_array_stays_on_its_device(wrapped):
     assert tensor.__cuda_array_interface__["data"][0] == array.data.ptr
 
 
+def test_bfloat16_is_shared_by_dlpack_and_refused_as_raw_bytes():
+    tensor = flow.tensor([1.0, 2.0, 3.0], flow.bfloat16, "cuda")
+    array = cupy.from_dlpack(tensor[1:])
+    again = flow.from_dlpack(OnlyDlpack(array))
+    tensor.fill_(7)
+    assert (again.dtype, again.tolist()) == (flow.bfloat16, [7, 7])
+    with pytest.raises(BufferError, match="no name for bfloat16; pass an object with __dlpack__"):
+        flow.from_dlpack(OnlyInterface(array))
+
+
 def test_a_reversed_view_comes_in():
     array = uploading.upload(np.arange(6, dtype=np.float16).reshape(2, 3))[::-1, ::-1]
     assert (flow.from_dlpack(array) * 2).tolist() == [[10, 8, 6], [4, 2, 0]]

@@ -19,6 +19,7 @@ from spec_ref.kernels.resample import Axis
 from spec_ref_cupy import (
     crop_mirror_normalize,
     instance_norm,
+    instance_norm_channels_last,
     launcher,
     observer,
     quantization,
@@ -85,6 +86,22 @@ def test_a_divisor_gives_the_exact_quotient(divisor, number):
     assert multiplier < 2**64
     for n in (number, max(number // divisor * divisor - 1, 0), number // divisor * divisor):
         assert 2 * n * multiplier >> 64 >> shift == n // divisor
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(divisor=st.integers(1, 2**31 - 1), number=st.integers(0, 2**31 - 1))
+def test_the_top_of_a_divisor_gives_the_exact_quotient_of_an_int(divisor, number):
+    _, multiplier, shift = launcher._with_divisors(divisor, launcher.DIVISOR)
+    top = (multiplier >> 32) + 1
+    assert top < 2**32
+    for n in (number, max(number // divisor * divisor - 1, 0), number // divisor * divisor):
+        assert 2 * n * top >> 32 >> shift == n // divisor
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 2**20), (1, 64, 128**2), (1, 4096, 196), (1, 67, 99**2)])
+def test_one_channels_last_sample_fills_a_large_device(shape):
+    first = instance_norm_channels_last.plan_forward(shape, F16, 0, 132, 1e-5, None, False).first
+    assert is_launchable(first) and first.grid.blocks >= 132
 
 
 def test_the_streaming_operators_plan_past_2_to_the_33():

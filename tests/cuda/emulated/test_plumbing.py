@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import spec_ref as flow
+from spec_ref.backend import ALL_FLOAT_DTYPES as FLOATS
+from spec_ref.kernels.floats import BFLOAT16
 from tests.long_sums import each_long_sum
 
-FLOATS = ("float16", "float32", "float64")
-SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+SEEDED = settings(max_examples=45, derandomize=True, deadline=None, database=None)
 
 
 def whole_numbers(shape, dtype):
@@ -32,7 +33,9 @@ def test_arithmetic_broadcasts_over_any_strides(dtype, data):
     (a, left), (b, right) = (permuted(data, shape, dtype) for shape in shapes.input_shapes)
     np.testing.assert_array_equal((left * right - left).numpy(), a * b - a, strict=True)
     axes = data.draw(arrays.valid_tuple_axes(a.ndim))
-    np.testing.assert_array_equal(left.sum(axes).numpy(), a.sum(axes), strict=True)
+    np.testing.assert_array_equal(
+        left.sum(axes).numpy(), a.sum(axes, float).astype(dtype), strict=True
+    )
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -69,6 +72,21 @@ def test_aligned_rows_are_cast_and_added_by_packs(gpu, dtype, start, by_packs):
         result = compute()
         assert gpu.recent_launches[-1].expression.endswith(", 1>") is not by_packs
         np.testing.assert_array_equal(result.numpy(), due, strict=True)
+
+
+def test_a_cast_to_bfloat16_rounds_once_to_nearest_even():
+    finite = np.arange(0x7F80, dtype=np.uint16).view(BFLOAT16).astype(float)[::7]
+    above = (finite.astype(BFLOAT16).view(np.uint16) + 1).view(BFLOAT16).astype(float)
+    ties, is_even = (finite + above) / 2, np.arange(len(finite)) % 2 == 0
+    for dtype in (np.float32, np.float64):
+        near = [np.nextafter(ties.astype(dtype), dtype(towards)) for towards in (0, np.inf)]
+        x = np.stack([*near, ties.astype(dtype)])
+        due = np.stack([finite, above, np.where(is_even, finite, above)])
+        for sign in (1, -1):
+            found = flow.tensor(sign * x, device="cuda").bfloat16()
+            np.testing.assert_array_equal(found.float().numpy(), sign * due)
+    ends = flow.tensor([3.4e38, 1e300, -np.inf, np.nan], flow.float64, "cuda").bfloat16()
+    np.testing.assert_array_equal(ends.double().numpy(), [np.inf, np.inf, -np.inf, np.nan])
 
 
 def test_a_view_with_many_axes_still_works():
