@@ -11,6 +11,7 @@ from benchmarks.gpu.workloads import Prepared, tensor_cases
 from benchmarks.host_cost import bare_launch, without_a_device
 from conformance.model.outcome import Status
 from conformance.timing.measurement import Measurement
+from spec_ref_cupy.device import CudaKernels
 from tests.timing.simulated import shrunk, simulate
 
 PAST_CACHE = {case.id: case for case in tensor_cases() if case.clause.accelerators_only}
@@ -28,10 +29,15 @@ def python_seconds(case_id):
     return median(ratios) * BARE_LAUNCH_SECONDS
 
 
+def taking_channels_last(kernels):
+    return type("Declared", (kernels,), {"channels_last": CudaKernels.channels_last})
+
+
 @pytest.mark.parametrize(("speed", "least", "most"), [(1, 0.95, 1.02), (0.5, 0.45, 0.55)])
 @pytest.mark.parametrize("case_id", PAST_CACHE)
 def test_a_device_scores_its_share_of_the_copy(monkeypatch, tmp_path, case_id, speed, least, most):
-    outcome = simulate(monkeypatch, tmp_path, PAST_CACHE[case_id], python_seconds(case_id), speed)
+    case, host_seconds = PAST_CACHE[case_id], python_seconds(case_id)
+    outcome = simulate(monkeypatch, tmp_path, case, host_seconds, speed, taking_channels_last)
     assert outcome.status is Status.PASSED, outcome.message
     found = Measurement.from_json(outcome.measurement)
     assert least <= found.share.value <= most, f"behind {python_seconds(case_id):.2g} s of Python"
