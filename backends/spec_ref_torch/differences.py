@@ -73,7 +73,7 @@ DIFFERENCES = {
     "*-cross-entropy.worked-int32-*": "PyTorch refuses int32 classes",
     **{
         f"*-resample.sweep-{sweep}*-nearest-*": "PyTorch rounds the step to float32 (see OP-9)"
-        for sweep in ("sizes", "searched")
+        for sweep in ("sizes", "searched", "channels-last")
     },
 }
 
@@ -84,14 +84,17 @@ CPU_DIFFERENCES = {
     "*-resample.length-unchanged-nearest*": "PyTorch gives the formula a copy's gradient",
     "resample.nearest-near-doubling": "PyTorch ignores the factor if lengths double (see OP-9)",
     **{
-        f"*-norm.{clause}-*-float16": "PyTorch rounds a plane's statistics to float16"
-        for clause in ("values", "affine", "large-mean", "gradients", "running-update")
+        f"*-norm.{clause}-*float16": "PyTorch rounds a plane's statistics to 16 bits"
+        for clause in ("values", "affine", "large-mean", "views", "gradients", "running-update")
     },
-    "*-norm-1d-3d.values-*-float16": "PyTorch rounds a plane's statistics to float16",
-    "*-resample.linear-*-float16": "PyTorch rounds the weights to float16",
-    "*-resample.gradients-area-*-float16": "PyTorch adds up the gradient in float16",
-    "*.sweep-*-float16": "PyTorch rounds statistics, weights or partial sums to float16",
+    "*-norm-1d-3d.values-*float16": "PyTorch rounds a plane's statistics to 16 bits",
+    "*-resample.linear-*float16": "PyTorch rounds the weights to 16 bits",
+    "*-resample.gradients-area-*float16": "PyTorch adds up the gradient in 16 bits",
+    "*.sweep-*float16": "PyTorch rounds statistics, weights or partial sums to 16 bits",
     "*-backward-bicubic-unchanged-*": "PyTorch's gradient belongs to the other result (see OP-8)",
+    "*-batch-norm.worked-large-mean-bfloat16": "PyTorch rounds the statistics to 16 bits",
+    "*.sweep-channels-last*-sums-*": "PyTorch keeps one running sum (see OP-33)",
+    "BatchNorm2d.*.sweep-channels-last*": "PyTorch keeps one running sum on channels-last input",
     "*.sweep-sums*": "PyTorch keeps one running sum (see OP-33)",
     "*-cross-entropy.errors-negative-smoothing": "PyTorch takes a negative smoothing for none",
     "*-conv2d.sweep-sizes-backward-*-batch-*": "PyTorch keeps one running sum for the bias",
@@ -99,9 +102,12 @@ CPU_DIFFERENCES = {
         f"*-resample.sweep-{sweep}*-nearest-*": "PyTorch ignores the factor if lengths double"
         for sweep in ("neighbours", "sequences")
     },
-    "InstanceNorm[23]d.*.sweep-views-backward-*": (
-        "PyTorch's gradient is wrong for one channels-last sample"
-    ),
+    **{
+        f"InstanceNorm[23]d.*.sweep-{sweep}-backward-*": (
+            "PyTorch's gradient is wrong for one channels-last sample"
+        )
+        for sweep in ("views", "channels-last")
+    },
 }
 
 WITHOUT_CUDA = {"module.to-cuda": "PyTorch built without CUDA raises AssertionError (see MOD-18)"}

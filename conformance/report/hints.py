@@ -20,6 +20,7 @@ class Condition(NamedTuple):
     text: str
     trait: str
     holds: Callable[[Any], bool]
+    is_last_resort: bool = False
 
     def fits(self, call: Traits) -> bool:
         return self.holds(call.get(self.trait))
@@ -41,7 +42,9 @@ def _bounds(trait: str, failing: set[Any], passing: set[Any]) -> Iterator[Condit
     if below := [n for n in passing if _is_number(n) and n < low]:
         yield Condition(f"past {amount(max(below))}", trait, lambda n: _is_number(n) and n >= low)
     if above := [n for n in passing if _is_number(n) and n > high]:
-        yield Condition(f"below {amount(min(above))}", trait, lambda n: _is_number(n) and n <= high)
+        # Sizes grow within a case, which ends at its first failure, so failing calls are small.
+        text, is_extent = f"below {amount(min(above))}", trait.startswith(EXTENT)
+        yield Condition(text, trait, lambda n: _is_number(n) and n <= high, is_extent)
 
 
 def _multiples(trait: str, failing: set[int]) -> Iterator[Condition]:
@@ -83,9 +86,7 @@ def _conditions(failing: Sequence[Traits], passing: Sequence[Traits]) -> Iterato
     for trait in sorted({name for call in failing for name in call}):
         bad, good = (_seen(trait, calls) for calls in (failing, passing))
         if all(map(_is_number, bad)):
-            # A case ends at its first failure, so the one failing length is only the first of many.
-            is_limit = len(bad) > 1 or min(bad) > 1
-            yield from _bounds(trait, bad, good) if is_limit else ()
+            yield from _bounds(trait, bad, good) if bad != {1} else ()
             yield from _multiples(trait, bad) if trait.startswith(EXTENT) else ()
         if not trait.startswith(EXTENT) or bad <= {0, 1, 2, 3}:
             yield from _values(trait, bad, good, len(failing))
@@ -96,14 +97,18 @@ def hints(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[str]:
     chosen: list[Condition] = []
     left = list(passing)
     while failing and left and len(chosen) < MOST_CONDITIONS:
-        fitting = ((c, list(filter(c.fits, left))) for c in _conditions(failing, left))
-        best, kept = min(fitting, key=lambda pair: len(pair[1]), default=(None, left))
         least = max(FEWEST_CALLS, LEAST_SHARE * len(left), len(failing) / 4)
-        is_chance = (len(kept) / len(left)) ** len(failing) > LARGEST_CHANCE
-        if best is None or len(left) - len(kept) < least or is_chance:
+        telling = [
+            (condition, kept)
+            for condition in _conditions(failing, left)
+            if len(left) - len(kept := list(filter(condition.fits, left))) >= least
+            and (len(kept) / len(left)) ** len(failing) <= LARGEST_CHANCE
+            and not (condition.is_last_resort and len(kept) > LEAST_SHARE * len(left))
+        ]
+        if not telling:
             break
+        best, left = min(telling, key=lambda pair: (pair[0].is_last_resort, len(pair[1])))
         chosen.append(best)
-        left = kept
     # A later condition may have made an earlier one idle.
     for condition in list(chosen):
         others = [other for other in chosen if other is not condition]

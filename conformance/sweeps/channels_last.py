@@ -8,9 +8,9 @@ from typing import Any
 
 from conformance.harness.kit import Kit
 from conformance.model.clause import FLOAT32, Arguments, params
-from conformance.model.spaces import Sample, Space
+from conformance.model.spaces import Noise, Sample, Space
 from conformance.sweeps import points
-from conformance.sweeps.checks import Sweep
+from conformance.sweeps.checks import LONG_SUMS, Sweep
 
 STATEMENT = (
     "The input and the output's gradient may be channels-last, with any options, sizes and values."
@@ -19,6 +19,8 @@ STATEMENT = (
 ODD_CHANNELS, ALIGNED_CHANNELS = 3, 8
 # Kernels give channels to lanes, so their paths part at multiples of a vector, a warp and a block.
 CHANNELS = (2, 4, 5, 7, 12, 16, 17, 24, 32, 33, 40, 64, 72, 129, 256, 257, 264, 1025, 1032)
+# In deviations. A variance that is taken from the mean of squares then cancels.
+LARGE_MEAN = 3000
 
 
 def _with_channels(space: Space) -> Space:
@@ -57,6 +59,11 @@ class _ChannelsLast(Sweep):
                 self._visit(next(turns) | {name: length} for length in (17, 64, 257))
                 self._visit([aligned | {name: 1025}, odd | {name: extent.most + 1}])
 
+    def large_mean(self) -> None:
+        noise = Noise(self._kit.random, self._kit.dtype, mean=LARGE_MEAN)
+        for point in points.each_option(self._space, self._variant):
+            self._check(self._sample(point | {"width": 40}, noise))
+
     def fast_paths(self) -> None:
         for path in self._space.fast_paths:
             centre = points.fast_path(self._space, self._variant, path)
@@ -70,8 +77,9 @@ def cases(space: Space) -> dict[str, Arguments]:
         has_search = space.searched and next(iter(space.searched(space.usual(variant))), None)
         methods = {
             **dict.fromkeys(("on_device", "channels", "fast_paths")),
-            **dict.fromkeys(("lengths", "specials", *["searched"] * bool(has_search)), FLOAT32),
-            **dict.fromkeys(["sums"] * bool(space.long_sums_of(variant)), ("float64",)),
+            **dict.fromkeys(("lengths", "specials", "large_mean"), FLOAT32),
+            **dict.fromkeys(["searched"] * bool(has_search), FLOAT32),
+            **dict.fromkeys(["sums"] * bool(space.long_sums_of(variant)), LONG_SUMS),
         }
         for method, dtypes in methods.items():
             name = "-".join(filter(None, (variant, method.replace("_", "-"))))

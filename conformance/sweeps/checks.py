@@ -15,6 +15,8 @@ from conformance.numerics.layouts import VIEWS
 from conformance.sweeps import points
 from conformance.sweeps.values import TERMS, Repeating, special_ways
 
+LONG_SUMS = ("float64", "bfloat16")
+
 
 class Sweep:
     """One variant of a layer, in one direction and the case's dtype."""
@@ -123,8 +125,8 @@ class Sweep:
         self._visit(usual | change for change in self._space.searched(usual))
 
     def sums(self) -> None:
-        """A float64 sum of very many terms stays within the error of a pairwise or blocked sum. One
-        running sum drifts past it."""
+        """A sum of very many terms stays within the error of a pairwise or blocked sum. In float64
+        one running sum drifts past it, and for bfloat16 a sum that is not held in float32."""
         noise, usual = (
             Repeating(self._kit.random, self._kit.dtype),
             self._space.usual(self._variant),

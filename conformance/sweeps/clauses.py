@@ -13,7 +13,7 @@ from conformance.model.clause import FLOAT32, FLOATS, Arguments, Clause, params
 from conformance.model.layer_spec import LayerSpec
 from conformance.model.spaces import Space
 from conformance.sweeps import beyond_int32, channels_last, examples
-from conformance.sweeps.checks import Sweep
+from conformance.sweeps.checks import LONG_SUMS, Sweep
 
 GRADIENTS = "This clause judges the gradients, which are the derivatives of the forward pass."
 # These add no kernel call that is worth a vector.
@@ -82,7 +82,7 @@ def _sweeps(layer: LayerSpec, space: Space, backward: bool) -> Iterator[Clause]:
                 " ".join((inspect.getdoc(getattr(Sweep, method)) or "").split()),
                 partial(_sweep, method=method, backward=backward),
                 found,
-                dtypes=("float64",) if method == "sums" else FLOATS if is_numeric else FLOAT32,
+                dtypes=LONG_SUMS if method == "sums" else FLOATS if is_numeric else FLOAT32,
                 backward=backward,
                 vectors=method not in WITHOUT_VECTORS,
             )

@@ -1,6 +1,6 @@
 """DLPack for NumPy's arrays, bfloat16 included.
 
-NumPy refuses that type, so it crosses as uint16, and the capsule's type code is changed on the way.
+NumPy before 2.5 refuses that type, so it crosses as uint16 with the capsule's type code changed.
 """
 
 from __future__ import annotations

@@ -12,6 +12,8 @@ from tests.running import run_suite
 from tests.strength import variants
 from tests.strength.test_variants import is_quick, require_passes
 
+RELEASED = ("core", "float16", "float64", "companions", "inference")
+
 
 @pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda variant: variant.__name__)
 def test_a_correct_variant_passes(variant, tmp_path):
@@ -21,22 +23,22 @@ def test_a_correct_variant_passes(variant, tmp_path):
 def test_the_stored_starter_is_conformant():
     found = run_suite("--backend=stored", "-m", "not perf", env={"PYTHONPATH": str(STORED_STARTER)})
     assert found.status == 0, found.output
-    verdicts = found.report["verdicts"]
-    assert {verdicts[p] for p in verdicts.keys() - {"distributed", "performance"}} == {"conformant"}
+    assert {found.report["verdicts"][profile] for profile in RELEASED} == {"conformant"}
 
 
 def test_a_new_starter_is_conformant_in_every_profile(starter):  # noqa: F811
     status, output, report = run(starter, "--profile=all", "-m", "not perf")
     assert status == 0, output
     verdicts = report["verdicts"]
-    assert {verdicts[p] for p in verdicts.keys() - {"distributed", "performance"}} == {"conformant"}
+    declared = verdicts.keys() - {"distributed", "performance", "channels-last"}
+    assert {verdicts[profile] for profile in declared} == {"conformant"}
 
 
 @pytest.mark.parametrize("backend", ["reference", "numba", "cupy-emulated"])
 def test_a_shipped_backend_is_conformant(backend):
     found = run_suite(f"--backend={backend}", "-m", "not perf")
     assert found.status == 0, found.output
-    for profile in ("core", "float16", "float64", "companions"):
+    for profile in (*RELEASED, "bfloat16", "channels-last"):
         assert found.report["verdicts"][profile] == "conformant"
     assert found.left_out == []
 

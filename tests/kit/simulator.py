@@ -64,7 +64,10 @@ def _outputs(kernels, entry, given):
 def simulate(folder, kernels):
     for entry in json.loads((folder / "manifest.json").read_text())["vectors"]:
         with np.load(folder / entry["file"]) as arrays:
-            given = {name: kernels.from_host(arrays[name], 0) for name in entry["inputs"]}
+            given = {
+                name: kernels.from_host(arrays[name].view(input["dtype"]), 0)
+                for name, input in entry["inputs"].items()
+            }
         outputs = _outputs(kernels, entry, given)
         for name in entry["outputs"]:
             kernels.to_host(outputs[name]).tofile(folder / "outputs" / f"{entry['id']}.{name}.bin")

@@ -73,3 +73,15 @@ x = pickle.load(open({str(tmp_path / "ours")!r}, "rb"))["data"]["x"]
 print(type(x) is flow.Tensor, x.dtype, x.tolist())
 """)
     assert "True oneflow.int8 [[1, -2]]" in said
+
+
+def test_bfloat16_comes_in_a_folder_and_goes_in_a_file(tmp_path):
+    """0.9.0 cannot load a folder that holds it, not even its own."""
+    spec_ref.save(spec_ref.tensor([1.5, -(2.0**100)], spec_ref.bfloat16), tmp_path / "ours")
+    run_python(f"""{ONEFLOW}
+import pickle
+x = pickle.load(open({str(tmp_path / "ours")!r}, "rb"))["data"]
+flow.save({{"x": x}}, {str(tmp_path / "theirs")!r})
+""")
+    back = spec_ref.load(tmp_path / "theirs")["x"]
+    assert (back.dtype, back.tolist()) == (spec_ref.bfloat16, [1.5, -(2.0**100)])

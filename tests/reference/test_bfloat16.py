@@ -78,8 +78,3 @@ def test_dlpack_shares_a_view_and_keeps_it_alive():
     del x
     gc.collect()
     assert_same(shared, [[7, 2.0**100], [2.0**-100, 255]])
-
-
-def test_a_library_without_it_refuses_it_instead_of_reading_integers():
-    with pytest.raises((BufferError, RuntimeError), match="dtype"):
-        np.from_dlpack(sample())

@@ -52,9 +52,7 @@ def gradient(x, dy):
 @pytest.mark.parametrize("dy_is_last", [False, True])
 @pytest.mark.parametrize("x_is_last", [False, True])
 @pytest.mark.parametrize("declared", [(), NORM[:1], NORM[1:], NORM])
-def test_only_a_declared_kernel_gets_channels_last_and_with_no_copy(
-    declared, x_is_last, dy_is_last
-):
+def test_only_a_declared_kernel_gets_channels_last_uncopied(declared, x_is_last, dy_is_last):
     given = device(channels_last=declared)
     x, dy = tensor(X, x_is_last), tensor(DY, dy_is_last)
     found = gradient(x, dy)
