@@ -33,7 +33,7 @@ PIECE_VALUES = 2**15
 FEWEST_ROWS = 128
 # With this many bands for each thread, whole bands even out the threads well enough.
 BANDS_PER_THREAD = 4
-ROWS_AHEAD = 16
+AHEAD = 2048
 
 
 class Tiling(NamedTuple):
@@ -112,8 +112,10 @@ def _parameter(values: Any, first: int, at: int, count: int, absent: float) -> A
 
 
 @part
-def _fetch(rows: Any, row: int, pitch: int, at: int) -> None:
-    simd.prefetch(rows, (row + ROWS_AHEAD) * pitch + at)
+def _fetch(block: Any, row: int, rows: int, at: int) -> None:
+    """In the order of memory, which is quicker than in the order that a block is read."""
+    if row % 2 == 0:
+        simd.prefetch(block, AHEAD + at * rows + row * LANES)
 
 
 @part
@@ -124,9 +126,9 @@ def _add_column(
     centre = load(centres, at)
     a = b = p = q = splat(-0.0, 0.0)
     for row in range(rows):
-        _fetch(x, row, pitch, at)
+        _fetch(x, row, rows, at)
         if is_gradient:
-            _fetch(g, row, pitch, at)
+            _fetch(g, row, rows, at)
         term = centred = take(moved(x, row * pitch), at, width) - centre
         if is_gradient:
             # Adding -0.0 only widens.
@@ -188,11 +190,11 @@ def _write_column(
     centre, scale = load(tables[0], at), load(tables[1], at)
     other, mean = load(tables[2], at), load(tables[3], at)
     for row in range(rows):
-        _fetch(g, row, pitch, at)
+        _fetch(g, row, rows, at)
         if is_gradient:
-            _fetch(x, row, pitch, at)
+            _fetch(x, row, rows, at)
         if not streams:
-            _fetch(y, row, pitch, at)
+            _fetch(y, row, rows, at)
         last = other * (take(moved(x, row * pitch), at, width) - mean) if is_gradient else other
         result = multiply_add(take(moved(g, row * pitch), at, width) - centre, scale, last)
         simd.put(moved(y, row * pitch), at, result, width, streams)
