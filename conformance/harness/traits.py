@@ -15,6 +15,8 @@ Traits = dict[str, Any]
 """An option is under its own name, an extent under ``#`` and its name."""
 
 EXTENT = "#"
+UNSHOWN = "..."
+"""Stands for a value that is not plain, such as a tensor."""
 PLANE_AXES = ("depth", "height", "width")
 PLAIN = (bool, int, float, str, type(None))
 
@@ -31,7 +33,7 @@ def _plain(value: Any) -> Any:
     """The same amount on each axis is that amount."""
     if isinstance(value, (tuple, list)) and all(isinstance(item, PLAIN) for item in value):
         return value[0] if len(set(value)) == 1 else repr(tuple(value))
-    return value if isinstance(value, PLAIN) else "..."
+    return value if isinstance(value, PLAIN) else UNSHOWN
 
 
 def _extents(layer: LayerSpec, shape: tuple[int, ...], prefix: str = "") -> Traits:
@@ -65,7 +67,8 @@ def of_call(
     )
     names = _option_names(layer.operator_name)
     options = {name: _plain(value) for name, value in settings.items() if name in names}
-    return options | _extents(layer, shape)
+    others = zip(layer.inputs[1:], arguments[1:], strict=False)
+    return options | {name: _plain(value) for name, value in others} | _extents(layer, shape)
 
 
 def of_result(layer: LayerSpec, x: Any, y: Any) -> Traits:

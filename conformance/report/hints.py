@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from conformance.harness.traits import EXTENT, Traits
+from conformance.harness.traits import EXTENT, UNSHOWN, Traits
 
 MOST_CONDITIONS, MOST_VALUES = 3, 4
 # A condition is stated only if so many failing calls would seldom all meet it by chance...
 LARGEST_CHANCE = 0.02
 # ...and if it sets apart this share of the passing calls that are left, and no fewer than these.
 LEAST_SHARE, FEWEST_CALLS = 0.1, 3
+# Cases come in each of these, so a comparison across them is fair. Any other trait may be shared
+# only because cases begin alike: after the first condition, it takes this many unlike failures.
+CROSSED, FEWEST_UNLIKE = ("dtype", "variant", "mode"), 6
 MULTIPLES = (2, 4, 8, 16, 32)
 COUNTED = ("channels", "elements", "output elements")
 
@@ -65,7 +68,8 @@ def _values(trait: str, failing: set[Any], passing: set[Any], calls: int) -> Ite
             yield Condition(f"with {trait}={min(flags)}", trait, lambda v: bool(v) in flags)
         return
     # With as many values as calls, any failures would have such a list.
-    if len(failing) == 1 or len(failing) <= min(MOST_VALUES, calls // 3):
+    most = max(min(MOST_VALUES if trait in CROSSED else 2, calls // 3), 1)
+    if len(failing) <= most and UNSHOWN not in failing:
         if trait.startswith(EXTENT):
             text = f"with {trait[1:]} {' or '.join(map(str, sorted(failing, key=str)))}"
         elif trait in ("dtype", "variant"):
@@ -82,28 +86,47 @@ def _seen(trait: str, calls: Sequence[Traits]) -> set[Any]:
 
 
 def _conditions(failing: Sequence[Traits], passing: Sequence[Traits]) -> Iterator[Condition]:
-    """Each holds for every failing call. Of two that fit the same calls, the plainer is first."""
-    for trait in sorted({name for call in failing for name in call}):
-        bad, good = (_seen(trait, calls) for calls in (failing, passing))
-        if all(map(_is_number, bad)):
-            yield from _bounds(trait, bad, good) if bad != {1} else ()
-            yield from _multiples(trait, bad) if trait.startswith(EXTENT) else ()
-        if not trait.startswith(EXTENT) or bad <= {0, 1, 2, 3}:
+    """Each holds for every failing call. Of two that fit the same calls, the likelier is first."""
+    traits = dict.fromkeys(name for call in failing for name in call)
+    extents = [trait for trait in traits if trait.startswith(EXTENT)]
+    seen = {trait: (_seen(trait, failing), _seen(trait, passing)) for trait in traits}
+    numbers = [t for t in traits if all(map(_is_number, seen[t][0])) and seen[t][0] != {1}]
+    axes = [trait for trait in numbers if trait in extents and not trait.endswith("elements")]
+    for trait in axes:
+        yield from _bounds(trait, *seen[trait])
+    for trait, (bad, good) in seen.items():
+        if trait not in extents or bad <= {0, 1, 2, 3}:
             yield from _values(trait, bad, good, len(failing))
+    for trait in numbers:
+        yield from (
+            _multiples(trait, seen[trait][0]) if trait in axes else _bounds(trait, *seen[trait])
+        )
+
+
+def _is_telling(condition: Condition, failing: int, kept: int, left: int, is_first: bool) -> bool:
+    """`kept` of the `left` passing calls fit it, as do all of so many unlike failing ones."""
+    if left - kept < max(FEWEST_CALLS, LEAST_SHARE * left, failing / 4):
+        return False
+    if condition.is_last_resort and kept > LEAST_SHARE * left:
+        return False
+    if not (is_first or condition.trait in CROSSED) and (
+        failing < FEWEST_UNLIKE or 2 * kept > left
+    ):
+        return False
+    return (kept / left) ** failing <= LARGEST_CHANCE
 
 
 def hints(failing: Sequence[Traits], passing: Sequence[Traits]) -> list[str]:
     """Greedily: each rules out the most of the passing calls that the earlier ones fit."""
+    unlike = len({repr({**call, "dtype": None}) for call in failing})
     chosen: list[Condition] = []
     left = list(passing)
     while failing and left and len(chosen) < MOST_CONDITIONS:
-        least = max(FEWEST_CALLS, LEAST_SHARE * len(left), len(failing) / 4)
+        fitting = ((c, list(filter(c.fits, left))) for c in _conditions(failing, left))
         telling = [
             (condition, kept)
-            for condition in _conditions(failing, left)
-            if len(left) - len(kept := list(filter(condition.fits, left))) >= least
-            and (len(kept) / len(left)) ** len(failing) <= LARGEST_CHANCE
-            and not (condition.is_last_resort and len(kept) > LEAST_SHARE * len(left))
+            for condition, kept in fitting
+            if _is_telling(condition, unlike, len(kept), len(left), is_first=not chosen)
         ]
         if not telling:
             break
