@@ -73,6 +73,16 @@ def test_a_witness_with_only_kernels_speaks_only_for_those():
     assert testimony == {"norm.values": "all"}
 
 
+def test_inference_counts_the_cases_that_it_shares_with_other_profiles():
+    cases = [
+        {"clause": "norm.values", "kind": "behaviour", "profile": "core", "status": "passed"} | more
+        for more in ({"id": "forward", "inference": True}, {"id": "backward", "inference": False})
+    ]
+    report = {"corpus_hash": "abc", "cases": cases, "verdicts": {"core": "", "inference": ""}}
+    found = results.results_of(report)
+    assert (found["core"]["passed"], found["inference"]["passed"]) == (2, 1)
+
+
 def test_a_backend_without_reports_keeps_its_record():
     before = results.load("witnesses"), results.load("results")
     shutil.rmtree(results.REPORTS / "torch")

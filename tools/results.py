@@ -10,6 +10,7 @@ import sys
 from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
 
+from conformance.model.clause import INFERENCE
 from tools.running import ROOT, run_suite
 
 if sys.version_info >= (3, 11):
@@ -23,10 +24,10 @@ OURS = ("reference", "numba", "cupy-emulated")
 FRAMEWORKS = ("oneflow", "torch", "onnxruntime")
 WITHOUT_RANKS = ("torch", "onnxruntime")
 # A witness that supplies only kernels, and the clauses that judge code of ours even where one of
-# those runs: Module, the tape, and the kernels for which it has no operator.
+# those runs: Module and argument checks, the tape, and kernels for which it has no operator.
 KERNELS_ONLY = {
     "onnxruntime": (
-        *("checkpoint.*", "layer.*", "module.*"),
+        *("checkpoint.*", "layer.*", "module.*", "*.bad-*", "*.integers"),
         *("*-backward", "quantize.*gradient", "quantize.constants"),
         *("crop.*", "min-max.*", "observer.*"),
     )
@@ -79,6 +80,8 @@ def joined_report(backend):
 
 def results_of(report):
     counts = Counter((case["profile"], case["status"]) for case in report["cases"])
+    # This profile's cases each belong to another one too.
+    counts.update((INFERENCE, case["status"]) for case in report["cases"] if case.get(INFERENCE))
     return {"corpus_hash": report["corpus_hash"]} | {
         profile: {"verdict": verdict} | {status: counts[profile, status] for status in COUNTED}
         for profile, verdict in report["verdicts"].items()
