@@ -23,8 +23,8 @@ FLOATS = ALL_FLOAT_DTYPES
 INFERENCE = "inference"
 """The one profile that has no cases of its own, but a part of those of ``core``."""
 DEFAULT_PROFILES = (
-    *("core", "performance", "float16", "float64", "companions", "distributed"),
-    *(INFERENCE, "bfloat16", CHANNELS_LAST),
+    *("core", INFERENCE, "performance", "float16", "bfloat16", "float64", CHANNELS_LAST),
+    *("companions", "distributed"),
 )
 BEYOND_INT32 = "beyond-int32"
 

@@ -15,7 +15,7 @@ SOME = """
 from conformance.corpus import transcripts
 own = transcripts.cases_in
 transcripts.cases_in = lambda profiles: [c for c in own(profiles) if "crop.values" in c.id]
-print(transcripts.hashes(["core"]))
+print(transcripts.hashes(["core"], transcripts.of_profiles(["core"])))
 """
 
 

@@ -14,13 +14,13 @@ def test_a_whole_profile_conforms_on_the_reference():
     """.ci/run has the default profiles."""
     run = run_suite("--backend=reference", "--profile=activation", "-m", "not perf")
     assert run.status == 0, run.output
-    assert set(run.counts) == {"passed"}
+    assert set(run.counts) <= {"passed", "inherited"}
     assert run.report["verdicts"]["activation"] == "conformant"
     assert re.search(r"^activation: +conformant", run.output, re.MULTILINE)
     assert "core:" not in run.output
     assert run.left_out == []
     assert (run.report["version"], run.report["complete"]) == (1, True)
-    assert f"{run.counts['passed']} passed" in run.last_line
+    assert f"{run.counts.total()} passed" in run.last_line
 
 
 @pytest.mark.parametrize("plugin", ["xdist", "benchmark"])
@@ -49,7 +49,7 @@ def test_a_failure_says_what_to_fix():
 
 
 def test_a_filter_is_never_conformant():
-    run = run_suite("-k", "module.hash")
+    run = run_suite("-k", "module.repr")
     assert (run.status, run.counts) == (0, {"passed": 5})
     assert set(run.report["verdicts"].values()) == {"partial", "not run"}
 
@@ -57,14 +57,14 @@ def test_a_filter_is_never_conformant():
 def test_a_missing_kernel_is_unsupported_and_shared_code_is_inherited():
     run = run_suite(DOUBLES + "without_operators", "-k", "crop.mirror-worked or module.hash")
     assert (run.status, run.counts) == (0, {"unsupported": 1, "inherited": 5})
-    assert run.report["verdicts"]["core"] == "partial"
+    assert run.report["verdicts"]["core"] == "not run"
     (case,) = run.cases("unsupported").values()
     assert "no crop_mirror_normalize kernel" in case["message"]
 
 
 def test_an_undeclared_dtype_is_unsupported():
     run = run_suite(DOUBLES + "float32_only", "-k", "observer.symmetric")
-    assert run.counts == {"passed": 1, "unsupported": 2}
+    assert run.counts == {"passed": 1, "unsupported": 3}
     assert run.report["verdicts"]["float16"] == "not run"
 
 
@@ -98,8 +98,8 @@ def test_a_run_that_cannot_start_gives_one_error(arguments, says):
 def test_a_preloaded_module_supplies_the_device(tmp_path):
     (tmp_path / "vendor_port.py").write_text(
         "import spec_ref\n"
-        "from spec_ref.kernels.host import OracleKernels\n"
-        "spec_ref.register_device('mlu', OracleKernels)\n"
+        "from conformance.starter import Kernels\n"
+        "spec_ref.register_device('mlu', Kernels)\n"
     )
     arguments = ("--preload=vendor_port", "--device=mlu", "-k", "crop.mirror")
     run = run_suite(*arguments, env={"PYTHONPATH": str(tmp_path)})

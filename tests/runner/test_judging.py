@@ -50,6 +50,8 @@ def test_the_worst_element_is_the_furthest_beyond_its_own_allowance():
     ("statuses", "word"),
     [
         (["passed", "inherited"], "conformant"),
+        (["inherited"], "not run"),
+        (["inherited", "unsupported"], "not run"),
         (["passed", "not run"], "partial"),
         (["passed", "unsupported"], "partial"),
         (["passed", "known"], "nonconformant"),

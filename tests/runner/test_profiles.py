@@ -1,6 +1,7 @@
 """``--profile``, and the verdicts within a family's profile."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -83,8 +84,9 @@ class WrapsAt4096(OracleKernels):
 @pytest.mark.parametrize("case", corpus.cases_in([BEYOND_INT32]), ids=lambda case: case.id)
 def test_a_huge_case_passes_on_a_smaller_scale(case, tmp_path):
     kit = Kit(with_kernels(OracleKernels), case, tmp_path)
-    check_beyond(kit, case.arguments["call"], 2**16)
-    assert kit.read_from_device
+    with mock.patch.object(kit, "expect", wraps=kit.expect) as expect:
+        check_beyond(kit, case.arguments["call"], 2**16)
+    assert expect.call_count >= 2
 
 
 def test_a_huge_case_catches_an_index_that_wraps(tmp_path):
