@@ -12,7 +12,7 @@ NEAREST = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floo
 
 
 def results(op_type, x, *constants, **attributes):
-    """The CPU provider's, and those of ONNX's reference evaluator."""
+    """The CPU provider's, and on demand those of ONNX's reference evaluator, which is slow."""
     names = ["" if array is None else f"constant{n}" for n, array in enumerate(constants)]
     kind = helper.np_dtype_to_tensor_dtype(x.dtype)
     graph = helper.make_graph(
@@ -30,14 +30,14 @@ def results(op_type, x, *constants, **attributes):
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), providers=["CPUExecutionProvider"]
     )
-    return [runner.run(None, {"x": x})[0] for runner in (session, ReferenceEvaluator(model))]
+    return (runner.run(None, {"x": x})[0] for runner in (session, ReferenceEvaluator(model)))
 
 
 @pytest.mark.parametrize(("source", "target"), [(26, 64), (8193, 12289), (16385, 24577)])
 def test_resize_divides_by_a_ratio_in_float32(source, target):
     j = np.arange(target)
     x = np.arange(source, dtype=np.float32)
-    chosen, _ = results("Resize", x, None, None, np.array([target]), **NEAREST)
+    chosen = next(results("Resize", x, None, None, np.array([target]), **NEAREST))
     assert np.abs(chosen - j * source // target).max() == 1
     ratio = np.float32(target) / np.float32(source)
     np.testing.assert_array_equal(chosen, np.floor(j.astype(np.float32) / ratio))
