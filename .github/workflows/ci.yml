@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        environments: [lint, oldest, newest, py311, crashes, cuda, docs, install, "oneflow,torch,witnesses"]
+        environments: [lint, oldest, newest, py311, crashes, cuda, docs, install, "oneflow,torch,onnxruntime,witnesses"]
     env:
       # PyTorch's CPU build, and not the CUDA one of several GB.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
@@ -39,7 +39,7 @@ jobs:
           python-version: "3.12"
       # In your repository: pip install git+URL-OF-THIS-PROJECT .
       - run: pip install '.[numba]'
-      - run: oneflow-conformance run --backend=numba --report-dir=report
+      - run: oneflow-conformance run --backend=numba --require=core,bfloat16 --report-dir=report
       - uses: actions/upload-artifact@v4
         if: always()
         with:

@@ -193,6 +193,7 @@ def no_spread(kit: Kit) -> None:
 @clause(
     "single-value",
     "forward",
+    forward_too=True,
     dtypes=FLOATS,
     cases={"planes": params(samples=2, channels=3), "in-all": params(samples=1, channels=1)},
 )

@@ -133,6 +133,7 @@ def running_statistics(kit: Kit, shapes: list[Any], **options: Any) -> None:
 @clause(
     "running-eval",
     "forward",
+    forward_too=True,
     dtypes=FLOATS,
     cases={
         "worked": params(shape=None, eps=3.0),

@@ -250,7 +250,7 @@ DELICATE_LENGTHS = [
 ]
 
 
-@clause("nearest-index", "forward", cases=AXES)
+@clause("nearest-index", "forward", forward_too=True, cases=AXES)
 def nearest_index(kit: Kit, rank: int, axis: int) -> None:
     """For a size, nearest takes input j * n // m in exact arithmetic, at every rank, and sends the
     gradient back to that input."""
@@ -259,8 +259,9 @@ def nearest_index(kit: Kit, rank: int, axis: int) -> None:
         x, chosen = ramp(kit, n, rank, axis, gradient=True), np.arange(m) * n // m
         y = kit.run(kit.make(size=along(rank, axis, m)), x)
         kit.expect_values(kit.host(y).ravel(), chosen)
-        kit.backward(y, kit.array(np.ones(tuple(y.shape))))
-        kit.expect_values(kit.host(x.grad).ravel(), np.bincount(chosen, minlength=n))
+        if x.requires_grad:
+            kit.backward(y, kit.array(np.ones(tuple(y.shape))))
+            kit.expect_values(kit.host(x.grad).ravel(), np.bincount(chosen, minlength=n))
 
 
 @clause("nearest-index-by-factor", "forward", cases=AXES)
@@ -309,6 +310,7 @@ def output_length(kit: Kit, mode: str) -> None:
 @clause(
     "length-unchanged",
     "forward",
+    forward_too=True,
     vectors=False,
     cases={
         "nearest": params(mode="nearest", y=[0, 0, 1, 2], dx=[3, 4, 8, 0]),
@@ -335,6 +337,7 @@ def length_unchanged(kit: Kit, mode: str, y: list[float], dx: list[float]) -> No
 @clause(
     "non-finite",
     "forward",
+    forward_too=True,
     vectors=False,
     dtypes=FLOATS,
     cases={

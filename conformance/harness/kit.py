@@ -7,7 +7,7 @@ import os
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
@@ -27,6 +27,10 @@ from spec_ref import Backend, UnsupportedOperator
 from spec_ref.kernels.floats import BFLOAT16
 
 CASTS = {"float16": "half", "float64": "double"}
+
+
+class _EndOfForward(Exception):
+    pass
 
 
 class Timer(Protocol):
@@ -49,6 +53,7 @@ class Kit:
         self.last_call = ""
         self.allowance_used = 0.0
         self.is_exact = True
+        self._has_gradients = True
         self.inputs: list[np.ndarray] = []
         """The values of each tensor that it has made, unless the case is timed."""
         self.folders: list[Path] = []
@@ -152,7 +157,7 @@ class Kit:
         memory, view = layouts.embedded(host, layout)
         base = self.tensor(memory, device=device)
         self._unchanging.append(("an input must not be changed", base, memory.copy()))
-        tensor = view(base).requires_grad_() if gradient else view(base)
+        tensor = view(base).requires_grad_() if gradient and self._has_gradients else view(base)
         self._traits[id(tensor)] = {"input": layout}
         content = f"={host.tolist()}" if 0 < host.size <= 8 else ""
         manner = "" if layout == "dense" else f" {layout}"
@@ -264,12 +269,21 @@ class Kit:
     def backward(
         self, output: Any, gradient: np.ndarray, layout: str = "dense", **options: Any
     ) -> None:
+        if not self._has_gradients:
+            raise _EndOfForward
         seed = self.input(gradient, layout)
         self.last_call += self._call_text(".backward", (seed,), options)
         if id(output) in self._traits:
             self.calls.append(self._traits[id(output)] | {"direction": BACKWARD})
         output.backward(seed, **options)
         self.synchronize()
+
+    @contextmanager
+    def without_gradients(self) -> Iterator[None]:
+        """No input requires one, and the block ends at its first `backward`."""
+        self._has_gradients = False
+        with suppress(_EndOfForward):
+            yield
 
     # Expectations
 

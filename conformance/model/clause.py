@@ -5,9 +5,10 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase, translate
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 from conformance.model import footprints
@@ -68,6 +69,13 @@ class Clause:
 REGISTRY: dict[str, Clause] = {}
 
 
+def _perhaps_forward_only(
+    check: Callable[..., None], kit: Any, forward_only: bool = False, **arguments: Any
+) -> None:
+    with kit.without_gradients() if forward_only else nullcontext():
+        check(kit, **arguments)
+
+
 @dataclass(frozen=True)
 class Chapter:
     """A decorator that makes clauses about some classes. A check's docstring is its statement."""
@@ -85,8 +93,16 @@ class Chapter:
         cases: Mapping[str, Arguments] | None = None,
         dtypes: Sequence[str] = FLOAT32,
         vectors: bool = True,
+        forward_too: bool = False,
     ) -> Callable[[Check], Check]:
-        """The check runs for each class, member, case and dtype, with a `Kit` and the case."""
+        """The check runs for each class, member, case and dtype, with a `Kit` and the case.
+
+        With `forward_too`, each case has a twin that ends where its backward pass would begin. A
+        device without gradients is judged on that.
+        """
+        every = dict(cases or {})
+        for label, (values, own) in list(every.items()) if forward_too else ():
+            every[f"{label}-forward-only"] = params(own, **values, forward_only=True)
 
         def register(check: Check) -> Check:
             id, statement = f"{self.prefix}.{name}", " ".join((inspect.getdoc(check) or "").split())
@@ -97,8 +113,8 @@ class Chapter:
                 statement,
                 self.classes,
                 members,
-                check,
-                cases or {},
+                partial(_perhaps_forward_only, check) if forward_too else check,
+                every,
                 dtypes,
                 kind=self.kind,
                 accelerators_only=self.accelerators_only,

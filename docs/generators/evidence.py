@@ -22,7 +22,6 @@ else:
     import tomli as tomllib
 
 DATA = Path(__file__).parents[1] / "data"
-BOTH = "OneFlow and PyTorch"
 IN_PART, NEITHER, UNRECORDED = "None in full", "None", "Not recorded yet"
 COUNTS = {
     "passed": "Passed",

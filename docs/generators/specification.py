@@ -27,8 +27,7 @@ else:
 HERE = Path(__file__).parent
 TEXTS = tomllib.loads((HERE / "specification.toml").read_text(encoding="utf-8"))
 WITNESSES = {
-    evidence.BOTH: "OneFlow and PyTorch",
-    evidence.IN_PART: "OneFlow or PyTorch, in some of its cases only",
+    evidence.IN_PART: "A framework, in some of its cases only",
     evidence.NEITHER: "None; it rests on OneFlow's documentation and source",
     evidence.UNRECORDED: "not recorded yet",
 }

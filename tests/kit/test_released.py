@@ -30,7 +30,7 @@ def test_no_new_class_enters_a_released_profile():
 
 def test_the_stored_starter_passes_unchanged():
     """tests/exhaustive gives it the whole default run."""
-    words = "not sweep and not module. and not float16 and not float64 or sweep-options and not bfloat16"
+    words = "not (sweep or module. or float16 or float64) or sweep-options and not bfloat16"
     selection = ("-m", "not perf", "-k", words)
     run = run_suite("--backend=stored", *selection, env={"PYTHONPATH": str(STORED_STARTER)})
     assert run.status == 0, run.output
