@@ -12,9 +12,9 @@ from tests.running import python
 
 SANITIZER = """#!/bin/sh
 [ "$2" = --error-exitcode=1 ] || exit 2
-tool=$1; shift 2
-"$@" || exit
-[ "$tool" = --tool=memcheck ] || { echo "========= a hazard"; exit 1; }
+[ "$1" = --tool=memcheck ] || { echo "========= a hazard"; exit 1; }
+shift 2
+"$@"
 """
 
 

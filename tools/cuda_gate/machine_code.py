@@ -14,14 +14,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 WARP = 32
+NO_LINE = "", 0
 WIDTHS = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
 
 
 class Instruction(NamedTuple):
     opcode: str
     operands: str
-    line: int
-    """The innermost one in the kernel's own file."""
+    line: tuple[str, int]
+    """The innermost one in the kernel's own files, of which the prelude is not one."""
     loop: range
     """The places of the instructions in its innermost loop, or of all."""
 
@@ -37,7 +38,8 @@ class Instruction(NamedTuple):
 
 
 def _own_line(lines):
-    return next((int(line.partition(":")[2]) for line in lines if ".cu:" in line), 0)
+    own = (re.fullmatch(r"(?!prelude)(.+\.cuh?):(\d+)", line) for line in lines)
+    return next(((match[1], int(match[2])) for match in own if match), NO_LINE)
 
 
 def disassemble(cubin):
@@ -54,14 +56,14 @@ def disassemble(cubin):
 
 
 def _parse(body):
-    found, labels, loops, lines, line = [], {}, [], [], 0
+    found, labels, loops, lines, line = [], {}, [], [], NO_LINE
     for text in re.split(r"^\$\S+:$", body, flags=re.MULTILINE)[0].splitlines():
         if place := re.search(r'//## File "(?:[^"]*/)?([^"/]+)", line (\d+)', text):
             lines.append(f"{place[1]}:{place[2]}")
         elif label := re.fullmatch(r"(\.L\w+):", text):
             labels[label[1]] = len(found)
         elif parts := re.search(r"/\*[0-9a-f]+\*/\s+(?:@\S+ )?([\w.]+) ?(.*?) ?;", text):
-            line, lines = _own_line(lines) or line, []
+            line, lines = line if _own_line(lines) == NO_LINE else _own_line(lines), []
             target = re.search(r"\((\.L\w+)\)", parts[2])
             if parts[1] == "BRA" and target[1] in labels:
                 loops.append(range(labels[target[1]], len(found) + 1))
@@ -80,7 +82,8 @@ def _turns(code, sites, warps):
 
     def place(line, is_store):
         """Neighbouring lines count as one, since the two compilers may disagree about them."""
-        return place(line - 1, is_store) if line - 1 in lines else (line, is_store)
+        before = line[0], line[1] - 1
+        return place(before, is_store) if before in lines else (line, is_store)
 
     run, written = Counter(), Counter()
     for site in sites:

@@ -21,7 +21,10 @@ template <class T> using Acc = typename Accumulator<T>::type;
 
 template <class T> __device__ __forceinline__ T widen(T value) { return value; }
 __device__ __forceinline__ float widen(__half value) { return __half2float(value); }
-__device__ __forceinline__ float widen(__nv_bfloat16 value) { return __bfloat162float(value); }
+// A move to the upper half. Spelt as the usual shift, it gets scheduled between a kernel's loads.
+__device__ __forceinline__ float widen(__nv_bfloat16 value) {
+  return __int_as_float(__byte_perm(__bfloat16_as_ushort(value), 0, 0x1044));
+}
 
 template <class T> struct Rounder {
   template <class A> static __device__ __forceinline__ T round(A value) { return T(value); }

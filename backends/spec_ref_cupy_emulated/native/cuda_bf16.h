@@ -5,6 +5,7 @@
 
 struct __nv_bfloat16 { unsigned short bits; };
 
+__forceinline__ unsigned short __bfloat16_as_ushort(__nv_bfloat16 value) { return value.bits; }
 __forceinline__ float __bfloat162float(__nv_bfloat16 value) {
   return __builtin_bit_cast(float, unsigned(value.bits) << 16);
 }

@@ -50,6 +50,13 @@ __forceinline__ unsigned long long __umul64hi(unsigned long long a, unsigned lon
 __forceinline__ unsigned __umulhi(unsigned a, unsigned b) {
   return static_cast<unsigned long long>(a) * b >> 32;
 }
+__forceinline__ unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+  unsigned chosen = 0;
+#pragma GCC unroll 4
+  for (int n = 0; n < 4; ++n) chosen |= (bytes >> 8 * (selectors >> 4 * n & 7) & 0xff) << 8 * n;
+  return chosen;
+}
 __forceinline__ unsigned long __cvta_generic_to_global(const void* address) {
   return reinterpret_cast<unsigned long>(address);
 }
