@@ -75,7 +75,8 @@ def plan(
         values: dict[str, Any] = {"source": source, "target": target, "channels": tiled}
         return kernel.on(thread_each(bands.threads), bands=bands, **values)
 
-    if not backward and (mode == "nearest" or (mode in TAPS and width > 1)):
+    has_stencil = width > 1 and (mode == "linear" or (mode == "cubic" and len(axes) == 2))
+    if not backward and (mode == "nearest" or has_stencil):
         if interleaves:
             return resample_stencil.plan(batch, axes, dtype, multiprocessors, channels)
         if mode == "nearest":

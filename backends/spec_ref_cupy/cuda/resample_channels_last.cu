@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(BLOCK)
 }
 
 // Linear (TAPS 2) or cubic (4). If DEEP, each row blends those of two slices. `row_weights` is null
-// if the tensor has only a width.
+// if the tensor has only a width, which is for linear alone.
 template <class T, int V, int TAPS, int DEEP>
 __global__ void __launch_bounds__(BLOCK, 2)
     resample_stencil_channels_last(const T* __restrict__ x, T* __restrict__ y,
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(BLOCK, 2)
     });
   };
   const auto make = [&](int h) { store_blend(y, window, row_weights + TAPS * h), y += step; };
-  if (!DEEP && row_weights == nullptr) {
+  if (TAPS == 2 && !DEEP && row_weights == nullptr) {
     // There is one row. Outside a loop, the compiler would split its store.
 #pragma unroll 1
     for (int h = 0; h < band.end_row; ++h, y += step) {

@@ -7,12 +7,14 @@
 constexpr int DOUBLED_ROWS = 2;   // of the input, for each thread
 constexpr int GRADIENT_ROWS = 2;  // of the input's gradient, likewise
 
-// For each multiprocessor. From sm_100 on, float16 spills with the registers that three leave it.
+// For each multiprocessor. With the registers that three leave, bfloat16 spills, and from sm_100 on
+// so does float16.
 #if __CUDA_ARCH__ >= 1000
-constexpr int TRILINEAR_BLOCKS = 2;
+template <class T> constexpr int TRILINEAR_BLOCKS = 2;
 #else
-constexpr int TRILINEAR_BLOCKS = 3;
+template <class T> constexpr int TRILINEAR_BLOCKS = 3;
 #endif
+template <> constexpr int TRILINEAR_BLOCKS<__nv_bfloat16> = 2;
 
 // The smaller tensor, as (slices, height, width). The divisors count the threads along a row, and
 // down a slice.
@@ -98,7 +100,7 @@ __global__ void __launch_bounds__(BLOCK) double_nearest(const T* x, T* y, Slices
 // Linear (TAPS 2) or cubic (4). If DEEP, a thread takes one of the `gaps` around the slices of a
 // plane: it reads the two slices beside that gap, and makes the two that lie in it.
 template <class T, int V, int TAPS, int DEEP>
-__global__ void __launch_bounds__(BLOCK, DEEP ? TRILINEAR_BLOCKS : 3)
+__global__ void __launch_bounds__(BLOCK, DEEP ? TRILINEAR_BLOCKS<T> : 3)
     double_smoothly(const T* x, T* y, Slices slices, Divisor gaps) {
   using A = Acc<T>;
   constexpr int REACH = TAPS / 2, OWN = V / 2, ROWS = DOUBLED_ROWS + 2 * REACH;

@@ -165,7 +165,8 @@ __global__ void __launch_bounds__(BLOCK)
       const Tap<Acc<T>> deep = depth_taps[depth_starts[d] + line / lines];
       const Tap<Acc<T>> down = row_taps[row_starts[h] + line % lines];
       const Tap<Acc<T>> across = column_taps[column_starts[w] + tap % columns];
-      const T value = x[(row_start(source, plane, deep.index, down.index) + across.index) * channels];
+      const long long tapped = row_start(source, plane, deep.index, down.index) + across.index;
+      const T value = x[tapped * channels];
       own += double(deep.weight) * down.weight * across.weight * widen(value);
     }
   }
