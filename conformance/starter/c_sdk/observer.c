@@ -16,8 +16,27 @@ static double greater(double a, double b) { return (a > b) | isnan(a) ? a : b; }
 
 static double lesser(double a, double b) { return (a < b) | isnan(a) ? a : b; }
 
-/* What `high` and `low` follow, among so many elements from `first`. */
-static range extremes(const ofc_tensor *x, int64_t first, int64_t length, const char *rule) {
+/* NumPy reads float32 as fast as memory allows, which leaves no time to convert it. Compilers
+ * vectorise the extremes of integers, so each float is mapped to an integer of the same rank. NaN
+ * ranks beyond the infinities, and the map is its own inverse. */
+static int32_t ranked(int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+
+static range float_extremes(const float *x, int64_t length) {
+    int32_t high = INT32_MIN, low = INT32_MAX;
+    for (int64_t i = 0; i < length; i++) {
+        int32_t rank;
+        memcpy(&rank, x + i, sizeof rank);
+        rank = ranked(rank);
+        high = rank > high ? rank : high;
+        low = rank < low ? rank : low;
+    }
+    int32_t bits[2] = {ranked(high), ranked(low)};
+    float ends[2];
+    memcpy(ends, bits, sizeof ends);
+    return (range){greater(ends[0], ends[1]), lesser(ends[0], ends[1])};
+}
+
+static range loaded_extremes(const ofc_tensor *x, int64_t first, int64_t length) {
     /* Each place in a chunk keeps its own extremes, so that no comparison waits for another. */
     double values[CHUNK], highs[CHUNK], lows[CHUNK];
     int64_t lanes = least(CHUNK, length);
@@ -34,6 +53,13 @@ static range extremes(const ofc_tensor *x, int64_t first, int64_t length, const 
     range found = {-INFINITY, INFINITY};
     for (int64_t i = 0; i < lanes; i++)
         found = (range){greater(highs[i], found.high), lesser(lows[i], found.low)};
+    return found;
+}
+
+/* What `high` and `low` follow, among so many elements from `first`. */
+static range extremes(const ofc_tensor *x, int64_t first, int64_t length, const char *rule) {
+    range found = x->dtype == OFC_FLOAT32 ? float_extremes((float *)address(x) + first, length)
+                                          : loaded_extremes(x, first, length);
     if (!is_affine(rule)) found.high = found.low = greater(fabs(found.high), fabs(found.low));
     return found;
 }
