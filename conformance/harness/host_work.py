@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from spec_ref import DeviceKernels
+from spec_ref.kernels.linear_memory import LinearMemory
 from spec_ref.kernels.operators import OPERATORS
 
 # The functions behind the formulas. A backend may call the other helpers in their files.
@@ -38,6 +39,11 @@ def noting_host_work(found: list[str]) -> Iterator[None]:
             )
             if not (kernels.uses_host_memory or is_counter):
                 found.append(f"{type(kernels).__name__}.to_host")
+        elif name == "copy_to_host" and isinstance(frame.f_locals.get("self"), LinearMemory):
+            # Its own copies between views may go through the host, and are plumbing.
+            caller = frame.f_back and frame.f_back.f_globals.get("__name__")
+            if caller != LinearMemory.__module__:
+                found.append("LinearMemory.copy_to_host")
 
     previous = sys.getprofile()
     sys.setprofile(note)

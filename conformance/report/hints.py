@@ -68,7 +68,7 @@ def _values(trait: str, failing: set[Any], passing: set[Any], calls: int) -> Ite
             yield Condition(f"with {trait}={min(flags)}", trait, lambda v: bool(v) in flags)
         return
     # With as many values as calls, any failures would have such a list.
-    most = max(min(MOST_VALUES if trait in CROSSED else 2, calls // 3), 1)
+    most = max(min(MOST_VALUES, calls // 3), 1) if trait in CROSSED else 1
     if len(failing) <= most and UNSHOWN not in failing:
         if trait.startswith(EXTENT):
             text = f"with {trait[1:]} {' or '.join(map(str, sorted(failing, key=str)))}"
