@@ -143,7 +143,7 @@ class Case:
     def is_timed(self) -> bool:
         return self.clause.kind == "performance"
 
-    @property
+    @cached_property
     def profile(self) -> str:
         if self.clause.is_huge:
             return BEYOND_INT32
@@ -160,7 +160,7 @@ class Case:
     def is_in(self, profiles: Collection[str]) -> bool:
         return self.profile in profiles or (INFERENCE in profiles and self.is_inference)
 
-    @property
+    @cached_property
     def is_inference(self) -> bool:
         cells, _, has_gradients = self.footprint
         return self.profile == "core" and not (has_gradients or any(c.is_training for c in cells))
@@ -170,7 +170,7 @@ class Case:
         of_class = f"{self.class_name} {self.clause.id}"
         return self.clause.id, of_class, self.id.removesuffix(f"-{self.dtype}") + " ", self.id
 
-    @property
+    @cached_property
     def footprint(self) -> footprints.Footprint:
         return footprints.find(self.footprint_keys, self.dtype)
 
@@ -190,7 +190,7 @@ class Case:
             c._replace(layout=self.clause.layout) for c in in_dtype if self.judges_values
         )
 
-    @property
+    @cached_property
     def optional_dtypes(self) -> set[tuple[str, str]]:
         """Each dtype but float32 that it needs, after the operator that must take it, if any."""
         needed = {(cell.operator, cell.dtype) for cell in self.footprint.cells}

@@ -32,6 +32,8 @@ class Ledger:
         self.known_failures = known_failures
         self.cases = {case.id: case for case in corpus.cases_in(profiles) if self.applies(case)}
         self.outcomes = dict.fromkeys(self.cases, Outcome(Status.NOT_RUN))
+        self._by_profile = {p: [*filter(self.applies, corpus.cases_in([p]))] for p in profiles}
+        self._undeclared: dict[str, set[str]] = {}
 
     def applies(self, case: Case) -> bool:
         if not case.clause.accelerators_only:
@@ -76,23 +78,26 @@ class Ledger:
         status = self.outcomes[case.id].status if case.id in self.outcomes else Status.NOT_RUN
         if status not in (Status.UNSUPPORTED, Status.NOT_RUN):
             return False
-        lacking = {
-            d for operator, d in case.optional_dtypes if not self.backend.declares(operator, d)
-        }
-        if not set(case.channels_last_kernels) <= set(self.backend.channels_last):
-            lacking.add(CHANNELS_LAST)
-        return not lacking <= set(claimed)
+        if case.id not in self._undeclared:
+            needs, declared = case.optional_dtypes, set(self.backend.channels_last)
+            lacking = {
+                dtype for operator, dtype in needs if not self.backend.declares(operator, dtype)
+            }
+            if not declared.issuperset(case.channels_last_kernels):
+                lacking.add(CHANNELS_LAST)
+            self._undeclared[case.id] = lacking
+        return not self._undeclared[case.id].issubset(claimed)
+
+    def cases_of(self, profile: str) -> list[Case]:
+        return self._by_profile.get(profile, [])
 
     def counted_in(self, profile: str) -> list[Case]:
         """The cases on which its verdict rests."""
-        if profile not in self.profiles:
-            return []
-        return [
-            case
-            for case in self.cases.values()
-            if (case.is_in([profile]) and self._is_required(case, profile))
-            or (profile == INFERENCE and self._fails_in_inference(case))
-        ]
+        own = [case for case in self.cases_of(profile) if self._is_required(case, profile)]
+        if profile == INFERENCE:
+            others = (case for case in self.cases_of("core") if not case.is_inference)
+            own += filter(self._fails_in_inference, others)
+        return own
 
     def _is_required(self, case: Case, profile: str) -> bool:
         """A profile that mixes behaviour and timing is conformant without being timed."""
@@ -102,7 +107,7 @@ class Ledger:
     def _fails_in_inference(self, case: Case) -> bool:
         """A case that would go on to train may fail before it has."""
         outcome = self.outcomes[case.id]
-        if case.profile != "core" or outcome.status not in FAILURES or not outcome.cell:
+        if outcome.status not in FAILURES or not outcome.cell:
             return False
         return not Cell.named(outcome.cell).is_training
 

@@ -204,7 +204,7 @@ def _verdicts(ledger: Ledger) -> list[Text]:
         counts = ledger.statuses(counted)
         ordered = sorted(counts, key=lambda status: (status not in FAILURES, status))
         details = [f"{counts[status]} {status.value}" for status in ordered]
-        own = {id for id, case in ledger.cases.items() if case.is_in([profile])}
+        own = {case.id for case in ledger.cases_of(profile)}
         if optional := own - {case.id for case in counted}:
             details.append(f"{len(optional)} optional left out")
         lines.append(

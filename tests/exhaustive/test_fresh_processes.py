@@ -108,7 +108,7 @@ def test_a_fault_of_the_sweeps_is_caught_alone(name):
     assert "raised:" not in next(filter(None, said), "raised: nothing fails")
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_a_kernel_that_is_wrong_past_some_size_in_one_extent_is_caught(dtype, tmp_path):
     reaching = {}
     for case in corpus.matching(f"*.sweep-sizes*-{dtype}"):

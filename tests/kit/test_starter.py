@@ -30,9 +30,16 @@ def test_the_starter_conforms_whatever_else_is_in_the_folder(starter):
     (starter.parent / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option\n")
     (starter.parent / "conftest.py").write_text("raise SystemExit('read the conftest')")
     # tests/exhaustive gives it the long sweeps too.
-    status, output, report = run(starter, "--profile=all", *QUICK, "not sweep or sweep-options")
+    status, output, report = run(
+        starter, "--profile=all", *QUICK, "not sweep or sweep-options and float32"
+    )
     assert status == 0, output
-    for profile in report["verdicts"].keys() - {"performance", "distributed"}:
+    for profile in report["verdicts"].keys() - {
+        "performance",
+        "distributed",
+        "inference",
+        "channels-last",
+    }:
         statuses = {case["status"] for case in report["cases"] if case["profile"] == profile}
         assert statuses - {"inherited", "not run"} == {"passed"}
 

@@ -48,12 +48,13 @@ def words(ledger):
 
 def test_a_backend_without_kernels_is_conformant_in_nothing(judged):
     ledger = judged(
-        partial.empty(), lambda case: ".sweep-sizes" not in case.id and not case.is_timed
+        partial.empty(),
+        lambda case: case.dtype == "float32" and not (case.is_timed or ".sweep-s" in case.id),
     )
     report = document.of(ledger, complete=True)
     jsonschema.validate(report, json.loads(document.SCHEMA.read_bytes()))
     assert {case["status"] for case in report["cases"]} == {"inherited", "unsupported", "not run"}
-    assert {cell["verdict"] for cell in report["support"]} == {"unsupported"}
+    assert {cell["verdict"] for cell in report["support"]} == {"unsupported", "not run"}
     assert set(report["verdicts"].values()) == {"not run"}
     assert {w for own in report["class_verdicts"].values() for w in own.values()} == {"not run"}
 
@@ -85,7 +86,7 @@ def test_each_cell_has_a_verdict_of_its_own(judged):
 
 
 def test_a_wrong_gradient_leaves_the_forward_cells_and_inference(judged):
-    is_run = matching("resample.gradients", "resample.sweep-options*", "resample.linear")
+    is_run = matching("*-resample.gradients-bilinear-*", "*-resample.linear-worked*")
     ledger = judged(partial.wrong_gradient(), is_run, ["core"], others=Status.PASSED)
     assert words(ledger)["resample/bilinear-2d/backward/float32"] == "nonconformant"
     assert words(ledger)["resample/bilinear-2d/forward/float32"] == "conformant"

@@ -1,4 +1,4 @@
-"""Correct backends must pass. tests/exhaustive gives them the long sweeps and float64 too."""
+"""Correct backends must pass. tests/exhaustive gives them the long sweeps and every dtype."""
 
 import pytest
 
@@ -33,7 +33,7 @@ def require_passes(variant, cases, scratch):
 
 def is_quick(case):
     is_short = ".sweep-" not in case.id or ".sweep-options" in case.id
-    return is_short and case.dtype != "float64"
+    return is_short and case.dtype in ("float32", "float16")
 
 
 @pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda variant: variant.__name__)

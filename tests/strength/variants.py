@@ -5,6 +5,7 @@ import random
 import numpy as np
 
 from spec_ref import nn
+from spec_ref.kernels.floats import finfo
 from spec_ref.kernels.host import HostMemory
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.rounding import ieee
@@ -269,7 +270,7 @@ class Float32(HostMemory):
         top = scores.max(-1, keepdims=True)
         logarithms = scores - (top + np.log(self.total(np.exp(scores - top)))[..., None])
         weight = np.ones(classes, scores.dtype) if weight is None else working(weight)
-        if target.dtype.kind == "f":
+        if target.dtype.kind != "i":
             wanted, divisor = np.moveaxis(working(target), 1, -1), x.size // classes
             return logarithms, weight * (wanted + smoothing * (1 / classes - wanted)), divisor
         counts = ((target != ignore_index) & (target >= 0) & (target < classes))[..., None]
@@ -297,7 +298,7 @@ class Float32(HostMemory):
         scale = working(dy)[..., None] / (divisor if reduction == "mean" else 1)
         scaled = shares * scale
         dx = np.exp(logarithms) * self.total(scaled)[..., None] - scaled
-        if target.dtype.kind != "f":
+        if target.dtype.kind == "i":
             dx[target == ignore_index] = 0
             return self.stored(np.moveaxis(dx, -1, 1), dy.dtype), None
         dtarget = logarithms * scale * (label_smoothing - 1) * (1 if weight is None else weight)
@@ -370,7 +371,7 @@ class Flushing(Float32):
 
     def stored(self, values, dtype):
         values = super().stored(values, dtype)
-        return np.where(np.abs(values) < np.finfo(dtype).smallest_normal, values * 0, values)
+        return np.where(np.abs(values) < finfo(dtype).smallest_normal, values * 0, values)
 
 
 class OFRecordReader(nn.OFRecordReader):
