@@ -1,6 +1,9 @@
+import compileall
+
 import pytest
 
 from conformance import corpus
+from tools.running import ROOT
 
 # These wait out hangs and restart workers, for minutes. They run only when they are named.
 collect_ignore = ["runner/test_crashes.py", "runner/test_processes.py"]
@@ -10,6 +13,9 @@ def pytest_sessionstart(session):
     """After an edit, the corpus's hash is found here, and not within some test's time limit."""
     if not hasattr(session.config, "workerinput"):
         corpus.fingerprint(corpus.profiles())
+        # The tests start hundreds of processes, which may be told not to keep their bytecode.
+        for package in ("spec_ref", "conformance", "backends"):
+            compileall.compile_dir(ROOT / package, quiet=2)
 
 
 @pytest.fixture(autouse=True)

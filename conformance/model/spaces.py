@@ -43,7 +43,9 @@ class Noise:
         self.random, self.dtype, self._mean, self._spread = random, dtype, mean, spread
 
     def array(self, values: Any) -> np.ndarray:
-        rounded = np.array(values, dtype=self.dtype)
+        # Releases of ml_dtypes differ in whether they round to bfloat16 by way of float32.
+        nearly = np.asarray(values, np.float32) if self.dtype == "bfloat16" else values
+        rounded = np.array(nearly, dtype=self.dtype)
         rounded[np.abs(rounded) < finfo(self.dtype).smallest_normal] = 0
         return rounded
 

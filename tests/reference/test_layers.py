@@ -179,5 +179,5 @@ def test_the_suite_accepts_a_framework_that_follows_the_formula_for_an_unchanged
             in_5d = nn.Upsample(scale_factor=1.2, mode=mode.replace("linear", "trilinear"))
             return in_5d(x[:, :, None, None])[:, :, 0, 0]
 
-    (case,) = corpus.matching(f"*-resample.length-unchanged-{mode}*")
+    (case,) = corpus.matching(f"*-resample.length-unchanged-{mode}")
     assert run_case(with_classes(Upsample=Upsample), case, tmp_path).status is Status.PASSED
