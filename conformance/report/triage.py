@@ -14,6 +14,8 @@ from conformance.model.outcome import Outcome, Status
 from conformance.report.hints import hints
 from conformance.report.ledger import Ledger
 
+ON_THE_HOST = "only where the suite watches for calls of the reference and copies to the host"
+
 
 class Group(NamedTuple):
     name: str
@@ -62,6 +64,8 @@ def _calls(case: Case, outcome: Outcome, direction: str) -> list[Traits]:
 
 
 def _hints(ledger: Ledger, failed: list[Case], direction: str) -> list[str]:
+    if all("on-device" in case.id for case in failed):
+        return [ON_THE_HOST]
     operators, outcomes = {case.subject.operator_name for case in failed}, ledger.outcomes
     passed = [
         case

@@ -207,6 +207,12 @@ def test_the_grade_is_the_geometric_mean_of_the_shares():
             "only with align_corners=False",
         ),
         (
+            partial.calls_the_oracle,
+            ["*-resample.sweep-on-device-area-*", "*-resample.sweep-options-area-*"],
+            "resample_forward",
+            triage.ON_THE_HOST,
+        ),
+        (
             partial.past_256_channels,
             ["norm.values", "*.sweep-sizes-*-channels-float32"],
             "instance_norm_forward",
