@@ -55,7 +55,9 @@ def selected_cells(text: str) -> frozenset[Cell]:
 
 
 def _parsed(name: str) -> list[Requirement]:
-    if name == "all" or name in profiles():
+    if name in profiles():
+        return [Requirement(name)]
+    if name == "all":
         return list(map(Requirement, chosen_profiles([name])))
     try:
         return [Requirement(name, selected_cells(name))]
