@@ -31,7 +31,8 @@ def test_the_run_outlasts_many_crashes():
         DOUBLES + "aborts",
         "-n1",
         "-k",
-        "resample.views and float32 and (bicubic or area) or resample.cubic-worked",
+        "resample.views and float32 and (bicubic or area) "
+        "or resample.cubic-worked and not bfloat16",
     )
     assert run.counts == {"failed": 11, "passed": 5}
 

@@ -203,14 +203,14 @@ def test_a_kernel_that_keeps_crashing_is_given_up_and_the_run_goes_on():
     run = run_suite(UNRULY + "aborts", "-k", "resample.linear or crop.mirror")
     assert (run.status, run.report["complete"]) == (1, True)
     assert run.counts["failed"] == crashes.LIKE_CRASHES
-    assert run.counts["passed"] == len(corpus.matching("crop.mirror"))
+    assert run.counts["inherited"] == len(corpus.matching("crop.mirror"))  # The oracle crops.
     assert sum("given up" in case["message"] for case in run.cases("not run").values()) > 5
     assert run.output.count("given up: resample, since case after case crashed with SIGABRT") == 1
 
 
 def test_only_like_crashes_count_and_only_like_cases_are_given_up(tmp_path):
     count, cases = crashes.Crashes(tmp_path).count, corpus.all_cases()
-    halves = corpus.matching("upsample.forward-resample.linear-*float16")
+    halves = corpus.matching("upsample.forward-resample.linear-*-float16")
     norms = corpus.matching("InstanceNorm2d.forward-norm.values-*float32")
 
     def is_given_up(case):
