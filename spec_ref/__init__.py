@@ -1,6 +1,7 @@
 """An executable specification of part of ``oneflow.nn``: ``import spec_ref as flow``."""
 
-from spec_ref import cuda, env, nn, sbp, utils
+from spec_ref import cuda, env, nn, optim, sbp, utils
+from spec_ref import functions as _functions
 from spec_ref.backend import Backend, BackendUnavailable, load_backend
 from spec_ref.checkpoints import load, save
 from spec_ref.core import dtypes as _dtypes
@@ -21,6 +22,7 @@ from spec_ref.core.memory_format import MemoryFormat as _MemoryFormat
 from spec_ref.core.placement import Placement as _Placement
 from spec_ref.core.size import Size
 from spec_ref.core.tensor import Tensor
+from spec_ref.functions import *  # noqa: F403
 from spec_ref.kernels.protocol import DeviceKernels, UnsupportedOperator
 from spec_ref.record_writer import OFRecordWriter
 
@@ -82,6 +84,7 @@ __all__ = [
     "no_grad",
     "ones",
     "ones_like",
+    "optim",
     "placement",
     "record",
     "register_device",
@@ -95,3 +98,4 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+__all__ += _functions.__all__

@@ -41,15 +41,27 @@ def command(*arguments, cwd, paths=(), ranks=1):
     return status, output + errors
 
 
-def with_classes(**classes):
-    """The reference as a whole framework, with some classes of ``nn`` replaced."""
-    nn = SimpleNamespace(**{name: getattr(spec_ref.nn, name) for name in spec_ref.nn.__all__})
-    vars(nn).update(classes)
-    nn.functional = SimpleNamespace(interpolate=nn.functional.interpolate, upsample=nn.Upsample)
-    nn.image = SimpleNamespace(Resize=classes.get("ImageResize", nn.image.Resize))
-    flow = SimpleNamespace(**{name: getattr(spec_ref, name) for name in spec_ref.__all__})
-    flow.nn = nn
+def _copy_of(namespace):
+    return SimpleNamespace(**{n: v for n, v in vars(namespace).items() if n[:2] != "__"})
+
+
+def with_replaced(paths):
+    """The reference as a whole framework, with what stands at some paths replaced."""
+    flow = _copy_of(spec_ref)
+    for path, replacement in paths.items():
+        *parents, name = path.split(".")
+        holder = flow
+        for parent in parents:
+            setattr(holder, parent, holder := _copy_of(getattr(holder, parent)))
+        setattr(holder, name, replacement)
     return replace(spec_ref.load_backend("reference"), name="altered", flow=flow)
+
+
+def with_classes(**classes):
+    """Likewise, for classes of ``nn``."""
+    others = {"Upsample": "nn.functional.upsample", "ImageResize": "nn.image.Resize"}
+    paths = {f"nn.{name}": cls for name, cls in classes.items()}
+    return with_replaced(paths | {others[n]: cls for n, cls in classes.items() if n in others})
 
 
 def with_kernels(kernels):

@@ -13,7 +13,7 @@ from pathlib import Path
 from spec_ref import Backend, BackendUnavailable, errata
 from spec_ref.backend import FLOAT_DTYPES, OPERATORS
 from spec_ref.core import ranks
-from spec_ref_oneflow.release_0_9 import DIFFERENCES
+from spec_ref_oneflow.release_0_9 import DIFFERENCES, MISSING
 
 __all__ = ["backend"]
 
@@ -87,5 +87,6 @@ def backend(device: str = "cpu") -> Backend:
         device_name=f"OneFlow {flow.__version__}",
         isolate=True,
         known_failures=known | (DIFFERENCES if like == "0.9" else {}),
-        unsupported={pattern: why for erratum, why in inherited for pattern in erratum.harmful},
+        unsupported={pattern: why for erratum, why in inherited for pattern in erratum.harmful}
+        | (MISSING if like == "0.9" and device == "cpu" else {}),
     )

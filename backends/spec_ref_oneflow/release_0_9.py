@@ -1,5 +1,15 @@
 """Where OneFlow 0.9.0, the last release on PyPI, falls short of 1.0.0, which the spec follows."""
 
+from pathlib import Path
+
+from spec_ref.tables import read_tables
+
+FAMILIES = read_tables(Path(__file__).with_name("families"))
+"""For the profiles beyond the default ones."""
+
+MISSING: dict[str, str] = FAMILIES["missing"]
+"""What it cannot run at all on a CPU."""
+
 ABSENT_MEMBERS = (
     "_get_backward_hooks",
     "_grad_t",
@@ -18,6 +28,7 @@ ABSENT_MEMBERS = (
 )
 
 DIFFERENCES = {
+    **FAMILIES["differences"],
     **{f"*.{member}-*": f"0.9.0 has no {member}" for member in ABSENT_MEMBERS},
     "module.handle": "0.9.0 returns None for a hook, not a handle",
     "module.hooks-of-phase": "0.9.0 cannot remove a hook",
@@ -27,7 +38,4 @@ DIFFERENCES = {
     "*-checkpoint.round-trip-folder": "0.9.0 has no save_as_external_data",
     "checkpoint.single-file": "0.9.0 saves and loads only folders",
     "module.state-metadata": "0.9.0 leaves a state dict's _metadata empty",
-    "Conv2d.__init__-member.signature": "0.9.0 has no device or dtype for a convolution",
-    "*-conv2d.worked-unbatched-*": "0.9.0 needs a batch axis",
-    "*-batch-norm.worked-no-momentum-*": "0.9.0 refuses momentum=None",
 }

@@ -1,5 +1,12 @@
 """Where PyTorch 2.13 is not OneFlow."""
 
+from pathlib import Path
+
+from spec_ref.tables import read_tables
+
+FAMILIES = read_tables(Path(__file__).with_name("families"))
+"""For the profiles beyond the default ones."""
+
 ABSENT_CLASSES = (
     "CoinFlip",
     "CropMirrorNormalize",
@@ -24,6 +31,7 @@ ABSENT_MEMBERS = (
 )
 
 MISSING = {
+    **FAMILIES["missing"],
     **{f"{name}.*": f"PyTorch has no {name.rstrip('*')}" for name in ABSENT_CLASSES},
     **{f"*.{member}-*": f"PyTorch has no {member}" for member in ABSENT_MEMBERS},
     "global.*": "PyTorch has no global tensors",
@@ -34,6 +42,7 @@ MISSING = {
 }
 
 DIFFERENCES = {
+    **FAMILIES["differences"],
     "*.forward-member.signature": "PyTorch calls the argument input",
     "*.state_dict-member.signature": "PyTorch wants state_dict's arguments by keyword",
     "*.zero_grad-member.signature": "PyTorch's set_to_none is true by default",
@@ -69,8 +78,6 @@ DIFFERENCES = {
     "resample.zero-factor-with-size": "PyTorch takes a factor of 0 as absent (see OP-12)",
     "resample.area-to-nothing": "PyTorch refuses the gradient of an empty output",
     "resample.area-integers": "PyTorch has no area kernel for integers",
-    "CrossEntropyLoss.__init__-member.signature": "PyTorch keeps size_average and reduce",
-    "*-cross-entropy.worked-int32-*": "PyTorch refuses int32 classes",
     **{
         f"*-resample.sweep-{sweep}*-nearest-*": "PyTorch rounds the step to float32 (see OP-9)"
         for sweep in ("sizes", "searched", "channels-last")
@@ -78,6 +85,7 @@ DIFFERENCES = {
 }
 
 CPU_DIFFERENCES = {
+    **FAMILIES["cpu"],
     "norm.no-spread": "PyTorch gives 0 for a constant plane with eps=0",
     "norm.running-empty-batch": "PyTorch averages nothing, and stores NaN (see OP-1)",
     "resample.integers": "PyTorch resamples uint8",
@@ -92,12 +100,8 @@ CPU_DIFFERENCES = {
     "*-resample.gradients-area-*float16": "PyTorch adds up the gradient in 16 bits",
     "*.sweep-*float16": "PyTorch rounds statistics, weights or partial sums to 16 bits",
     "*-backward-bicubic-unchanged-*": "PyTorch's gradient belongs to the other result (see OP-8)",
-    "*-batch-norm.worked-large-mean-bfloat16": "PyTorch rounds the statistics to 16 bits",
     "*.sweep-channels-last*-sums-*": "PyTorch keeps one running sum (see OP-33)",
-    "BatchNorm2d.*.sweep-channels-last*": "PyTorch keeps one running sum on channels-last input",
     "*.sweep-sums*": "PyTorch keeps one running sum (see OP-33)",
-    "*-cross-entropy.errors-negative-smoothing": "PyTorch takes a negative smoothing for none",
-    "*-conv2d.sweep-sizes-backward-*-batch-*": "PyTorch keeps one running sum for the bias",
     **{
         f"*-resample.sweep-{sweep}*-nearest-*": "PyTorch ignores the factor if lengths double"
         for sweep in ("neighbours", "sequences")

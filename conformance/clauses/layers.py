@@ -9,7 +9,9 @@ from conformance.model.clause import DEFAULT_PROFILES, Chapter
 from conformance.numerics.checks import equal
 from conformance.operators import FIVE, SUBJECTS
 
-LAYERS = {name: s for name, s in SUBJECTS.items() if s.operator and s.is_module}
+LAYERS = {
+    n: s for n, s in SUBJECTS.items() if s.operator and s.computes and s.is_module and not s.brief
+}
 
 tensor_layer = Chapter("layer", list(LAYERS), vectors=False)
 any_layer = Chapter("layer", list(dict.fromkeys([*FIVE, *LAYERS])), vectors=False)

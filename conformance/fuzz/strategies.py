@@ -145,7 +145,7 @@ def programs(draw: Draw, layer: LayerSpec, variant: str, dtypes: Sequence[str]) 
     kinds += [_around_a_fast_path, _one_change_at_a_time]
     kinds += [_searched] * bool(space.searched)
     kinds += [_long_sum] * (dtype == "float64" and bool(space.long_sums_of(variant)))
-    kind = draw(st.sampled_from(kinds if layer.operator else kinds[:2]))
+    kind = draw(st.sampled_from(kinds if layer.computes else kinds[:2]))
 
     program: Program = {}
     options = ""
@@ -166,7 +166,7 @@ def programs(draw: Draw, layer: LayerSpec, variant: str, dtypes: Sequence[str]) 
         else:
             # The text of the options tells them apart, unless there is an array among them.
             is_plain = not sample.operands().keys() & sample.options.keys()
-            if layer.operator and is_plain and repr(sample.options) == options:
+            if layer.computes and is_plain and repr(sample.options) == options:
                 steps = [*draw(st.sampled_from(BETWEEN_CALLS)), steps[-1]]
             else:
                 steps.insert(0, {"do": "remake", "options": sample.options})

@@ -38,10 +38,17 @@ def run_kernel(operator: Operator, kernel: Kernel, *arguments: Any) -> Any:
             if arguments[place] is not None:
                 arguments[place][...] = arguments[place].stored()
         if operator.saves:
-            return results[0].stored(), results[1]
+            return _stored(results[0]), results[1]
     if isinstance(results, tuple):
-        return tuple(None if result is None else result.stored() for result in results)
-    return results.stored()
+        return tuple(map(_stored, results))
+    return _stored(results)
+
+
+def _stored(result: Any) -> Any:
+    """Indices and truth values are plain arrays."""
+    if not isinstance(result, Bounded):
+        return None if result is None else as_exact(np.array(result, order="C"))
+    return result.value.copy() if result.value.dtype == bool else result.stored()
 
 
 class _BoundsKernels(spec_ref.DeviceKernels[Any]):
@@ -60,6 +67,13 @@ class _BoundsKernels(spec_ref.DeviceKernels[Any]):
 
     def copy_into(self, destination: Any, source: Any) -> None:
         destination[...] = source
+
+    @ieee
+    def cast(self, array: Any, dtype: np.dtype) -> Any:
+        if not (isinstance(array, Bounded) and is_floating(dtype) and array.error.any()):
+            return super().cast(array, dtype)
+        converted = Bounded(array.value, array.error, dtype, array.near_tie)
+        return converted.copy() if dtype.itemsize > array.dtype.itemsize else converted.stored()
 
     def add(self, left: Any, right: Any) -> Any:
         return _arithmetic(np.add, left, right)

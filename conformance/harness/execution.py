@@ -91,7 +91,9 @@ def _is_own_work(kit: Kit, calls: KernelCalls) -> bool:
     called = set(case.subject.kernels) if case.is_timed else calls.names
     if case.subject.record_kernel and not kit.backend.reads_records:
         return False
-    return any(has_own(kernels, name) for name in called.intersection(case.subject.kernels))
+    if case.subject.kernels or not case.subject.is_of_a_family:
+        called = called.intersection(case.subject.kernels)
+    return any(has_own(kernels, name) for name in called)
 
 
 def _passes_through_object(kit: Kit) -> bool:

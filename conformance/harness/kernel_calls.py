@@ -18,6 +18,7 @@ from spec_ref.kernels.host import OracleKernels
 from spec_ref.kernels.operators import OPERATORS, Kernel, Operator
 
 ONLY_VARIANT = "any"
+OWNERS = {k.name: (operator, k) for operator in OPERATORS.values() for k in operator.kernels}
 
 
 def kernels_of(backend: Backend) -> DeviceKernels | None:
@@ -37,6 +38,11 @@ def _variant_of(operator: Operator) -> tuple[Callable[..., str], list[str]]:
     found = (s.variant for s in SUBJECTS.values() if s.operator is operator and s.variant)
     variant = next(found, lambda: ONLY_VARIANT)
     return variant, list(inspect.signature(variant).parameters)
+
+
+@cache
+def _kernel_names() -> set[str]:
+    return OWNERS.keys() | {name for layer in SUBJECTS.values() for name in layer.kernels}
 
 
 def _dtype(arguments: tuple[Any, ...]) -> str:
@@ -75,8 +81,7 @@ class KernelCalls:
         )
 
     def _watched(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-        owners = ((o, k) for o in OPERATORS.values() for k in o.kernels if k.name == name)
-        owner = next(owners, None)
+        owner = OWNERS.get(name)
 
         def watched(*arguments: Any, **named: Any) -> Any:
             if self._depth:
@@ -97,7 +102,7 @@ class KernelCalls:
 
     @contextmanager
     def watching(self, kernels: DeviceKernels) -> Iterator[None]:
-        names = {name for layer in SUBJECTS.values() for name in layer.kernels}
+        names = _kernel_names()
         attributes = vars(kernels)
         before = {name: attributes[name] for name in names & attributes.keys()}
         attributes.update({name: self._watched(name, getattr(kernels, name)) for name in names})

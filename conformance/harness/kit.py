@@ -6,7 +6,7 @@ import copy
 import os
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from operator import attrgetter
@@ -182,7 +182,7 @@ class Kit:
         self._texts[id(value)] = value, text
         return value
 
-    def _call_text(self, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    def call_text(self, function: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
         texts = [self.text(value) for value in args]
         texts += [f"{name}={self.text(value)}" for name, value in kwargs.items()]
         return f"{function}({', '.join(texts)})"
@@ -197,7 +197,7 @@ class Kit:
                 if kwargs.keys() & {"device", "placement", "sbp"}
                 else kwargs | {"device": self.device}
             )
-        self.last_call = self._call_text(cls.__name__, args, kwargs)
+        self.last_call = self.call_text(cls.__name__, args, kwargs)
         return self.named(cls(*args, **kwargs), self.last_call)
 
     def make(self, *args: Any, **kwargs: Any) -> Any:
@@ -217,10 +217,10 @@ class Kit:
         """For an instance from `module`. They have new values each time, and the same shapes."""
         if self.subject.typical_inputs is not None:
             return self.subject.typical_inputs(self)
-        if self.subject.operator is None or (space := self.subject.space) is None:
+        if not self.subject.computes or (space := self.subject.space) is None:
             return ()
         sample = space.build(space.usual(next(iter(space.variants))), self.noise)
-        return tuple(map(self.input, sample.inputs.values()))
+        return tuple(None if v is None else self.input(v) for v in sample.inputs.values())
 
     def read(self, output: Any) -> Any:
         """What the case's class has returned, as plain lists."""
@@ -245,7 +245,7 @@ class Kit:
         """Call a module or function. The case fails if a later call changes what it returned."""
         name = getattr(function, "__name__", None) or self.text(function)
         mode = ".eval()" if getattr(function, "training", True) is False else ""
-        self.last_call = self._call_text(name + mode, args, kwargs)
+        self.last_call = self.call_text(name + mode, args, kwargs)
         call = self._note_call(function, args, kwargs)
         result = function(*args, **kwargs)
         self.synchronize()
@@ -259,7 +259,7 @@ class Kit:
         return result
 
     def _note_call(self, function: Any, args: Any, named: dict[str, Any]) -> traits.Traits:
-        if not (self.subject.operator and args and isinstance(args[0], self.flow.Tensor)):
+        if not (self.subject.computes and args and isinstance(args[0], self.flow.Tensor)):
             return {}
         call = traits.of_call(self.subject, function, args, named)
         layout = self._traits.get(id(args[0]), {}).get("input", "dense")
@@ -272,7 +272,7 @@ class Kit:
         if not self._has_gradients:
             raise _EndOfForward
         seed = self.input(gradient, layout)
-        self.last_call += self._call_text(".backward", (seed,), options)
+        self.last_call += self.call_text(".backward", (seed,), options)
         if id(output) in self._traits:
             self.calls.append(self._traits[id(output)] | {"direction": BACKWARD})
         output.backward(seed, **options)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import spec_ref
-from conformance.harness import bounds_device
+from conformance.harness import bounds_device, forms
 from conformance.harness.bounds_device import due
 from conformance.harness.host_work import noting_host_work
 from conformance.harness.kit import Kit
@@ -40,7 +40,7 @@ def steps_of(sample: Sample, **call: Any) -> Iterator[Step]:
     yield {"do": "call", **sample.inputs, **call}
 
 
-def construct(kit: Kit, options: Mapping[str, Any]) -> Any:
+def _arguments(kit: Kit, options: Mapping[str, Any]) -> dict[str, Any]:
     def argument(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             return kit.named(kit.tensor(value), f"{value.dtype}{list(value.shape)}")
@@ -49,7 +49,12 @@ def construct(kit: Kit, options: Mapping[str, Any]) -> Any:
     named = {name: argument(value) for name, value in options.items()}
     if kit.subject.dtype_argument and kit.dtype != "float32":
         named[kit.subject.dtype_argument] = getattr(kit.flow, kit.dtype)
-    return kit.make(**named)
+    return named
+
+
+def construct(kit: Kit, options: Mapping[str, Any]) -> Any:
+    named = _arguments(kit, options)
+    return kit.make(**named) if kit.subject.is_module else forms.as_module(kit, named)
 
 
 class Reference:
@@ -77,16 +82,17 @@ class Reference:
             attrgetter(name)(self.module).data = self._tensor(values)
         self.module.train(training)
         tensors = [None if values is None else self._tensor(values) for values in inputs]
-        self._x = tensors[0]
-        assert self._x is not None
-        self._x.requires_grad_(self._kit.subject.has_gradient)
-        self._y = (function or self.module)(*tensors)
-        found = _outputs(self._kit, self._y) | self.module.state_dict()
+        self._inputs = _with_gradients(self._kit, tensors)
+        for tensor in self._inputs.values():
+            tensor.requires_grad_(self._kit.subject.has_gradient)
+        outputs = _outputs(self._kit, (function or self.module)(*tensors))
+        self._y = next(iter(outputs.values()))
+        found = outputs | self.module.state_dict()
         return {name: due(tensor) for name, tensor in found.items()}
 
     def gradients(self, dy: np.ndarray) -> dict[str, Any]:
-        """Of the latest call, as ``dx`` and ``d`` with each parameter's name."""
-        leaves = _leaves(self.module, self._x)
+        """Of the latest call, as ``d`` with each input's and each parameter's name."""
+        leaves = _leaves(self.module, self._inputs)
         for leaf in leaves.values():
             leaf.grad = None
         self._y.backward(self._tensor(dy), retain_graph=True)
@@ -94,6 +100,9 @@ class Reference:
 
 
 def _outputs(kit: Kit, result: Any) -> dict[str, Any]:
+    if kit.subject.is_of_a_family:
+        items = result if isinstance(result, (tuple, list)) else [result]
+        return {f"y{place or ''}": item for place, item in enumerate(items)}
     assert kit.subject.operator is not None
     names = kit.subject.operator.outputs
     if len(names) == 1:
@@ -102,8 +111,17 @@ def _outputs(kit: Kit, result: Any) -> dict[str, Any]:
     return dict(zip(names, result, strict=True))
 
 
-def _leaves(module: Any, x: Any) -> dict[str, Any]:
-    return {"dx": x} | {f"d{name}": parameter for name, parameter in module.named_parameters()}
+def _with_gradients(kit: Kit, inputs: list[Any]) -> dict[str, Any]:
+    """Those of these tensors that may have a gradient, by name."""
+    return {
+        name: tensor
+        for name, tensor in zip(kit.subject.inputs, inputs, strict=False)
+        if name in kit.subject.gradients and tensor is not None and tensor.is_floating_point()
+    }
+
+
+def _leaves(module: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"d{name}": leaf for name, leaf in (*inputs.items(), *module.named_parameters())}
 
 
 def expect(kit: Kit, name: str, tensor: Any, bounds: Any, literal: Any = None) -> None:
@@ -148,7 +166,7 @@ class Run:
         self.backward()
         self.options, self.training = options, True
         self.module = self.make()
-        if self.kit.subject.operator:
+        if self.kit.subject.computes:
             self._reference = Reference(self.kit, options)
 
     def mode(self, training: bool) -> None:
@@ -173,7 +191,7 @@ class Run:
 
     def assign(self, name: str, values: np.ndarray) -> None:
         self.backward()
-        self.kit.assign(getattr(self.module, name), values)
+        self.kit.assign(attrgetter(name)(self.module), values)
 
     def call(
         self,
@@ -183,6 +201,7 @@ class Run:
         twice: bool = False,
         literals: Mapping[str, Any] | None = None,
         judges_forward: bool = True,
+        form: str = "",
         **named: Any,
     ) -> None:
         """With `dy`, its backward pass is made and judged at the next step `backward`.
@@ -190,6 +209,7 @@ class Run:
         Args:
             twice: make two backward passes through the one graph.
             literals: results that stand in for the reference's, by name.
+            form: one of the layer's other forms, to call with the module's options and state.
         """
         kit, literals = self.kit, literals or {}
         if self.training and next(self.module.buffers(), None) is not None:
@@ -198,14 +218,21 @@ class Run:
         inputs: list[Any] = [
             np.array([v]) if type(v := named.get(n)) is int else v for n in kit.subject.inputs
         ]
-        x, *others = inputs
-        leaf = kit.input(x, layout if x.ndim else "dense", gradient=dy is not None)
-        rest = [None if a is None else kit.input(a, layout if a.ndim else "dense") for a in others]
+        tensors = [
+            None if a is None else kit.input(a, layout if a.ndim else "dense") for a in inputs
+        ]
+        leaves = _with_gradients(kit, tensors) if dy is not None else {}
+        for leaf in leaves.values():
+            leaf.requires_grad_()
         before = self.state()
-        result = kit.run(self._watched(self.module), leaf, *rest)
+        result = kit.run(self._watched(self._form(form) if form else self.module), *tensors)
         outputs = _outputs(kit, result)
 
         bounds = self._due(before, inputs, outputs)
+        if len(outputs) != len(bounds) - len(before):
+            raise Mismatch(got=f"{len(outputs)} outputs", expected=str(len(bounds) - len(before)))
+        if form:  # A function keeps no count of its calls.
+            bounds = {name: due for name, due in bounds.items() if name in outputs or due.ndim}
         if kit.subject.results_follow_state:
             again = self._reference.call(self.state(), inputs, training=False)
             bounds |= {name: again[name] for name in outputs}
@@ -215,7 +242,13 @@ class Run:
         if dy is not None:
             first = _drawn(dy, bounds["y"], kit.dtype)
             seeds = [first, np.asarray(-np.flip(first))] if twice else [first]
-            self._queue_backward(result, leaf, seeds, dy_layout, literals)
+            self._queue_backward(outputs["y"], leaves, seeds, dy_layout, literals)
+
+    def _form(self, path: str) -> Any:
+        kit = self.kit
+        state = {name: attrgetter(name)(self.module) for name in self._reference.state_names}
+        named = _arguments(kit, self.options) | state
+        return forms.bound(kit, path, kit.subject.forms[path], named, self.training)
 
     def _watched(self, function: Any) -> Any:
         if (found := self.host_work) is None:
@@ -239,9 +272,9 @@ class Run:
         return self._reference.call(state, inputs, self.training, last)
 
     def _queue_backward(
-        self, y: Any, x: Any, seeds: list[np.ndarray], layout: str, literals: Mapping[str, Any]
+        self, y: Any, inputs: Any, seeds: list[np.ndarray], layout: str, literals: Mapping[str, Any]
     ) -> None:
-        kit, call, leaves = self.kit, self.kit.last_call, _leaves(self.module, x)
+        kit, call, leaves = self.kit, self.kit.last_call, _leaves(self.module, inputs)
         gradients = [self._reference.gradients(seed) for seed in seeds]
 
         def check() -> None:

@@ -66,6 +66,9 @@ def of_call(
         tuple(arguments[0].shape),
     )
     names = _option_names(layer.operator_name)
+    if layer.is_of_a_family and not layer.is_module:
+        settings = settings.get("options", {})
+        names = set(settings)
     options = {name: _plain(value) for name, value in settings.items() if name in names}
     others = zip(layer.inputs[1:], arguments[1:], strict=False)
     return options | {name: _plain(value) for name, value in others} | _extents(layer, shape)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from conformance.model.spaces import Sample, Space
+from spec_ref.backend import ALL_FLOAT_DTYPES
 from spec_ref.kernels.operators import Operator
 
 SUBJECTS: dict[str, LayerSpec] = {}
 """Each declaration, by the name with which its cases' ids begin."""
+
+Form = Callable[..., Any]
+"""``form(flow, *inputs, ...)``. It is given by name those that it takes of the options, the
+parameters, the buffers and ``training``."""
 
 
 class Example:
@@ -19,7 +25,7 @@ class Example:
     Args:
         call: an array is a nested list, in the case's dtype, or an ndarray with its own.
         dy: the output's gradient, for an example of the backward pass.
-        due: ``y``, a buffer's name, or ``d`` and the name of ``x`` or of a parameter.
+        due: ``y``, a buffer's name, or ``d`` and the name of an input or of a parameter.
     """
 
     def __init__(self, call: Sample, dy: Any = None, **due: Any) -> None:
@@ -55,7 +61,7 @@ class LayerSpec:
     """Where it is in the namespace. It is empty for the namespace's own functions."""
     profile: str = "companions"
     operator: Operator | None = None
-    """What it computes with on the device."""
+    """What it computes with on the device. If it is composed of several, the chief one, if any."""
     variant: Callable[..., str] | None = None
     """Names a call's row of the support table, from some of the forward kernel's arguments. One
     of an operator's classes has it."""
@@ -82,18 +88,27 @@ class LayerSpec:
 
     # What cases are generated from
     chapter: str = ""
-    """The first part of its generated clauses' ids."""
+    """The first part of its generated clauses' ids. In a family it follows from the name."""
     statement: str = ""
     """What it computes, if no clause of its own says so."""
     worked: Mapping[str, Example] = field(default_factory=dict)
     errors: Mapping[str, Raises] = field(default_factory=dict)
     space: Space | None = None
+    brief: bool = False
+    """Another declaration sweeps its kernels in full, so it takes only the shorter sweeps."""
+    dtypes: Sequence[str] = ALL_FLOAT_DTYPES
+    forms: Mapping[str, Form | None] = field(default_factory=dict)
+    """Other ways to make the call, by their paths. None passes all options and state by name."""
     workloads: Workloads | None = None
     has_channels: bool = False
     """Its input is ``(N, C, ...)`` and its space has ``channels``, so it is swept channels-last."""
 
     # How a call is made and judged
     inputs: Sequence[str] = ("x",)
+    gradients: Sequence[str] = ("x",)
+    """The inputs that have one, where they are given as floating arrays."""
+    call: Form | None = None
+    """How a function is called, if not with its inputs in order and its options by name."""
     axes: Sequence[str] = ()
     """The names of the axes of ``x``, if not batch, channels and those of a plane."""
     differentiable: bool = True
@@ -112,6 +127,21 @@ class LayerSpec:
     def __post_init__(self) -> None:
         if SUBJECTS.setdefault(self.class_name, self) is not self:
             raise ValueError(f"{self.class_name} is declared twice")
+        if self.is_of_a_family and not self.chapter:
+            words = re.sub(r"(?<=[a-z]{2})(?<!Re)(?=[A-Z])|_", "-", self.class_name)
+            object.__setattr__(self, "chapter", words.strip("-").lower())
+
+    @property
+    def is_of_a_family(self) -> bool:
+        """Whether its profile is one beyond those of the default run."""
+        return self.profile not in ("core", "companions")
+
+    @property
+    def computes(self) -> bool:
+        """Whether its calls take tensors to tensors, which a run of the reference can judge."""
+        if self.is_of_a_family:
+            return self.space is not None
+        return self.operator is not None
 
     @property
     def class_name(self) -> str:
@@ -133,4 +163,6 @@ class LayerSpec:
 
     @property
     def has_gradient(self) -> bool:
+        if self.is_of_a_family:  # Other operations may compose its gradient.
+            return self.differentiable and self.computes
         return bool(self.differentiable and self.operator and self.operator.gradient_places)

@@ -244,10 +244,27 @@ def _filled(fill: float, dtype: np.dtype, like: Bounded, shape: Any = None) -> B
     return Bounded(np.full(like.shape if shape is None else shape, fill), 0.0, dtype)
 
 
+def _moved(function: Any, dtype: np.dtype, x: Bounded, *arguments: Any, **named: Any) -> Bounded:
+    return x.rearranged(lambda part: function(part, *arguments, **named))
+
+
+def _joined(function: Any, dtype: np.dtype, pieces: Any, axis: int = 0) -> Bounded:
+    parts = ((p.value, p.error, p.near_tie) for p in (_lifted(piece, dtype) for piece in pieces))
+    value, error, near_tie = (function(part, axis) for part in zip(*parts, strict=True))
+    return Bounded(value, error, dtype, near_tie)
+
+
+MOVES = (
+    *(np.broadcast_to, np.expand_dims, np.flip, np.moveaxis, np.repeat, np.squeeze, np.swapaxes),
+    *(np.take, np.take_along_axis),
+)
 FUNCTION_RULES: dict[Any, Callable[..., Bounded]] = {
+    **{function: partial(_moved, function) for function in MOVES},
+    **{function: partial(_joined, function) for function in (np.concatenate, np.stack)},
     np.where: _where,
     np.clip: lambda dtype, x, low, high: np.minimum(np.maximum(x, low), high),
     np.pad: lambda dtype, x, widths: x.rearranged(lambda part: np.pad(part, widths)),
     np.zeros_like: partial(_filled, 0.0),
     np.ones_like: partial(_filled, 1.0),
+    np.full_like: lambda dtype, like, fill, shape=None: _filled(float(fill), dtype, like, shape),
 }

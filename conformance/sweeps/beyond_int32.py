@@ -44,7 +44,7 @@ def check_beyond(kit: Kit, call: str, elements: int, ends: Sequence[slice] = END
     for name, values in sample.state.items():
         kit.assign(getattr(module, name), values)
     due = reference.call(sample.state, inputs, training=True)
-    names = kit.subject.operator.outputs if kit.subject.operator else ()
+    names = [name for name in due if name not in reference.state_names]
     samples = elements // max(inputs[0][0].size, due[names[0]].size // 2) + 2
 
     def ending_in(pair: np.ndarray) -> Any:

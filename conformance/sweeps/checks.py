@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from conformance.harness import runs
+from conformance.harness.host_work import BY_DEFAULT
 from conformance.harness.kit import Kit
 from conformance.model.spaces import FINITE, Noise, Point, Sample, Space
 from conformance.numerics.checks import equal
 from conformance.numerics.layouts import VIEWS
 from conformance.sweeps import points
 from conformance.sweeps.values import TERMS, Repeating, special_ways
+from spec_ref import UnsupportedOperator
 
 LONG_SUMS = ("float64", "bfloat16")
 
@@ -50,8 +52,12 @@ class Sweep:
 
     def sizes(self, extent: str) -> None:
         """Each length, count and offset may be as large as real data has it, whatever the options.
-        It is tried at and just past each power of two."""
-        self._visit(points.sizes(self._space, self._variant, extent, self._kit.dtype))
+        It is tried at and just past each power of two, or at two sizes if another class has swept
+        the kernel."""
+        if extent:
+            self._visit(points.sizes(self._space, self._variant, extent, self._kit.dtype))
+        else:
+            self._visit(points.few_sizes(self._space, self._variant))
 
     def neighbours(self, path: str) -> None:
         """A likely fast path is right, and is not taken where one option or length differs. If the
@@ -77,8 +83,8 @@ class Sweep:
         dtype, in either order. A graph that is retained gives the right gradients twice."""
         space, variant = self._space, self._variant
         aligned, odd, *_ = points.each_option(space, variant)
-        leading = next(iter(space.options(variant)))
-        firsts = [odd, aligned, space.usual(variant) | {leading: odd[leading]}]
+        leading = list(space.options(variant))[:1]
+        firsts = [odd, aligned, space.usual(variant) | {name: odd[name] for name in leading}]
         if (own := self._kit.dtype) != "float32":
             firsts = firsts[:1]
             for self._kit.dtype in ("float32", own, "float32", own):
@@ -115,7 +121,22 @@ class Sweep:
             found: list[str] = []
             self._check(self._sample(point), host_work=found)
             if self._kit.flow.device(self._kit.device).type != "cpu":
-                equal(found, [])
+                equal(self._own_host_work(found), [])
+
+    def _own_host_work(self, found: list[str]) -> list[str]:
+        """In a family, plumbing may keep its default. But a layer must have its own kernel."""
+        layer = self._kit.subject
+        if not layer.is_of_a_family:
+            return found
+        for kernel in layer.kernels if layer.is_module else ():
+            if BY_DEFAULT + kernel in found:
+                raise UnsupportedOperator(f"the device leaves {kernel} to the host")
+        return [work for work in found if not work.startswith(BY_DEFAULT)]
+
+    def forms(self, path: str) -> None:
+        """Its forms as a function or as a method of Tensor give the same results."""
+        for point in points.each_option(self._space, self._variant):
+            self._check(self._sample(point), form=path)
 
     def searched(self) -> None:
         """Indices, offsets and exponents follow the exact rule, at inputs where an obvious rule in

@@ -17,23 +17,33 @@ from conformance.sweeps.checks import LONG_SUMS, Sweep
 
 GRADIENTS = "This clause judges the gradients, which are the derivatives of the forward pass."
 # These add no kernel call that is worth a vector.
-WITHOUT_VECTORS = ("sequences", "views", "lifetime", "on_device")
+WITHOUT_VECTORS = ("sequences", "views", "lifetime", "on_device", "forms")
+
+# Those of a declaration that is `brief`, with their dtypes.
+BRIEF = {
+    "options": FLOATS,
+    "specials": ("float16", "float32"),
+    "sums": LONG_SUMS,
+    **dict.fromkeys(("sizes", "views", "lifetime", "on_device", "searched", "forms"), FLOAT32),
+}
 
 
-def _cases(space: Space, variant: str) -> dict[str, dict[str, dict[str, Any]]]:
+def _cases(layer: LayerSpec, space: Space, variant: str) -> dict[str, dict[str, dict[str, Any]]]:
     """For each method of `Sweep`, the arguments of its cases."""
+    sizes = {name.replace("_", "-"): {"extent": name} for name in space.extents(variant)}
     usual = space.usual(variant)
     has_search = space.searched and next(iter(space.searched(usual)), None)
     one: dict[str, dict[str, Any]] = {"": {}}
     return {
         "options": one,
-        "sizes": {name.replace("_", "-"): {"extent": name} for name in space.extents(variant)},
+        "sizes": {"": {"extent": ""}} if layer.brief and sizes else sizes,
         "neighbours": {name: {"path": name} for name in space.fast_paths},
         "specials": one,
         "sequences": one,
         "views": one,
         "lifetime": one,
         "on_device": one,
+        "forms": {path: {"path": path} for path in layer.forms},
         "searched": one if has_search else {},
         "sums": one if space.long_sums_of(variant) else {},
     }
@@ -59,30 +69,39 @@ def _clause(
 
 
 def _applies(method: str, layer: LayerSpec, backward: bool) -> bool:
-    if layer.operator is None:  # It has steps of its own.
+    if not layer.computes:  # It has steps of its own.
         return method == "sizes"
-    if backward and layer.operator.backward is None:  # Its gradient needs no kernel.
+    if backward and layer.operator and layer.operator.passes_gradient:
         return method in ("options", "specials", "views")
-    return not (backward and method == "lifetime")
+    if method == "lifetime":
+        has_state = bool(layer.parameters or layer.buffers)
+        return not backward and layer.is_module and (has_state or not layer.brief)
+    return method in BRIEF or not layer.brief
+
+
+def _dtypes(method: str, layer: LayerSpec) -> tuple[str, ...]:
+    if not layer.computes or method in ("lifetime", "forms"):
+        return FLOAT32
+    wanted = BRIEF[method] if layer.brief else LONG_SUMS if method == "sums" else FLOATS
+    return tuple(dtype for dtype in wanted if dtype in layer.dtypes)
 
 
 def _sweeps(layer: LayerSpec, space: Space, backward: bool) -> Iterator[Clause]:
     by_method: dict[str, dict[str, Arguments]] = {}
     for variant in space.variants:
-        for method, cases in _cases(space, variant).items():
+        for method, cases in _cases(layer, space, variant).items():
             for name, arguments in cases.items():
                 label = "-".join(filter(None, (variant, name)))
                 by_method.setdefault(method, {})[label] = params(variant=variant, **arguments)
     for method, found in by_method.items():
         if _applies(method, layer, backward):
-            is_numeric = layer.operator and method != "lifetime"
             yield _clause(
                 layer,
                 f"sweep-{method.replace('_', '-')}",
                 " ".join((inspect.getdoc(getattr(Sweep, method)) or "").split()),
                 partial(_sweep, method=method, backward=backward),
                 found,
-                dtypes=LONG_SUMS if method == "sums" else FLOATS if is_numeric else FLOAT32,
+                dtypes=_dtypes(method, layer),
                 backward=backward,
                 vectors=method not in WITHOUT_VECTORS,
             )
@@ -99,7 +118,13 @@ def clauses_for(layer: LayerSpec) -> Iterator[Clause]:
         if cases:
             check = partial(examples.worked, backward=backward)
             yield _clause(
-                layer, "worked", layer.statement, check, cases, dtypes=FLOATS, backward=backward
+                layer,
+                "worked",
+                layer.statement,
+                check,
+                cases,
+                dtypes=tuple(layer.dtypes),
+                backward=backward,
             )
         if layer.space is not None:
             yield from _sweeps(layer, layer.space, backward)
@@ -110,7 +135,7 @@ def clauses_for(layer: LayerSpec) -> Iterator[Clause]:
                 channels_last.STATEMENT,
                 partial(channels_last.check, backward=backward),
                 channels_last.cases(layer.space),
-                dtypes=FLOATS,
+                dtypes=tuple(layer.dtypes),
                 backward=backward,
                 vectors=False,
                 layout=CHANNELS_LAST,

@@ -30,6 +30,6 @@ def worked(kit: Kit, example: str, backward: bool) -> None:
 def refused(kit: Kit, mistake: str) -> None:
     refusal = kit.subject.errors[mistake]
     sample = _in_dtype(kit, refusal.call)
-    inputs = [kit.input(values) for values in sample.inputs.values()]
+    inputs = [None if values is None else kit.input(values) for values in sample.inputs.values()]
     with kit.raises(*refusal.types):
         kit.run(runs.construct(kit, sample.options), *inputs)

@@ -9,7 +9,7 @@ from typing import Any
 
 from conformance.model.spaces import Extent, Point, Space
 
-FIRST_POWER = 4
+FIRST_POWER, LARGEST_OF_FEW = 4, 2**16
 # To keep a run short, these visit every third power of two below the largest.
 OPTIONAL_POWERS = {
     "float16": slice(0, None, 3),
@@ -81,6 +81,14 @@ def sizes(space: Space, variant: str, name: str, dtype: str) -> Iterator[Point]:
     if dtype == "float32":
         yield covering[0] | {name: top}
     yield from (point | {name: top + 1} for point in covering)
+
+
+def few_sizes(space: Space, variant: str) -> Iterator[Point]:
+    """Each extent in turn, at a middling power of two and just past a large one."""
+    turns = cycle(pairwise(space, variant)[::-1])
+    for name, extent in space.extents(variant).items():
+        top = min(extent.most // (64 if extent.costly else 1), LARGEST_OF_FEW)
+        yield from (next(turns) | {name: length} for length in (min(top, 32), top + 1))
 
 
 def neighbours(space: Space, variant: str, point: Point, lengths: bool = True) -> Iterator[Point]:

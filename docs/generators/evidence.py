@@ -122,7 +122,7 @@ def _errata_page() -> Iterator[str]:
     yield (
         "Where OneFlow departs from its own documentation or breaks, and what the spec requires. "
         "What is said of 0.9.0 on a CPU was observed. What is said of 1.0.0 and CUDA comes from "
-        "their source, and has not been run. The data is `spec_ref/errata.toml`."
+        "their source, and has not been run. The data is in `spec_ref/errata`."
     )
     by_reason = defaultdict(list)
     for e in errata.load():

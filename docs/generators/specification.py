@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import re
-import sys
 import tempfile
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -18,14 +17,9 @@ from conformance.harness.kit import Kit
 from conformance.model.clause import Case
 from conformance.operators import SUBJECTS
 from generators import evidence
+from spec_ref.tables import read_tables
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-HERE = Path(__file__).parent
-TEXTS = tomllib.loads((HERE / "specification.toml").read_text(encoding="utf-8"))
+TEXTS = read_tables(Path(__file__).with_name("formulas"))
 WITNESSES = {
     evidence.IN_PART: "A framework, in some of its cases only",
     evidence.NEITHER: "None; it rests on OneFlow's documentation and source",
@@ -59,7 +53,7 @@ def _section(cases: list[Case], witness: str, scratch: Path) -> Iterator[str]:
     is_generated = formula.get("generated", False)
     allows_error = is_generated or (clause.kind == "behaviour" and _allows_error(cases, scratch))
     if allows_error and "allowed" not in formula:
-        raise LookupError(f"{clause.id} allows an error; state it in specification.toml")
+        raise LookupError(f"{clause.id} allows an error; state it in generators/formulas")
     # A formula may also cover clauses of its operator that need none of its allowance.
     is_stated = allows_error or clause.kind != "behaviour" or formula.get("by_properties")
     allowed = formula.get("allowed") if is_stated else None
@@ -83,7 +77,7 @@ def _section(cases: list[Case], witness: str, scratch: Path) -> Iterator[str]:
 
 
 def _heading(chapter: str) -> Iterator[str]:
-    """A declared layer's chapter needs no entry in specification.toml."""
+    """A declared layer's chapter needs no entry in generators/formulas."""
     layer = next((layer for layer in SUBJECTS.values() if layer.chapter == chapter), None)
     yield f"# {TEXTS['title'].get(chapter) or (layer.class_name if layer else chapter)}"
     yield TEXTS["preface"].get(chapter, "")
@@ -101,7 +95,7 @@ def pages() -> Iterator[tuple[str, str]]:
         chapter.setdefault(case.clause.id, []).append(case)
     for pattern in (pattern for formula in TEXTS["formula"] for pattern in formula["clauses"]):
         if not any(case.matches(pattern) for case in corpus.cases_by_id().values()):
-            raise LookupError(f"{pattern} in specification.toml matches no clause")
+            raise LookupError(f"{pattern} in generators/formulas matches no clause")
 
     witnesses = _witnesses()
     with tempfile.TemporaryDirectory() as scratch:

@@ -59,13 +59,13 @@ class LibraryKernels(LibraryMemory):
         def method(*arguments: Any, **named: Any) -> Any:
             given = dict(zip(kernel.parameters, arguments, strict=False), **named)
             first = given[kernel.parameters[0]]
-            shapes, dtype = results.described(operator, kernel, given)
+            due = results.described(operator, kernel, given)
             # C would read or write an undeclared dtype as one of another size.
-            for each in (first.dtype, dtype):
+            for each in (first.dtype, *(dtype for _, dtype in filter(None, due))):
                 if abi.dtype_flag(each) & _FLOATING & ~features:
                     raise UnsupportedOperator(f"ofc_features does not give {kernel.name} {each}")
 
-            outputs = [None if s is None else self._result(s, dtype, first) for s in shapes]
+            outputs = [each and self._result(*each, first) for each in due]
             values = given | dict(zip(names, outputs, strict=True))
             if saves:
                 values["saved"] = saved = abi.Saved()

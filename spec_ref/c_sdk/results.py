@@ -21,22 +21,23 @@ _SHAPES: dict[str, Callable[..., Shape]] = {
 
 def described(
     operator: Operator, kernel: Kernel, arguments: Mapping[str, Any]
-) -> tuple[list[Shape | None], np.dtype]:
-    """The shape of each result, or None for a gradient that is not needed; and their dtype."""
+) -> list[tuple[Shape, np.dtype] | None]:
+    """The shape and dtype of each result, or None for a gradient that is not needed."""
     first = arguments[kernel.parameters[0]]
     special = _SHAPES[kernel.name](**arguments) if kernel.name in _SHAPES else None
     if kernel is operator.forward:
         if special is not None:
-            return [special] * len(operator.outputs), first.dtype
+            return [(special, first.dtype)] * len(operator.outputs)
         like = operator.empty(*(arguments[name] for name in kernel.parameters))
-        return [like.shape] * len(operator.outputs), like.dtype
+        return [(a.shape, a.dtype) for a in (like if isinstance(like, tuple) else [like])]
 
     x, *others = (operator.forward.parameters[place] for place in operator.gradient_places)
-    shapes: list[Shape | None] = [special or arguments.get(x, first).shape]
+    own = special or arguments.get("x_shape", arguments.get(x, first).shape)
+    shapes: list[Shape | None] = [own]
     for name in others:
         if not arguments["parameter_gradients"] or arguments.get(name, first) is None:
             shapes.append(None)
         else:
             # A parameter that the backward kernel does not take is a bias, with one for a channel.
             shapes.append(arguments[name].shape if name in arguments else first.shape[1:2])
-    return shapes, first.dtype
+    return [None if shape is None else (shape, first.dtype) for shape in shapes]

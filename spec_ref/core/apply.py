@@ -127,15 +127,17 @@ def _call(
 ) -> Any:
     """`operands` are the kernel's arguments, and `held` the values of its arrays, by place."""
     x = held[0]
-    if 0 in x.shape:
-        return _on_nothing(operator, arguments, operands)
+    for values in held.values():
+        if 0 in values.shape:
+            return _on_nothing(operator, arguments, operands)
     if fold is not None:
         operands[0] = reshaped(x.array, fold(x.shape))
     result, saved = getattr(x.kernels, operator.forward.name)(*operands), None
     if operator.saves:
         result, saved = result
+    others = ()
     if len(operator.outputs) > 1:
-        return tuple(map(Tensor._of, map(x.on_same_device, result)))
+        result, *others = result
     is_folded = fold is not None and result.shape == operands[0].shape
     y = x.on_same_device(reshaped(result, x.shape) if is_folded else result)
 
@@ -143,9 +145,13 @@ def _call(
         tensor = arguments[place]
         if tensor is not None and (tensor._requires_grad or tensor._history or tensor._view_of):
             known = dict(zip(operator.forward.parameters, operands, strict=True))
-            known |= {"y": result, "saved": saved}
-            return _taped(operator, arguments, held, y, known, fold if is_folded else None)
-    return Tensor._of(y)
+            known |= zip(operator.outputs, (result, *others), strict=True)
+            known |= {"y": result, "saved": saved, "x_shape": operands[0].shape}
+            first = _taped(operator, arguments, held, y, known, fold if is_folded else None)
+            break
+    else:
+        first = Tensor._of(y)
+    return (first, *map(Tensor._of, map(x.on_same_device, others))) if others else first
 
 
 def _taped(
@@ -192,15 +198,20 @@ def _taped(
     return record(Result(operator.name, y, backward, reads=reads, allocates=True), *inputs)
 
 
-def _on_nothing(operator: Operator, arguments: Sequence[Any], operands: Sequence[Any]) -> Tensor:
-    y = Values.from_host(operator.empty(*operands), arguments[0].device)
+def _on_nothing(operator: Operator, arguments: Sequence[Any], operands: Sequence[Any]) -> Any:
+    results = operator.empty(*operands)
+    y, *others = (
+        Values.from_host(result, arguments[0].device)
+        for result in (results if isinstance(results, tuple) else [results])
+    )
     inputs = [arguments[place] for place in operator.gradient_places]
     shapes = [None if tensor is None else tuple(tensor.shape) for tensor in inputs]
 
     def zeros(dy: Values) -> list[Values | None]:
         return [None if s is None else Values.full(s, 0, dy.dtype, dy.device) for s in shapes]
 
-    return record(Result(operator.name, y, zeros), *inputs) if inputs else Tensor._of(y)
+    first = record(Result(operator.name, y, zeros), *inputs) if inputs else Tensor._of(y)
+    return (first, *map(Tensor._of, others)) if others else first
 
 
 def _state(operator: Operator, arguments: Sequence[Any]) -> dict[str, Tensor]:

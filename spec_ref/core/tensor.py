@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,20 @@ class Tensor(TensorBase["Tensor"]):
 
     # NumPy must defer to the reflected operators, or ``np.float32(2) * x`` would lose x's history.
     __array_ufunc__ = None
+
+    if TYPE_CHECKING:  # `spec_ref.functions` adds most of the methods.
+
+        def __getattr__(self, name: str) -> Any: ...
+
+        __truediv__: Callable[[Any], Tensor]
+        __rtruediv__: Callable[[Any], Tensor]
+        __floordiv__: Callable[[Any], Tensor]
+        __pow__: Callable[[Any], Tensor]
+        __matmul__: Callable[[Any], Tensor]
+        __lt__: Callable[[Any], Tensor]
+        __le__: Callable[[Any], Tensor]
+        __gt__: Callable[[Any], Tensor]
+        __ge__: Callable[[Any], Tensor]
 
     def __init__(self, *data: Any, device: DeviceLike | None = None) -> None:
         if len(data) == 1 and not isinstance(data[0], (int, np.integer, Size)):

@@ -46,12 +46,18 @@ class Operator:
     per_row: Sequence[str] = ()
     """Further operands that may have an entry for each of those rows."""
     outputs: Sequence[str] = ("y",)
+    """Only the first has a gradient."""
     state: Sequence[str] = ()
     """The buffers that it may update in place, as ``argument`` or ``argument.field``."""
     promotes: bool = False
     """Operands of different floating dtypes are cast to the widest. Otherwise they are refused."""
-    empty: Callable[..., np.ndarray] = _like_input
-    """The result for an input without elements, from the arguments' shapes. No kernel runs."""
+    empty: Callable[..., Any] = _like_input
+    """Its result, or a tuple of them, if an operand has no elements. No kernel runs then. For any
+    operands it has the due shape and dtype, and reads no more of them than theirs."""
+    plumbing: bool = False
+    """A device that lacks its kernels runs the formulas on the host."""
+    is_random: bool = False
+    """A device may draw in its own way, so its results are specified by their properties."""
     passes_gradient: bool = False
     """The input's gradient is the output's, and needs no kernel."""
     rounds_itself: bool = False
@@ -78,7 +84,7 @@ class Operator:
     def gradient(self, of: Sequence[str] = ("x",)) -> Callable[[Formula], Formula]:
         """Declare the backward formula, which returns the gradient of each argument in `of`.
 
-        It takes ``dy``, and then by name any of the forward's arguments, its result ``y``,
+        It takes ``dy``, and then by name any of the forward's arguments, its outputs, ``x_shape``,
         ``saved``, and last ``parameter_gradients``: whether any gradient but the first is needed.
         """
 
@@ -108,7 +114,17 @@ class Operator:
             formula = widened(np.float64, **self.widening(kernel))(formula)
 
         def absent(kernels: DeviceKernels, *arguments: Any, **named: Any) -> Any:
-            raise kernels._unsupported(kernel.name)
+            if not self.plumbing:
+                raise kernels._unsupported(kernel.name)
+            given = dict(zip(kernel.parameters, arguments, strict=False), **named)
+            arrays = {name: given[name] for name in kernel.arrays if given[name] is not None}
+            results = formula(**given | {name: kernels.to_host(a) for name, a in arrays.items()})
+
+            def back(result: Any) -> Any:
+                first = arrays[kernel.arrays[0]]
+                return None if result is None else kernels._from_host_like(first, result)
+
+            return tuple(map(back, results)) if isinstance(results, tuple) else back(results)
 
         def oracle(kernels: DeviceKernels, *arguments: Any, **named: Any) -> Any:
             return formula(*arguments, **named)

@@ -60,7 +60,12 @@ def widened(
                     narrow[name][...] = operands[name]
 
             def rounded(result: Any) -> Any:
-                return None if result is None else np.asarray(result, dtype, order="C")
+                if result is None:
+                    return None
+                # Indices and truth values keep their own dtype.
+                result = np.asarray(result, order="C")
+                is_rounded = is_floating(result.dtype) and is_floating(dtype)
+                return result.astype(dtype, copy=False) if is_rounded else result
 
             if saves:
                 return rounded(results[0]), results[1]

@@ -8,6 +8,8 @@ from spec_ref.kernels.batch_norm import batch_norm
 from spec_ref.nn import arguments
 from spec_ref.nn.norm_base import _NormBase, planes
 
+__all__ = ["BatchNorm2d"]
+
 
 class BatchNorm2d(_NormBase):
     r"""Normalises each channel of an ``(N, C, H, W)`` tensor over the whole batch.

@@ -16,6 +16,8 @@ from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 from spec_ref.nn.parameter import Parameter, uniform_by_fan_in
 
+__all__ = ["Conv2d"]
+
 Lengths = int | tuple[int, ...] | list[int]
 
 

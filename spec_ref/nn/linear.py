@@ -9,6 +9,8 @@ from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.nn.module import Module
 from spec_ref.nn.parameter import Parameter, uniform_by_fan_in
 
+__all__ = ["Linear"]
+
 
 class Linear(Module):
     """``x @ weight.T + bias``, composed from tensor operations. It is for small examples."""

@@ -9,6 +9,8 @@ from spec_ref.kernels.loss import cross_entropy
 from spec_ref.nn import arguments
 from spec_ref.nn.module import Module
 
+__all__ = ["CrossEntropyLoss"]
+
 REDUCTIONS = ("none", "mean", "sum")
 
 

@@ -1,70 +1,70 @@
 """What holds for every declared operator, and for the way in which they are all applied."""
 
 import math
-from operator import attrgetter
 
 import numpy as np
 import pytest
 
 import spec_ref as flow
-from conformance.model.clause import DEFAULT_PROFILES
+from conformance.corpus.programs import case_for
+from conformance.harness.kit import Kit
+from conformance.harness.runs import construct
 from conformance.model.spaces import Noise
 from conformance.operators import SUBJECTS
 from conformance.sweeps import points
 from spec_ref import nn
-from spec_ref.backend import OPERATORS
 from spec_ref.kernels.host import HostMemory
+from spec_ref.kernels.operators import OPERATORS
 from tests.running import python
 
 STEP = 1e-6
 DIFFERENTIABLE = [
     pytest.param(layer, variant, id=f"{name}-{variant}")
     for name, layer in SUBJECTS.items()
-    if layer.space and layer.operator and layer.operator.backward
+    if layer.space
+    and layer.has_gradient
+    and not (layer.operator and layer.operator.passes_gradient)
     for variant in layer.space.variants
 ]
 
 
-def built(layer, sample):
-    def argument(value):
-        if isinstance(value, np.ndarray):
-            return flow.tensor(value)
-        return tuple(value) if isinstance(value, list) else value
-
-    cls = attrgetter(layer.path)(flow)
-    module = cls(**{name: argument(value) for name, value in sample.options.items()}).double()
-    module.load_state_dict(sample.state, strict=False)
-    return module.train(sample.training)
-
-
 @pytest.mark.parametrize(("layer", "variant"), DIFFERENTIABLE)
-def test_the_gradient_is_the_derivative_of_the_formula(layer, variant):
+def test_the_gradient_is_the_derivative_of_the_formula(layer, variant, tmp_path):
     """By central differences along a random direction. Random values lie away from kinks."""
+    program = {"class": layer.class_name, "dtype": "float64", "options": {}, "steps": []}
+    kit = Kit(flow.load_backend("reference"), case_for(program), tmp_path)
     noise = Noise(np.random.RandomState(0), "float64")
     for point in points.pairwise(layer.space, variant):
         sample = layer.space.build(point, noise)
-        module, inputs = built(layer, sample), [flow.tensor(v) for v in sample.inputs.values()]
-        leaves = [
-            t.requires_grad_() for t in (*inputs, *module.parameters()) if t.is_floating_point()
-        ]
-        y = module(*inputs)
+        module = construct(kit, sample.options).train(sample.training)
+        module.load_state_dict(sample.state, strict=False)
+        inputs = {n: v if v is None else flow.tensor(v) for n, v in sample.inputs.items()}
+        wanted = [*map(inputs.get, layer.gradients), *module.parameters()]
+        leaves = [t.requires_grad_() for t in wanted if t is not None and t.is_floating_point()]
+
+        def call(module=module, inputs=inputs):
+            result = module(*map(inputs.get, layer.inputs))
+            return result[0] if isinstance(result, (tuple, list)) else result
+
+        y = call()
         dy = noise.normal(y.shape)
         y.backward(flow.tensor(dy))
         for leaf in leaves:
             direction, own, ends = noise.normal(leaf.shape), leaf.numpy().copy(), []
             for step in (STEP, -STEP, 0):
                 leaf.data.copy_(own + step * direction)
-                ends.append(np.vdot(module(*inputs).numpy(), dy))
+                ends.append(np.vdot(call().numpy(), dy))
             slope = (ends[0] - ends[1]) / (2 * STEP)
             assert np.vdot(leaf.grad.numpy(), direction) == pytest.approx(slope, rel=1e-6, abs=1e-7)
 
 
 def test_each_operator_is_declared_with_a_space_and_a_new_one_with_worked_values():
-    assert {s.operator_name for s in SUBJECTS.values() if s.space and s.operator} == set(OPERATORS)
+    swept = {s.operator_name for s in SUBJECTS.values() if s.space and s.operator and not s.brief}
+    assert swept == {name for name, operator in OPERATORS.items() if not operator.is_random}
     for layer in SUBJECTS.values():
-        if layer.profile not in DEFAULT_PROFILES:
+        if layer.is_of_a_family and layer.space:
             assert layer.statement and any(example.due for example in layer.worked.values())
-            assert not layer.has_gradient or any("dx" in e.due for e in layer.worked.values())
+            assert not layer.has_gradient or any(e.dy is not None for e in layer.worked.values())
 
 
 def test_a_kernel_that_a_device_lacks_is_unsupported():

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.mutants
 
 def has_kernel(variant, case):
     """The starter is the correct variant of an operator that these lack."""
-    name = case.subject.operator.forward.name
-    return getattr(variant, name) is not getattr(DeviceKernels, name)
+    names = [*case.subject.kernels[:1], *(cell.kernel for cell in case.footprint.cells)]
+    return all(getattr(variant, name) is not getattr(DeviceKernels, name) for name in names)
 
 
 def require_passes(variant, cases, scratch):
@@ -23,7 +23,7 @@ def require_passes(variant, cases, scratch):
         run_case(backend, case, scratch)
         for case in cases
         if (not case.subject.operator) == varies_records
-        and (varies_records or has_kernel(variant, case))
+        and (not case.subject.is_of_a_family if varies_records else has_kernel(variant, case))
     ]
     assert outcomes
     assert {o.status for o in outcomes} <= {Status.PASSED, Status.INHERITED}, "\n\n".join(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from spec_ref import DeviceKernels
 from spec_ref.kernels.host import OracleKernels
-from tests.running import with_classes, with_kernels
+from tests.running import with_classes, with_kernels, with_replaced
 
 
 class Fault(NamedTuple):
@@ -16,8 +16,11 @@ class Fault(NamedTuple):
     clause: str
     """The one that is about this fault, and so must catch it."""
     cls: type
+    path: str = ""
 
     def backend(self):
+        if self.path:
+            return with_replaced({self.path: self.cls})
         if issubclass(self.cls, DeviceKernels):
             return with_kernels(self.cls)
         backend = with_classes(**{self.cls.__name__: self.cls})
@@ -29,12 +32,15 @@ class Fault(NamedTuple):
 _FAULTS = []
 
 
-def caught_by(clause):
-    """Registers a subclass of the oracle's kernels, or of a layer, which it then stands for."""
+def caught_by(clause, path=""):
+    """Registers a subclass of the oracle's kernels, or of a layer, which it then stands for.
+
+    With `path`, such as ``optim.SGD``, it is the function or class that is to stand there.
+    """
 
     def register(cls):
-        _FAULTS.append(Fault(cls.__name__, " ".join(cls.__doc__.split()), clause, cls))
-        if not issubclass(cls, DeviceKernels):
+        _FAULTS.append(Fault(cls.__name__, " ".join(cls.__doc__.split()), clause, cls, path))
+        if not (path or issubclass(cls, DeviceKernels)):
             layer = next(c for c in cls.__mro__ if "spec_ref" in c.__module__)
             cls.__name__ = getattr(cls, "stands_for", layer.__name__)
         return cls

@@ -22,7 +22,8 @@ def spoil(results):
 def slightly_off(kernels, run, *arguments):
     """Its float32 results are too large by 1 part in 1,000."""
     results = run(*arguments)
-    first(results)[...] *= 1 + 1e-3 * (first(results).dtype == np.float32)
+    if first(results).dtype == np.float32:
+        first(results)[...] *= 1 + 1e-3
     return results
 
 
@@ -73,7 +74,9 @@ def with_fault(name, fault):
 
 
 for operator in OPERATORS.values():
-    layer = next(s for s in SUBJECTS.values() if s.operator is operator and s.space)
+    if operator.is_random:
+        continue
+    layer = next(s for s in SUBJECTS.values() if s.operator is operator and s.space and not s.brief)
     for kernel in operator.kernels:
         for fault, sweep in SWEEPS.items():
             direction = "-backward" * (kernel is operator.backward)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from pathlib import Path
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from spec_ref.tables import read_tables
 
 
 @dataclass(frozen=True)
@@ -33,8 +29,7 @@ class Erratum:
 
 @cache
 def load() -> tuple[Erratum, ...]:
-    text = resources.files(__package__).joinpath("errata.toml").read_text(encoding="utf-8")
-    document = tomllib.loads(text)
+    document = read_tables(Path(__file__).parent)
     reasons = document["why"]
     return tuple(
         Erratum(**entry | {"id": id, "why": reasons[entry["why"]]})

@@ -1,0 +1,38 @@
+"""Calling a function where a module is expected: a declared function, or a module's other forms."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any
+
+from conformance.harness.kit import Kit
+from conformance.model.layer_spec import Form
+
+
+def bound(
+    kit: Kit, path: str, form: Form | None, named: Mapping[str, Any], training: bool = True
+) -> Callable[..., Any]:
+    """A function of the inputs alone."""
+    if form is not None:
+        parameters = inspect.signature(form).parameters
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        named = {name: value for name, value in named.items() if takes_all or name in parameters}
+        named |= {"training": training} if "training" in parameters else {}
+
+    def call(*inputs: Any) -> Any:
+        if form is None:
+            return attrgetter(path)(kit.flow)(*inputs, **named)
+        return form(kit.flow, *inputs, **named)
+
+    call.__name__ = kit.call_text(path, (), named) if named else path
+    return call
+
+
+def as_module(kit: Kit, options: Mapping[str, Any]) -> Any:
+    """The case's function, with these options."""
+    function = bound(kit, kit.subject.path, kit.subject.call, options)
+    module = type("Function", (kit.nn.Module,), {"forward": staticmethod(function)})()
+    vars(module)["options"] = options
+    return kit.named(module, function.__name__)

@@ -1,0 +1,30 @@
+"""The functions of the namespace itself. Many are also methods of Tensor."""
+
+from spec_ref.functions import (
+    arithmetic,
+    factories,
+    indexing,
+    products,
+    reductions,
+    sampling,
+    shapes,
+    unary,
+)
+from spec_ref.functions.arithmetic import *  # noqa: F403
+from spec_ref.functions.factories import *  # noqa: F403
+from spec_ref.functions.indexing import *  # noqa: F403
+from spec_ref.functions.products import *  # noqa: F403
+from spec_ref.functions.reductions import *  # noqa: F403
+from spec_ref.functions.sampling import *  # noqa: F403
+from spec_ref.functions.shapes import *  # noqa: F403
+from spec_ref.functions.unary import *  # noqa: F403
+
+__all__: list[str] = []
+__all__ += arithmetic.__all__
+__all__ += factories.__all__
+__all__ += indexing.__all__
+__all__ += products.__all__
+__all__ += reductions.__all__
+__all__ += sampling.__all__
+__all__ += shapes.__all__
+__all__ += unary.__all__

@@ -1,0 +1,3 @@
+"""Functions of two tensors, element by element."""
+
+__all__: list[str] = []

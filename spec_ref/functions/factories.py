@@ -1,0 +1,3 @@
+"""Functions that make tensors."""
+
+__all__: list[str] = []

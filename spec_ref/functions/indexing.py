@@ -1,0 +1,3 @@
+"""Indexing by tensors and masks."""
+
+__all__: list[str] = []

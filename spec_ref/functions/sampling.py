@@ -1,0 +1,3 @@
+"""Generators and random tensors."""
+
+__all__: list[str] = []

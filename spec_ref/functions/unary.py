@@ -1,0 +1,3 @@
+"""Functions of each element."""
+
+__all__: list[str] = []

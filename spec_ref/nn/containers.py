@@ -1,0 +1,3 @@
+"""ModuleList, ModuleDict, ParameterList and ParameterDict."""
+
+__all__: list[str] = []

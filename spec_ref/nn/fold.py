@@ -1,0 +1,3 @@
+"""Unfold and Fold."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Distances."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Linear."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Moving elements between axes."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""``flow.nn.init``."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Norms of each sample."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""``flow.nn.modules``."""
+
+__all__: list[str] = []

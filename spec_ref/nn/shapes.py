@@ -1,0 +1,3 @@
+"""Identity, Flatten and PixelShuffle."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""``flow.nn.utils``."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""``flow.optim``."""
+
+__all__: list[str] = []
