@@ -75,6 +75,7 @@ def transcript(case_id: str) -> Transcript:
         kit = Kit(spec_ref.load_backend("reference"), case, Path(scratch))
         token = listener.set(lambda due: expected.append(digest(due)))
         # What the reference draws without a seed must be the same in each transcript.
+        spec_ref.manual_seed(0)
         with (
             mock.patch("secrets.randbits", random.Random(0).getrandbits),
             environment("ONEFLOW_ENABLE_NHWC", None),

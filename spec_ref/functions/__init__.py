@@ -3,6 +3,7 @@
 from spec_ref.functions import (
     arithmetic,
     factories,
+    generators,
     indexing,
     products,
     reductions,
@@ -12,6 +13,7 @@ from spec_ref.functions import (
 )
 from spec_ref.functions.arithmetic import *  # noqa: F403
 from spec_ref.functions.factories import *  # noqa: F403
+from spec_ref.functions.generators import *  # noqa: F403
 from spec_ref.functions.indexing import *  # noqa: F403
 from spec_ref.functions.products import *  # noqa: F403
 from spec_ref.functions.reductions import *  # noqa: F403
@@ -22,6 +24,7 @@ from spec_ref.functions.unary import *  # noqa: F403
 __all__: list[str] = []
 __all__ += arithmetic.__all__
 __all__ += factories.__all__
+__all__ += generators.__all__
 __all__ += indexing.__all__
 __all__ += products.__all__
 __all__ += reductions.__all__

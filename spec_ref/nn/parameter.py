@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import secrets
-
 import numpy as np
 
 from spec_ref.core.tensor import Tensor, require_tensor
+from spec_ref.functions.generators import host_stream
 
 
 class Parameter(Tensor):
@@ -20,4 +19,4 @@ class Parameter(Tensor):
 def uniform_by_fan_in(fan_in: int, shape: tuple[int, ...]) -> np.ndarray:
     """The first values of a layer whose outputs each weigh `fan_in` inputs."""
     bound = max(fan_in, 1) ** -0.5
-    return np.random.default_rng(secrets.randbits(64)).uniform(-bound, bound, shape)
+    return host_stream().uniform(-bound, bound, shape)
