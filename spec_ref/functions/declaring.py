@@ -39,7 +39,8 @@ def on_whole_tensors(function: F) -> F:
 
         def on_local(*wholes: Tensor) -> Any:
             local = every | dict(zip(tensors, wholes, strict=True))
-            return function(*(local.pop(place) for place in range(len(arguments))), **local)
+            in_order = [local.pop(place) for place in range(len(arguments))]
+            return function(*in_order, **local)
 
         return global_tensors.gathered(on_local, *tensors.values())
 
