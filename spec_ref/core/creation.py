@@ -67,20 +67,48 @@ def from_dlpack(array: Any) -> Tensor:
 
 def zeros(*shape: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A tensor of 0, float32 unless told otherwise. The options are those of `tensor`."""
-    return _full(0, size.lengths(shape), dtype, **options)
+    return filled(0, size.lengths(shape), dtype, **options)
 
 
 def ones(*shape: Any, dtype: DType | None = None, **options: Any) -> Tensor:
     """A tensor of 1, float32 unless told otherwise. The options are those of `tensor`."""
-    return _full(1, size.lengths(shape), dtype, **options)
+    return filled(1, size.lengths(shape), dtype, **options)
 
 
-def _full(value: int, shape: tuple[int, ...], dtype: DType | None, **options: Any) -> Tensor:
+def number(name: str, value: Any) -> Any:
+    """A Python bool, int or float, from one of those, a NumPy scalar or a 0-d tensor."""
+    is_scalar = isinstance(value, (Tensor, np.ndarray, np.generic)) and value.ndim == 0
+    plain = value.item() if is_scalar else value
+    for kind in (bool, int, float):
+        if isinstance(plain, kind):
+            return kind(plain)
+    raise TypeError(f"{name} must be a number, got {type(value).__name__}")
+
+
+@ieee
+def _stored(value: float, dtype: DType) -> Any:
+    """`value` as an element of this dtype holds it."""
+    if dtype.numpy.kind in "iu":
+        limits = np.iinfo(dtype.numpy)
+        if not limits.min - 1 < value < limits.max + 1:
+            raise RuntimeError(f"{value} is past the range of {dtype}")
+        return int(value)
+    return np.array(float(value)).astype(dtype.numpy).item()
+
+
+def filled(
+    value: float | None, shape: tuple[int, ...], dtype: DType | None, **options: Any
+) -> Tensor:
+    """With None for `value`, the values are unspecified."""
     if options.get("placement") is not None:
-        return tensor(np.full(shape, value, np.float32), dtype, **options)
+        dtype = dtypes.checked(dtype or dtypes.float32)
+        element = 0 if value is None else _stored(value, dtype)
+        return tensor(np.full(shape, element, dtype.numpy), dtype, **options)
     # A tensor without elements settles the options, and the device fills the real one.
     like = tensor([], dtype, **options)
-    values = Values.full(shape, value, like.dtype, like.device)
+    values = Values.empty(shape, like.dtype, like.device)
+    if value is not None:
+        values.fill(_stored(value, like.dtype))
     return Tensor._of(values).requires_grad_(like.requires_grad)
 
 
@@ -89,22 +117,52 @@ def empty_like(
     dtype: DType | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
+    *,
+    placement: Any = None,
+    sbp: Any = None,
 ) -> Tensor:
     """A tensor shaped like `input`, with unspecified values."""
     source = require_tensor(input, "input")._values
     source.require_numeric("make a tensor like")
+    if placement is not None or sbp is not None:
+        placement, sbp = input._checked_layout(placement, sbp)
+        options = {"placement": placement, "sbp": sbp, "requires_grad": requires_grad}
+        return filled(None, input.shape, dtype or source.dtype, device=device, **options)
     target = source.device if device is None else as_device(device)
     values = Values.empty(source.shape, dtypes.checked(dtype or source.dtype), target)
     layout = input._layout and input._layout.on(target.type)
     return Tensor._of(values, layout).requires_grad_(requires_grad)
 
 
-def zeros_like(input: Tensor) -> Tensor:
-    return empty_like(input).zero_()
+def filled_like(
+    value: float, input: Tensor, dtype: DType | None, device: Any, placement: Any, sbp: Any
+) -> Tensor:
+    result = empty_like(input, dtype, device, placement=placement, sbp=sbp)
+    return result.fill_(_stored(value, result.dtype))
 
 
-def ones_like(input: Tensor) -> Tensor:
-    return empty_like(input).fill_(1)
+def zeros_like(
+    input: Tensor,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    placement: Any = None,
+    sbp: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of 0, shaped like `input`. Each option that is left out is that of `input`."""
+    return filled_like(0, input, dtype, device, placement, sbp).requires_grad_(requires_grad)
+
+
+def ones_like(
+    input: Tensor,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    placement: Any = None,
+    sbp: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of 1, shaped like `input`. Each option that is left out is that of `input`."""
+    return filled_like(1, input, dtype, device, placement, sbp).requires_grad_(requires_grad)
 
 
 def tensor_to_tensor_buffer(x: Tensor, instance_dims: int) -> Tensor:

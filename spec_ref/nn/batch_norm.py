@@ -1,17 +1,68 @@
-"""BatchNorm2d."""
+"""BatchNorm and FusedBatchNorm, in 1d to 3d."""
 
 from __future__ import annotations
 
-from spec_ref.core.apply import apply
-from spec_ref.core.tensor import Tensor, require_tensor
-from spec_ref.kernels.batch_norm import batch_norm
-from spec_ref.nn import arguments
-from spec_ref.nn.norm_base import _NormBase, planes
+from spec_ref.core.tensor import Tensor, require_tensor, require_together
+from spec_ref.nn import functional
+from spec_ref.nn.activation import ReLU
+from spec_ref.nn.norm_base import _NormBase
 
-__all__ = ["BatchNorm2d"]
+__all__ = [
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "FusedBatchNorm1d",
+    "FusedBatchNorm2d",
+    "FusedBatchNorm3d",
+]
 
 
-class BatchNorm2d(_NormBase):
+class _OverBatch(_NormBase):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-05,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats)
+
+    def _normalized(self, x: Tensor) -> Tensor:
+        self._check_input_dim(require_tensor(x, "x"))
+        mean, variance = self._slot("running_mean"), self._slot("running_var")
+        if self.training and not self.track_running_stats:
+            mean = variance = None
+        updates = self.training and mean is not None
+        counter = self._slot("num_batches_tracked") if updates else None
+        momentum = self.momentum if updates else 0.0
+        if momentum is None:
+            if counter is None:
+                raise TypeError(f"{self._get_name()} counts no batches, so it needs a momentum")
+            momentum = 1 / (int(counter) + 1)
+        weight, bias = self._slot("weight"), self._slot("bias")
+        uses_batch = self.training or mean is None
+        y = functional.batch_norm(x, mean, variance, weight, bias, uses_batch, momentum, self.eps)
+        if counter is not None:
+            counter.add_(1)
+        return y
+
+
+class _BatchNorm(_OverBatch):
+    """The base of BatchNorm1d, BatchNorm2d and BatchNorm3d."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Normalise `x`. The result has the widest dtype among `x` and the parameters."""
+        return self._normalized(x)
+
+
+class BatchNorm1d(_BatchNorm):
+    """As `BatchNorm2d`, for ``(N, C)`` or ``(N, C, L)``."""
+
+    _ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
     r"""Normalises each channel of an ``(N, C, H, W)`` tensor over the whole batch.
 
     .. math:: y = \frac{x - \mu}{\sqrt{v + \epsilon}} \cdot \text{weight}_c + \text{bias}_c
@@ -32,33 +83,64 @@ class BatchNorm2d(_NormBase):
     [[[[-1.0]]], [[[1.0]]]]
     """
 
-    _rank = 4
+    _ranks = (4,)
 
+
+class BatchNorm3d(_BatchNorm):
+    """As `BatchNorm2d`, for ``(N, C, D, H, W)``."""
+
+    _ranks = (5,)
+
+
+class _FusedBatchNorm(_OverBatch):
     def __init__(
         self,
         num_features: int,
         eps: float = 1e-05,
-        momentum: float | None = 0.1,
+        momentum: float = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
     ) -> None:
         super().__init__(num_features, eps, momentum, affine, track_running_stats)
+        self.register_buffer("num_batches_tracked", None)
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Normalise `x`. The result has the widest dtype among `x` and the parameters."""
-        self._check_input_dim(require_tensor(x, "x"))
-        state, eps = self._checked_state(x), arguments.real("eps", self.eps)
-        tracks = state[-1] is not None
-        uses_batch, updates = bool(self.training or not tracks), bool(self.training and tracks)
-        if uses_batch and x.numel() == x.shape[1] > 0:
-            raise ValueError(f"a batch needs more than one value in each channel: {tuple(x.shape)}")
-        momentum = self._momentum() if updates else 0.0
-        y = apply(batch_norm, x, *state, momentum, eps, uses_batch, fold=planes, updates=updates)
-        if updates:
-            self.num_batches_tracked.add_(1)
-        return y
+    def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        """Normalise `x`, add `addend`, which has its shape, and apply ReLU."""
+        if addend is None:
+            return ReLU()(self._normalized(x))
+        # Checked first, so that a refusal leaves the running statistics alone.
+        require_together(x=require_tensor(x, "x"), addend=require_tensor(addend, "addend"))
+        if addend.shape != x.shape:
+            raise RuntimeError(f"x has shape {tuple(x.shape)} but addend {tuple(addend.shape)}")
+        # As in OneFlow's kernels, the norm is rounded to its dtype before the addition.
+        return ReLU()(self._normalized(x) + addend)
 
-    def _momentum(self) -> float:
-        if self.momentum is None:
-            return 1 / (int(self.num_batches_tracked) + 1)
-        return arguments.real("momentum", self.momentum)
+    def extra_repr(self) -> str:
+        """The constructor's arguments."""
+        return f"num_features={super().extra_repr()}"
+
+
+class FusedBatchNorm1d(_FusedBatchNorm):
+    """As `FusedBatchNorm2d`, for ``(N, C)`` or ``(N, C, L)``."""
+
+    _ranks = (2, 3)
+
+
+class FusedBatchNorm2d(_FusedBatchNorm):
+    """``relu(norm(x) + addend)``, where ``norm`` is a `BatchNorm2d` with the same arguments.
+
+    It does not count its batches, so `momentum` cannot be None.
+
+    >>> import spec_ref as flow
+    >>> x = flow.tensor([[[[1.0, 3.0]]]])
+    >>> flow.nn.FusedBatchNorm2d(1, eps=0)(x, flow.full_like(x, 0.5)).tolist()
+    [[[[0.0, 1.5]]]]
+    """
+
+    _ranks = (4,)
+
+
+class FusedBatchNorm3d(_FusedBatchNorm):
+    """As `FusedBatchNorm2d`, for ``(N, C, D, H, W)``."""
+
+    _ranks = (5,)

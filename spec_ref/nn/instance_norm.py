@@ -8,7 +8,8 @@ from spec_ref.core.apply import apply
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.kernels.instance_norm import RunningStatistics, instance_norm_forward
 from spec_ref.nn import arguments
-from spec_ref.nn.norm_base import _NormBase, planes
+from spec_ref.nn.functional.norms import planes
+from spec_ref.nn.norm_base import _NormBase
 
 
 class _InstanceNorm(_NormBase):
@@ -45,7 +46,7 @@ class _InstanceNorm(_NormBase):
 class InstanceNorm1d(_InstanceNorm):
     """As `InstanceNorm2d`, for ``(N, C, L)``."""
 
-    _rank = 3
+    _ranks = (3,)
 
 
 class InstanceNorm2d(_InstanceNorm):
@@ -68,10 +69,10 @@ class InstanceNorm2d(_InstanceNorm):
     tensor([[[[-1.,  1.]]]], dtype=oneflow.float32)
     """
 
-    _rank = 4
+    _ranks = (4,)
 
 
 class InstanceNorm3d(_InstanceNorm):
     """As `InstanceNorm2d`, for ``(N, C, D, H, W)``."""
 
-    _rank = 5
+    _ranks = (5,)

@@ -17,13 +17,9 @@ from spec_ref.nn.parameter import Parameter
 STATE = ("weight", "bias", "running_mean", "running_var")
 
 
-def planes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A norm's kernel takes ``(N, C, L)``."""
-    return shape[0], shape[1], -1
-
-
 class _NormBase(Module):
-    _rank: int
+    _ranks: tuple[int, ...]
+    """The numbers of axes that its input may have."""
 
     def __init__(
         self,
@@ -63,8 +59,9 @@ class _NormBase(Module):
 
     def _check_input_dim(self, input: Tensor) -> None:
         """Raise ValueError unless `input` has this class's number of axes."""
-        if input.ndim != self._rank:
-            raise ValueError(f"expected {self._rank}D input (got {input.ndim}D input)")
+        if input.ndim not in self._ranks:
+            due = " or ".join(f"{rank}D" for rank in self._ranks)
+            raise ValueError(f"expected {due} input (got {input.ndim}D input)")
 
     def _checked_state(self, x: Tensor) -> list[Any]:
         """The weight, bias, running mean and running variance. Each fits `x`, or is None."""

@@ -1,5 +1,6 @@
-/* Instance norm and batch norm of (N, C, L). Each normalises groups of values: a group is one
- * plane x[n, c] in the first, and all N planes of a channel in the second. */
+/* Instance, batch and group norm of (N, C, L). Each normalises groups of values: a group is one
+ * plane x[n, c] in the first, all N planes of a channel in the second, and some adjacent planes of
+ * one sample in the third. */
 
 #include <math.h>
 #include <stdlib.h>
@@ -146,4 +147,87 @@ ofc_status ofc_batch_norm_backward(const ofc_tensor *dy, const ofc_tensor *x,
                                    const ofc_tensor *dbias) {
     (void)training; /* `saved` says so too. */
     return differentiate(x->shape[0], dy, x, weight, saved, dx, dweight, dbias);
+}
+
+/* A group of group norm is row `row` of the tensor, seen as (N * groups, count). */
+static void load_row(const ofc_tensor *tensor, int64_t row, int64_t planes, double *values) {
+    for (int64_t k = 0; k < planes; k++)
+        load_plane(tensor, row * planes + k, values + k * tensor->shape[2]);
+}
+
+static void store_row(const ofc_tensor *tensor, int64_t row, int64_t planes, double *values) {
+    for (int64_t k = 0; k < planes; k++)
+        store_plane(tensor, row * planes + k, values + k * tensor->shape[2]);
+}
+
+ofc_status ofc_group_norm(const ofc_tensor *x, const ofc_tensor *weight, const ofc_tensor *bias,
+                          int64_t groups, double eps, bool centred, const ofc_tensor *y,
+                          ofc_saved *saved) {
+    int64_t rows = x->shape[0] * groups, planes = x->shape[1] / groups, length = x->shape[2];
+    int64_t count = planes * length;
+    ofc_status status = allocate_saved(saved, x->device, (size_t)rows * sizeof(standard));
+    if (status != OFC_OK) return status;
+    double *values = doubles(2 * count);
+    if (!values) return OFC_OUT_OF_MEMORY;
+    double *terms = values + count;
+
+    for (int64_t row = 0; row < rows; row++) {
+        load_row(x, row, planes, values);
+        for (int64_t i = 0; !centred && i < count; i++) terms[i] = values[i] * values[i];
+        moments of = centred ? measure(values, count, terms) : (moments){0, sum(terms, count) / count};
+        standard by = {of.mean, 1 / sqrt(of.variance + eps)};
+        ((standard *)saved->memory)[row] = by;
+        for (int64_t k = 0; k < planes; k++) {
+            int64_t c = row % groups * planes + k;
+            double gain = load_one(weight, c, 1), shift = load_one(bias, c, 0);
+            for (int64_t i = k * length; i < (k + 1) * length; i++)
+                values[i] = (values[i] - by.mean) * by.inverse_deviation * gain + shift;
+        }
+        store_row(y, row, planes, values);
+    }
+    free(values);
+    return OFC_OK;
+}
+
+ofc_status ofc_group_norm_backward(const ofc_tensor *dy, const ofc_tensor *x,
+                                   const ofc_tensor *weight, const ofc_saved *saved, int64_t groups,
+                                   bool centred, const ofc_tensor *dx, const ofc_tensor *dweight,
+                                   const ofc_tensor *dbias) {
+    int64_t batch = x->shape[0], channels = x->shape[1], length = x->shape[2];
+    int64_t planes = channels / groups, count = planes * length;
+    double *slopes = doubles(3 * count + 2 * batch * channels);
+    if (!slopes) return OFC_OUT_OF_MEMORY;
+    double *z = slopes + count, *terms = z + count;
+    double *plain_sums = terms + count, *weighted_sums = plain_sums + batch * channels;
+
+    for (int64_t row = 0; row < batch * groups; row++) {
+        standard by = ((const standard *)saved->memory)[row];
+        load_row(dy, row, planes, slopes);
+        load_row(x, row, planes, z);
+        for (int64_t i = 0; i < count; i++) {
+            z[i] = (z[i] - by.mean) * by.inverse_deviation;
+            terms[i] = slopes[i] * z[i];
+        }
+        for (int64_t k = 0; k < planes; k++) {
+            int64_t c = row % groups * planes + k, by_channel = c * batch + row / groups;
+            plain_sums[by_channel] = sum(slopes + k * length, length);
+            weighted_sums[by_channel] = sum(terms + k * length, length);
+            double gain = load_one(weight, c, 1);
+            for (int64_t i = k * length; i < (k + 1) * length; i++) {
+                slopes[i] *= gain;
+                terms[i] *= gain;
+            }
+        }
+        double along_mean = centred ? sum(slopes, count) / count : 0;
+        double along_variance = sum(terms, count) / count;
+        for (int64_t i = 0; i < count; i++)
+            slopes[i] = (slopes[i] - along_mean - z[i] * along_variance) * by.inverse_deviation;
+        store_row(dx, row, planes, slopes);
+    }
+    for (int64_t c = 0; c < channels; c++) {
+        store_one(dweight, c, sum(weighted_sums + c * batch, batch));
+        store_one(dbias, c, sum(plain_sums + c * batch, batch));
+    }
+    free(slopes);
+    return OFC_OK;
 }
