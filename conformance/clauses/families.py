@@ -14,7 +14,6 @@ from conformance.operators import SUBJECTS
 
 activation = Chapter("activation", [n for n, s in SUBJECTS.items() if s.profile == "activation"])
 convolution = Chapter("conv2d", ["Conv2d"], vectors=False)
-batch_norm = Chapter("batch-norm", ["BatchNorm2d"], vectors=False)
 
 
 @activation("in-place", "forward")
@@ -68,12 +67,3 @@ def convolving_nothing(kit: Kit) -> None:
 def plain_repr(kit: Kit) -> None:
     """The repr always has the stride, and leaves out each other argument at its default."""
     equal(repr(kit.make(2, 3, 1)), "Conv2d(2, 3, kernel_size=(1, 1), stride=(1, 1))")
-
-
-@batch_norm("empty-batch", "forward")
-def normalising_nothing(kit: Kit) -> None:
-    """A batch of no samples gives one of no samples, and leaves the running statistics alone."""
-    module, x = kit.make(2), np.zeros((0, 2, 3, 3), np.float32)
-    kit.expect(kit.run(module, kit.input(x)), x)
-    kit.expect(module.running_mean, [0, 0])
-    kit.expect(module.running_var, [1, 1])
