@@ -24,6 +24,7 @@ from spec_ref.core.size import Size
 from spec_ref.core.tensor import Tensor
 from spec_ref.functions import *  # noqa: F403
 from spec_ref.kernels.protocol import DeviceKernels, UnsupportedOperator
+from spec_ref.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 from spec_ref.record_writer import OFRecordWriter
 
 __version__ = "0.1.0"
@@ -56,6 +57,9 @@ __all__ = [
     "Size",
     "Tensor",
     "UnsupportedOperator",
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
     "bfloat16",
     "bool",
     "channels_last",
