@@ -2,6 +2,8 @@
 
 from spec_ref.functions import (
     arithmetic,
+    comparisons,
+    contractions,
     factories,
     generators,
     indexing,
@@ -12,6 +14,8 @@ from spec_ref.functions import (
     unary,
 )
 from spec_ref.functions.arithmetic import *  # noqa: F403
+from spec_ref.functions.comparisons import *  # noqa: F403
+from spec_ref.functions.contractions import *  # noqa: F403
 from spec_ref.functions.factories import *  # noqa: F403
 from spec_ref.functions.generators import *  # noqa: F403
 from spec_ref.functions.indexing import *  # noqa: F403
@@ -23,6 +27,8 @@ from spec_ref.functions.unary import *  # noqa: F403
 
 __all__: list[str] = []
 __all__ += arithmetic.__all__
+__all__ += comparisons.__all__
+__all__ += contractions.__all__
 __all__ += factories.__all__
 __all__ += generators.__all__
 __all__ += indexing.__all__

@@ -1,11 +1,13 @@
-"""Linear, which the examples in OneFlow's documentation of Module use."""
+"""Linear."""
 
 from __future__ import annotations
 
-import numpy as np
-
-from spec_ref.core.creation import tensor
-from spec_ref.core.tensor import Tensor, require_tensor
+from spec_ref.core import dtypes
+from spec_ref.core.autograd import no_grad
+from spec_ref.core.creation import zeros
+from spec_ref.core.devices import DeviceLike
+from spec_ref.core.tensor import Tensor
+from spec_ref.nn.functional.linear_maps import linear
 from spec_ref.nn.module import Module
 from spec_ref.nn.parameter import Parameter, uniform_by_fan_in
 
@@ -13,23 +15,34 @@ __all__ = ["Linear"]
 
 
 class Linear(Module):
-    """``x @ weight.T + bias``, composed from tensor operations. It is for small examples."""
+    """``x @ weight.T + bias`` along the last axis of `x`, which may have any other axes."""
 
-    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike | None = None,
+        dtype: dtypes.DType | None = None,
+    ) -> None:
         super().__init__()
         self.in_features = in_features
         self.out_features = out_features
-        self.weight = self._uniform(out_features, in_features)
-        self.register_parameter("bias", self._uniform(out_features) if bias else None)
+        self.weight = Parameter(zeros(out_features, in_features, dtype=dtype, device=device))
+        offsets = Parameter(zeros(out_features, dtype=dtype, device=device)) if bias else None
+        self.register_parameter("bias", offsets)
+        self.reset_parameters()
 
-    def _uniform(self, *shape: int) -> Parameter:
-        return Parameter(tensor(uniform_by_fan_in(self.in_features, shape).astype(np.float32)))
+    def reset_parameters(self) -> None:
+        """Draw the weight and the bias anew, uniformly within ``1 / sqrt(in_features)`` of 0."""
+        with no_grad():
+            for parameter in (self.weight, self.bias):
+                if parameter is not None:
+                    parameter.copy_(uniform_by_fan_in(self.in_features, tuple(parameter.shape)))
 
     def forward(self, x: Tensor) -> Tensor:
-        if require_tensor(x, "x").shape[-1:] != (self.in_features,):
-            raise RuntimeError(f"the last axis of x must have length {self.in_features}: {x.shape}")
-        y = (x[..., None, :] * self.weight).sum(-1)
-        return y if self.bias is None else y + self.bias
+        """From ``(..., in_features)`` to ``(..., out_features)``."""
+        return linear(x, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         features = f"in_features={self.in_features}, out_features={self.out_features}"
