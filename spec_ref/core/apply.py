@@ -61,7 +61,8 @@ def apply(
     x = arguments[0]
     if out is not None:
         # The backward pass may read the values that are about to be overwritten.
-        source = x.clone() if out is x and x.requires_grad and is_grad_enabled() else x
+        is_read = out is x and 0 in operator.read_places and x.requires_grad and is_grad_enabled()
+        source = x.clone() if is_read else x
         return out.copy_(apply(operator, source, *arguments[1:], fold=fold, updates=updates))
     if x._layout is not None:
         return _across_ranks(operator, arguments, fold, updates)
