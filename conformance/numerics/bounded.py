@@ -15,12 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from conformance.numerics.elementary import ROUNDINGS, RULES_BY_NAME
 from conformance.numerics.tolerances import Expected, storage, summation, unit
-
-# For each operation, in units of `u`. A division is often a reciprocal and a product.
-ROUNDINGS, FUNCTION_ROUNDINGS = 2, 8
-# A vectorised logarithm has an absolute error, even where its result is near 0. See NN-49.
-LOGARITHM_FLOOR = 32
 
 
 def _spread(part: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -127,12 +123,13 @@ class Bounded(NDArrayOperatorsMixin):
         return Bounded(value, error, self.dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        if method != "__call__" or options or ufunc not in UFUNC_RULES:
+        rule = UFUNC_RULES.get(ufunc) or RULES_BY_NAME.get(ufunc.__name__)
+        if method != "__call__" or options or rule is None:
             raise _no_rule(ufunc.__name__ + " in place" * ("out" in options))
         dtype = next(o.dtype for o in operands if isinstance(o, Bounded))
         lifted = [_lifted(operand, dtype) for operand in operands]
         value = ufunc(*(operand.value for operand in lifted))
-        return Bounded(value, UFUNC_RULES[ufunc](value, unit(dtype), *lifted), dtype)
+        return Bounded(value, rule(value, unit(dtype), *lifted), dtype)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
         if function not in FUNCTION_RULES:
@@ -174,27 +171,6 @@ def _matmul_error(value: Any, u: float, a: Bounded, b: Bounded) -> Any:
     return error + (left + a.error) @ b.error if b.error.any() else error
 
 
-def _root_error(value: Any, u: float, a: Bounded) -> Any:
-    carried = np.fmin(a.error / value, np.sqrt(a.error))
-    return carried + ROUNDINGS * u * value
-
-
-def _exponential_error(value: Any, u: float, a: Bounded) -> Any:
-    # A fast exponential scales its argument first, and flushes a subnormal result.
-    shift = a.error + ROUNDINGS * u * np.abs(a.value)
-    flushed = np.finfo(np.promote_types(a.dtype, np.float32)).smallest_normal
-    return np.where(value == 0, 0, value * (np.expm1(shift) + FUNCTION_ROUNDINGS * u)) + flushed
-
-
-def _logarithm_error(value: Any, u: float, a: Bounded) -> Any:
-    return a.error / np.abs(a.value) + (FUNCTION_ROUNDINGS * np.abs(value) + LOGARITHM_FLOOR) * u
-
-
-def _tanh_error(value: Any, u: float, a: Bounded) -> Any:
-    """It is often formed from an exponential, so its error does not shrink near 0."""
-    return np.nan_to_num(a.error * (1 - value**2)) + FUNCTION_ROUNDINGS * u
-
-
 def _is_close(a: Bounded, b: Bounded) -> Any:
     reach = a.error + b.error
     return (np.abs(a.value - b.value) <= reach) & (reach > 0) & np.isfinite(reach)
@@ -216,10 +192,6 @@ UFUNC_RULES: dict[np.ufunc, Callable[..., Any]] = {
     np.square: lambda value, u, a: _product_error(value, u, a, a),
     np.divide: _quotient_error,
     np.matmul: _matmul_error,
-    np.sqrt: _root_error,
-    np.exp: _exponential_error,
-    np.log: _logarithm_error,
-    np.tanh: _tanh_error,
     **dict.fromkeys((np.negative, np.absolute, np.invert), lambda value, u, a: a.error.copy()),
     **dict.fromkeys((np.maximum, np.minimum), _choice_error),
     **dict.fromkeys((np.less, np.less_equal, np.greater, np.greater_equal), _order_doubt),
