@@ -74,7 +74,7 @@ _activation(
 
 _activation(
     "Hardswish",
-    activation.hardswish,
+    activation.activation,
     "Each element becomes x * clip(x + 3, 0, 6) / 6. The gradient is 0 at -3, and 1 at 3.",
     x=[-4, -3, -1.5, 0, 3, 5],
     y=[0, 0, -0.375, 0, 3, 5],

@@ -1,6 +1,7 @@
 """The functions of the namespace itself. Many are also methods of Tensor."""
 
 from spec_ref.functions import (
+    activations,
     arithmetic,
     comparisons,
     contractions,
@@ -13,6 +14,7 @@ from spec_ref.functions import (
     shapes,
     unary,
 )
+from spec_ref.functions.activations import *  # noqa: F403
 from spec_ref.functions.arithmetic import *  # noqa: F403
 from spec_ref.functions.comparisons import *  # noqa: F403
 from spec_ref.functions.contractions import *  # noqa: F403
@@ -26,6 +28,7 @@ from spec_ref.functions.shapes import *  # noqa: F403
 from spec_ref.functions.unary import *  # noqa: F403
 
 __all__: list[str] = []
+__all__ += activations.__all__
 __all__ += arithmetic.__all__
 __all__ += comparisons.__all__
 __all__ += contractions.__all__
