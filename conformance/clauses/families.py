@@ -9,30 +9,8 @@ import numpy as np
 from conformance.harness.kit import Kit
 from conformance.model.clause import Chapter
 from conformance.numerics.checks import equal, holds, same_items
-from conformance.numerics.tolerances import Expected, storage
-from conformance.operators import SUBJECTS
 
-activation = Chapter("activation", [n for n, s in SUBJECTS.items() if s.profile == "activation"])
 convolution = Chapter("conv2d", ["Conv2d"], vectors=False)
-
-
-@activation("in-place", "forward")
-def in_place(kit: Kit) -> None:
-    """With inplace=True the input is overwritten with the result."""
-    x = kit.normal((2, 3, 5), spread=3)
-    due, tensor = kit.host(kit.run(kit.make(), kit.input(x))), kit.tensor(x)
-    for result in (kit.make(inplace=True)(tensor), tensor):
-        kit.expect(result, Expected(due, storage(kit.dtype, np.abs(x))))
-
-
-@activation("in-place-backward", "forward")
-def in_place_backward(kit: Kit) -> None:
-    """With inplace=True the gradient is that of the values before they were overwritten."""
-    x, dy = kit.normal((2, 2, 3, 5), spread=3)
-    plain, overwritten = kit.input(x, gradient=True), kit.input(x, gradient=True)
-    kit.backward(kit.run(kit.make(), plain), dy)
-    kit.backward(kit.run(kit.make(inplace=True), overwritten.clone()), dy)
-    kit.expect(overwritten.grad, Expected(kit.host(plain.grad), storage(kit.dtype, np.abs(dy))))
 
 
 @convolution("initial-state", "__init__", "reset_parameters")

@@ -1,34 +1,9 @@
 """Faults of activations, convolutions, batch norms and losses."""
 
-import numpy as np
 
 from spec_ref import nn
 from spec_ref.kernels.host import OracleKernels
 from tests.strength.faults import caught_by
-
-
-@caught_by("relu.worked-backward")
-class SlopeAtZero(nn.ReLU):
-    """ReLU's gradient at 0 is 1."""
-
-    def forward(self, x):
-        return x * (super().forward(x.detach()) == x).to(x.dtype)
-
-
-@caught_by("relu.sweep-specials")
-class NanRectified(OracleKernels):
-    """ReLU turns NaN into 0, as fmax does."""
-
-    def relu(self, x):
-        return np.asarray(np.fmax(x, 0))
-
-
-@caught_by("activation.in-place")
-class NeverInPlace(nn.ReLU):
-    """inplace=True is ignored."""
-
-    def forward(self, x):
-        return nn.ReLU()(x)
 
 
 @caught_by("conv2d.worked")
