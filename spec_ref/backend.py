@@ -23,6 +23,12 @@ KERNELS = tuple(kernel.name for o in operators.OPERATORS.values() for kernel in 
 FLOAT_DTYPES = ("float16", "float32", "float64")
 """NumPy's own."""
 ALL_FLOAT_DTYPES = (*FLOAT_DTYPES, "bfloat16")
+PRECISIONS = {
+    "matmul": ("tf32",),
+    "convolution": ("tf32", "winograd"),
+    "transposed_convolution": ("tf32", "winograd"),
+}
+"""The ways in which each of these operators may trade the accuracy of float32 for speed."""
 
 
 class BackendUnavailable(RuntimeError):
@@ -63,6 +69,9 @@ class Backend:
     channels_last: Collection[str] = ()
     """Of `KERNELS`, those that a whole framework is to be given channels-last tensors for. A device
     of `spec_ref` declares them in its `DeviceKernels`."""
+    precisions: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For operators in `PRECISIONS`, those of their precisions that it uses. Their float32 calls
+    are allowed larger errors, and the report says so."""
 
     def __post_init__(self) -> None:
         for kernel in set(self.channels_last) - set(KERNELS):
@@ -74,6 +83,7 @@ class Backend:
                 raise ValueError(
                     f"dtypes[{operator!r}] must come from {ALL_FLOAT_DTYPES}: {dtypes!r}"
                 )
+        check_precisions(self.precisions)
 
     def supports(self, operator: str, dtype: str) -> bool:
         return dtype == "float32" or dtype in self.dtypes.get(operator, ())
@@ -88,6 +98,18 @@ class Backend:
         type = _type_of(self.device)
         kernels = loaded_kernels(type)
         return type == "cpu" or (kernels is not None and kernels.uses_host_memory)
+
+
+def check_precisions(precisions: Mapping[str, Collection[str]]) -> None:
+    for operator, names in precisions.items():
+        if operator not in PRECISIONS:
+            raise ValueError(
+                f"precisions names {operator!r}, but only {tuple(PRECISIONS)} can have any"
+            )
+        if not set(names) <= set(PRECISIONS[operator]):
+            raise ValueError(
+                f"precisions[{operator!r}] must come from {PRECISIONS[operator]}: {names!r}"
+            )
 
 
 def _type_of(device: str) -> str:

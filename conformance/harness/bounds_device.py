@@ -15,9 +15,12 @@ import numpy as np
 import spec_ref
 from conformance.expected import OWN_BOUNDS
 from conformance.numerics.bounded import Bounded
+from conformance.numerics.precisions import allowing, allows, in_tf32
 from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.operators import OPERATORS, Kernel, Operator
 from spec_ref.kernels.rounding import ieee
+
+__all__ = ["DEVICE", "allowing", "as_exact", "backend", "due", "run_kernel"]
 
 DEVICE = "bounds"
 
@@ -30,6 +33,11 @@ def as_exact(value: Any) -> Any:
 
 @ieee
 def run_kernel(operator: Operator, kernel: Kernel, *arguments: Any) -> Any:
+    if allows(operator.name, "tf32", getattr(arguments[0], "dtype", None)):
+        arguments = tuple(
+            in_tf32(argument) if isinstance(argument, Bounded) and name != "bias" else argument
+            for name, argument in zip(kernel.parameters, arguments, strict=True)
+        )
     if kernel.name in OWN_BOUNDS:
         return OWN_BOUNDS[kernel.name](*arguments)
     results = kernel.formula(*arguments)

@@ -63,6 +63,7 @@ class Reference:
     def __init__(self, kit: Kit, options: Mapping[str, Any]) -> None:
         self._kit = kit.on(bounds_device.backend())
         self._kit.dtype, self._options = kit.dtype, options
+        self._precisions = kit.backend.precisions
         self.module = construct(self._kit, options)
         self.state_names = list(self.module.state_dict())
 
@@ -85,7 +86,8 @@ class Reference:
         self._inputs = _with_gradients(self._kit, tensors)
         for tensor in self._inputs.values():
             tensor.requires_grad_(self._kit.subject.has_gradient)
-        outputs = _outputs(self._kit, (function or self.module)(*tensors))
+        with bounds_device.allowing(self._precisions):
+            outputs = _outputs(self._kit, (function or self.module)(*tensors))
         self._y = next(iter(outputs.values()))
         found = outputs | self.module.state_dict()
         return {name: due(tensor) for name, tensor in found.items()}
@@ -95,7 +97,8 @@ class Reference:
         leaves = _leaves(self.module, self._inputs)
         for leaf in leaves.values():
             leaf.grad = None
-        self._y.backward(self._tensor(dy), retain_graph=True)
+        with bounds_device.allowing(self._precisions):
+            self._y.backward(self._tensor(dy), retain_graph=True)
         return {name: due(leaf.grad) for name, leaf in leaves.items()}
 
 

@@ -1,0 +1,122 @@
+"""Allowed errors of convolutions: each result is a sum of products, added in any order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from conformance.numerics.bounded import ROUNDINGS, Bounded
+from conformance.numerics.tolerances import summation, unit
+from spec_ref.kernels import convolution as formulas
+from spec_ref.kernels.convolution import Window
+
+Windows = Sequence[Window]
+
+
+def _adding(dtype: Any, count: int) -> float:
+    """Over the sum of the terms' sizes. A running sum's roundings add up as a random walk."""
+    return summation(dtype, count) + 2 * math.sqrt(count) * unit(dtype)
+
+
+def _drift(value: np.ndarray, dtype: Any, count: int) -> np.ndarray:
+    """Terms that are alike round alike, so in a running sum of them the errors pile up."""
+    return count / 2 * unit(dtype) * np.abs(value)
+
+
+def _result(value: np.ndarray, error: np.ndarray, dtype: Any, count: int) -> Bounded:
+    error = error + _drift(value, dtype, count)
+    return Bounded(value, np.where(np.isinf(value), np.inf, error), dtype)
+
+
+def _sum_of_products(
+    product: Callable[[np.ndarray, np.ndarray], np.ndarray], a: Bounded, b: Bounded, count: int
+) -> Bounded:
+    """`product` is linear in each operand, and gives sums of at most `count` terms."""
+    left, right = np.abs(a.value), np.abs(b.value)
+    error = product(a.error + _adding(a.dtype, count) * left, right)
+    if b.error.any():
+        error += product(left + a.error, b.error)
+    return _result(product(a.value, b.value), error, a.dtype, count)
+
+
+def _with_bias(y: Bounded, bias: Bounded | None, count: int) -> Bounded:
+    """A running sum may start from the bias, and then rounds it with each term."""
+    if bias is None:
+        return y.stored()
+    bias = bias.reshape((-1, *[1] * (y.ndim - 2)))
+    share = _adding(y.dtype, count) + (count + ROUNDINGS) * unit(y.dtype)
+    error = y.error + bias.error + share * np.abs(bias.value)
+    return Bounded(y.value + bias.value, error, y.dtype).stored()
+
+
+def convolution(
+    x: Bounded, weight: Bounded, bias: Bounded | None, windows: Windows, groups: int
+) -> Bounded:
+    def product(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return formulas.convolution.forward.formula(x, weight, None, windows, groups)
+
+    count = weight.size // len(weight)
+    return _with_bias(_sum_of_products(product, x, weight, count), bias, count)
+
+
+def _spread(
+    values: Bounded, weight: Bounded, shape: Sequence[int], windows: Windows, groups: int
+) -> tuple[Bounded, int]:
+    def product(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return formulas.spread(values, weight, shape, windows, groups)
+
+    count = len(weight) // groups * math.prod(weight.shape[2:])
+    return _sum_of_products(product, values, weight, count), count
+
+
+def convolution_backward(
+    dy: Bounded,
+    x: Bounded,
+    weight: Bounded,
+    windows: Windows,
+    groups: int,
+    parameter_gradients: bool,
+) -> tuple[Bounded, Bounded | None, Bounded | None]:
+    def product(dy: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return formulas.weight_gradient(dy, x, weight.shape, windows, groups)
+
+    dx, _ = _spread(dy, weight, x.shape, windows, groups)
+    if not parameter_gradients:
+        return dx.stored(), None, None
+    count, axes = dy.size // len(weight), (0, *range(2, dy.ndim))
+    error = (dy.error + _adding(dy.dtype, count) * np.abs(dy.value)).sum(axes)
+    dbias = _result(dy.value.sum(axes), error, dy.dtype, count)
+    return dx.stored(), _sum_of_products(product, dy, x, count).stored(), dbias.stored()
+
+
+def transposed_convolution(
+    x: Bounded,
+    weight: Bounded,
+    bias: Bounded | None,
+    windows: Windows,
+    groups: int,
+    output_padding: Sequence[int],
+) -> Bounded:
+    shape = formulas.transposed_shape(x.shape, weight.shape, windows, groups, output_padding)
+    y, count = _spread(x, weight, shape, windows, groups)
+    return _with_bias(y, bias, count)
+
+
+def unfold(x: Bounded, taps: Sequence[int], windows: Windows) -> Bounded:
+    return x.rearranged(lambda part: formulas.unfold.forward.formula(part, taps, windows))
+
+
+def fold(x: Bounded, lengths: Sequence[int], taps: Sequence[int], windows: Windows) -> Bounded:
+    """Where no two windows meet, it is a copy."""
+
+    def added(terms: np.ndarray) -> np.ndarray:
+        return formulas.fold.forward.formula(terms, lengths, taps, windows)
+
+    count = math.prod(taps)
+    value, is_sum = added(x.value), added(np.ones((1, count, x.shape[2]))) > 1
+    total = _result(value, _adding(x.dtype, count) * added(np.abs(x.value)), x.dtype, count)
+    carried = added(x.error) if x.error.any() else 0
+    return Bounded(value, np.where(is_sum, total.error, 0) + carried, x.dtype).stored()

@@ -1,3 +1,0 @@
-"""``flow.nn.modules``."""
-
-__all__: list[str] = []

@@ -1,3 +1,0 @@
-"""Faults of activations, convolutions, batch norms and losses."""
-
-
