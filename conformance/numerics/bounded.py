@@ -7,7 +7,6 @@ with a reciprocal, a fused multiply-add, a factor moved into a sum, and any orde
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from conformance.numerics.dot_products import rounding_error
 from conformance.numerics.elementary import ROUNDINGS, RULES_BY_NAME
 from conformance.numerics.tolerances import Expected, storage, summation, unit
 
@@ -164,10 +164,9 @@ def _quotient_error(value: Any, u: float, a: Bounded, b: Bounded) -> Any:
 
 
 def _matmul_error(value: Any, u: float, a: Bounded, b: Bounded) -> Any:
-    """Matrix kernels keep one running sum, whose error grows with the root of its length."""
-    count, left, right = a.shape[-1], np.abs(a.value), np.abs(b.value)
-    adding = summation(a.dtype, count) + 2 * math.sqrt(count) * u
-    error = (a.error + adding * left) @ right
+    left, right = np.abs(a.value), np.abs(b.value)
+    error = rounding_error(left, right, a.dtype)
+    error = error + a.error @ right if a.error.any() else error
     return error + (left + a.error) @ b.error if b.error.any() else error
 
 

@@ -92,8 +92,7 @@ def _variance(x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool | None)
 
 def _root(x: Tensor, p: float) -> Tensor:
     """Its slope at 0 is taken as 0, and not as infinite."""
-    is_zero = x.eq(0)
-    return where(is_zero, 0, where(is_zero, 1, x) ** (1 / p))
+    return where(x.eq(0), x.detach(), x) ** (1 / p)
 
 
 @method()
