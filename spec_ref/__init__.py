@@ -1,11 +1,17 @@
 """An executable specification of part of ``oneflow.nn``: ``import spec_ref as flow``."""
 
-from spec_ref import cuda, env, nn, optim, sbp, utils
+from spec_ref import autograd, cuda, env, nn, optim, sbp, utils
 from spec_ref import functions as _functions
 from spec_ref.backend import Backend, BackendUnavailable, load_backend
 from spec_ref.checkpoints import load, save
 from spec_ref.core import dtypes as _dtypes
-from spec_ref.core.autograd import is_grad_enabled, no_grad
+from spec_ref.core.autograd import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from spec_ref.core.creation import (
     empty_like,
     from_dlpack,
@@ -60,6 +66,7 @@ __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "adaptive_avg_pool3d",
+    "autograd",
     "bfloat16",
     "bool",
     "channels_last",
@@ -69,6 +76,7 @@ __all__ = [
     "double",
     "dtype",
     "empty_like",
+    "enable_grad",
     "env",
     "float",
     "float16",
@@ -76,6 +84,7 @@ __all__ = [
     "float64",
     "from_dlpack",
     "half",
+    "inference_mode",
     "int8",
     "int32",
     "int64",
@@ -94,6 +103,7 @@ __all__ = [
     "register_device",
     "save",
     "sbp",
+    "set_grad_enabled",
     "tensor",
     "tensor_buffer",
     "tensor_to_tensor_buffer",

@@ -5,10 +5,10 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import _GeneratorContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from spec_ref.core import hooks
 from spec_ref.core.placement import Layout
@@ -30,6 +30,7 @@ class Gradient(Protocol):
 
 
 Gradients: TypeAlias = tuple[Gradient | None, ...]
+F = TypeVar("F", bound=Callable[..., Any])
 
 _recording = ContextVar("recording", default=True)
 
@@ -40,13 +41,45 @@ def is_grad_enabled() -> bool:
 
 
 @contextmanager
-def no_grad() -> Iterator[None]:
-    """Record nothing inside this ``with`` block or decorated function."""
-    token = _recording.set(False)
+def _grad_mode(is_enabled: bool) -> Iterator[None]:
+    token = _recording.set(is_enabled)
     try:
         yield
     finally:
         _recording.reset(token)
+
+
+def no_grad() -> _GeneratorContextManager[None]:
+    """Record nothing inside this ``with`` block or decorated function."""
+    return _grad_mode(False)
+
+
+def enable_grad() -> _GeneratorContextManager[None]:
+    """Record inside this ``with`` block or decorated function, even within `no_grad`."""
+    return _grad_mode(True)
+
+
+def inference_mode(mode: bool = True) -> _GeneratorContextManager[None]:
+    """As `no_grad`, or as `enable_grad` if `mode` is false."""
+    return _grad_mode(not mode)
+
+
+class set_grad_enabled:
+    """Turn recording on or off: from now on, or for a ``with`` block or a decorated function."""
+
+    def __init__(self, is_train: bool = True) -> None:
+        self._wanted, self._before = bool(is_train), is_grad_enabled()
+        _recording.set(self._wanted)
+
+    def __enter__(self) -> None:
+        _recording.set(self._wanted)
+
+    def __exit__(self, *exception: object) -> None:
+        _recording.set(self._before)
+
+    def __call__(self, function: F) -> F:
+        _recording.set(self._before)
+        return _grad_mode(self._wanted)(function)
 
 
 class Edge(NamedTuple):
@@ -68,11 +101,14 @@ class Node:
         edges: Sequence[Edge | None] = (),
         outputs: int = 1,
         allocates: bool = False,
+        is_reusable: bool = False,
     ) -> None:
         self._allocates = allocates
         self._name = name
         self._rule: Callable[[Gradients], Gradients] | None = rule
         self._edges = tuple(edges)
+        # A node without edges belongs to a leaf, and serves every graph that uses the leaf.
+        self._is_reusable = is_reusable or not edges
         self._outputs = outputs
         self._time = next(Node._clock)
         self._hooks: hooks.Hooks = OrderedDict()
@@ -92,14 +128,13 @@ class Node:
         return hooks.register(self._hooks, hook)
 
     def _run(self, grad_outputs: Gradients, retain_graph: bool) -> Gradients:
-        assert self._rule is not None
         if all(gradient is None for gradient in grad_outputs):
             return (None,) * len(self._edges)
+        assert self._rule is not None
         grad_inputs = self._rule(grad_outputs)
         for hook in list(self._hooks.values()):
             grad_inputs = replaced(grad_inputs, hook(grad_inputs, grad_outputs))
-        # A node without edges belongs to a leaf, and serves every graph that uses the leaf.
-        if self._edges and not retain_graph:
+        if not (retain_graph or self._is_reusable):
             self._rule = None
         return grad_inputs
 
@@ -122,15 +157,32 @@ def replaced(gradients: Gradients, answer: object) -> Gradients:
     return tuple(answer)
 
 
-def run_backward(root: Edge, gradient: Gradient, retain_graph: bool) -> None:
-    """Run each node once all of its users have run; of those ready, the latest first."""
+def run_backward(
+    root: Edge, gradient: Gradient, retain_graph: bool, wanted: Collection[Edge] = ()
+) -> dict[Edge, Gradient]:
+    """Run each node once all of its users have run; of those ready, the latest first.
+
+    If any edges are `wanted`, run only the nodes that lead to them, and return their gradients.
+    """
     users = _count_users(root.node)
+    running = _leading_to(wanted, users) if wanted else users
+    for node in running:
+        if node._rule is None:
+            raise RuntimeError(
+                f"{node.name()} has been through a backward pass already; "
+                "give the earlier one retain_graph=True"
+            )
     pending: dict[Edge, Gradient] = {root: gradient}
+    found: dict[Edge, Gradient] = {}
     ready = [(-root.node._time, root.node)]
     with no_grad():
         while ready:
             _, node = heapq.heappop(ready)
+            if wanted:
+                found |= {e: pending[e] for e in wanted if e.node is node and e in pending}
             incoming = tuple(pending.pop(Edge(node, i), None) for i in range(node._outputs))
+            if node not in running:
+                incoming = ()
             for edge, outgoing in zip(node._edges, node._run(incoming, retain_graph), strict=True):
                 if edge is None:
                     continue
@@ -143,20 +195,23 @@ def run_backward(root: Edge, gradient: Gradient, retain_graph: bool) -> None:
                 users[edge.node] -= 1
                 if users[edge.node] == 0:
                     heapq.heappush(ready, (-edge.node._time, edge.node))
+    return found
 
 
 def _count_users(root: Node) -> Counter[Node]:
-    users: Counter[Node] = Counter()
+    users = Counter({root: 0})
     unvisited = [root]
     while unvisited:
-        node = unvisited.pop()
-        if node._rule is None:
-            raise RuntimeError(
-                f"{node.name()} has been through a backward pass already; "
-                "give the earlier one retain_graph=True"
-            )
-        for edge in filter(None, node._edges):
+        for edge in filter(None, unvisited.pop()._edges):
             users[edge.node] += 1
             if users[edge.node] == 1:
                 unvisited.append(edge.node)
     return users
+
+
+def _leading_to(wanted: Collection[Edge], nodes: Collection[Node]) -> Collection[Node]:
+    goals, leading = set(wanted), set()
+    for node in sorted(nodes, key=lambda node: node._time):
+        if any(edge in goals or edge.node in leading for edge in filter(None, node._edges)):
+            leading.add(node)
+    return leading

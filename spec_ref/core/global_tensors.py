@@ -125,7 +125,9 @@ def on_pieces(
         output = outputs[place] if is_member else _stand_in(description, pieces)
         whole = redistribution.joined(shapes, layout.placement, result_sbp)
         labelled = _labelled(output, output._values, whole)
-        labelled._view_of = output._view_of  # Nobody else holds the local result.
+        # Nobody else holds the local result, nor a base that `function` made for it.
+        view = output._view_of
+        labelled._view_of = None if view is None or view.steps else view
         joined.append(labelled)
     return tuple(joined) if is_tuple else joined[0]
 

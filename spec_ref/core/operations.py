@@ -26,6 +26,8 @@ class Result:
     """From the result's gradient to one for each input, in any floating dtype."""
     reads: Sequence[Values] = ()
     """What `backward` reads, and so must not change before it runs."""
+    read_for: Sequence[int] = ()
+    """For each of `reads`, the only input whose gradient needs it. By default all do."""
     allocates: bool = False
     """Each gradient that `backward` gives has new memory of its own."""
     layout: Layout | None = None
@@ -50,7 +52,7 @@ def multiply(left: Values, right: Values) -> Result:
     def backward(g: Values) -> tuple[Values, Values]:
         return g.multiply(b).sum_to(a.shape), g.multiply(a).sum_to(b.shape)
 
-    return Result("mul", a.multiply(b), backward, reads=(a, b))
+    return Result("mul", a.multiply(b), backward, reads=(a, b), read_for=(1, 0))
 
 
 def equal(left: Values, right: Values) -> Result:
@@ -104,13 +106,19 @@ def identity(name: str, values: Values, layout: Layout | None) -> Result:
 
 
 def reshape(x: Values, shape: tuple[int, ...]) -> Result:
+    original = x.shape
+    return Result("reshape", x.regrouped(full_shape(x, shape)), lambda g: [g.reshape(original)])
+
+
+def full_shape(x: Values, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A new shape for `x`, with the length that -1 stands for."""
+    given = shape
     known = math.prod(length for length in shape if length != -1)
     if shape.count(-1) == 1 and known > 0:
         shape = tuple(x.size // known if length == -1 else length for length in shape)
     if min(shape, default=0) < 0 or math.prod(shape) != x.size:
-        raise RuntimeError(f"cannot reshape {x.shape} to {shape}")
-    original = x.shape
-    return Result("reshape", x.reshape(shape), lambda g: [g.reshape(original)])
+        raise RuntimeError(f"cannot reshape {x.shape} to {given}")
+    return shape
 
 
 def permute(x: Values, dims: Sequence[int]) -> Result:
@@ -129,6 +137,12 @@ def select(x: Values, key: object) -> Result:
         return [whole]
 
     return Result("slice", x.select(index), backward)
+
+
+def drop_or_add_axes(x: Values, key: object) -> Result:
+    """`select` with a key that keeps every element, so that the gradient needs no zeros."""
+    shape = x.shape
+    return Result("reshape", x.select(_full_index(key, shape)), lambda g: [g.regrouped(shape)])
 
 
 def _full_index(key: object, shape: tuple[int, ...]) -> Index:
@@ -159,7 +173,7 @@ def _bounded(part: object, length: int) -> int | slice:
 def axis_number(dim: int, ndim: int) -> int:
     if not -ndim <= operator.index(dim) < ndim:
         raise IndexError(f"a tensor with {ndim} axes has no dim {dim}")
-    return dim % ndim
+    return operator.index(dim) % ndim
 
 
 def axis_numbers(dim: int | Sequence[int] | None, ndim: int) -> list[int]:

@@ -22,8 +22,12 @@ class Size(tuple[int, ...]):
         return f"oneflow.Size({list(self)})"
 
 
-def integers(arguments: Sequence[Any]) -> tuple[int, ...]:
-    """Arguments given as ``f(2, 3)`` or as ``f((2, 3))``."""
+def integers(arguments: Sequence[Any], named: Any = None) -> tuple[int, ...]:
+    """Arguments given as ``f(2, 3)``, as ``f((2, 3))``, or by a keyword whose value is `named`."""
+    if named is not None:
+        if arguments:
+            raise TypeError(f"got both {tuple(arguments)} by position and {named} by name")
+        arguments = [named]
     if len(arguments) == 1 and isinstance(arguments[0], (tuple, list)):
         arguments = arguments[0]
     return tuple(operator.index(argument) for argument in arguments)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from spec_ref.core import dtypes, exchange, global_tensors, operations, redistribution, size
-from spec_ref.core.autograd import is_grad_enabled, run_backward
+from spec_ref.core import dtypes, exchange, global_tensors, operations, redistribution, size, views
+from spec_ref.core.autograd import Edge, Node, run_backward
 from spec_ref.core.devices import CPU, Device, DeviceLike, as_device
 from spec_ref.core.dtypes import DType
 from spec_ref.core.memory_format import MemoryFormat
@@ -18,7 +18,7 @@ from spec_ref.core.operations import Result
 from spec_ref.core.placement import Layout, Placement, Sbp, checked_sbp
 from spec_ref.core.printing import tensor_text
 from spec_ref.core.size import Size
-from spec_ref.core.tape import gradient_edge, record
+from spec_ref.core.tape import gradient_edge, record, retain_gradient
 from spec_ref.core.tensor_base import TensorBase
 from spec_ref.core.values import Values, broadcast_shape
 from spec_ref.kernels import dlpack
@@ -207,8 +207,25 @@ class Tensor(TensorBase["Tensor"]):
         """The same memory, with no history."""
         return Tensor._of(self._values, self._layout)
 
+    @property
+    def grad_fn(self) -> Node | None:
+        edge = None if self.is_leaf else self._history
+        if self._view_of is not None and self._view_of.steps and not self.is_leaf:
+            edge = gradient_edge(self)
+        return edge and edge.node
+
+    def retain_grad(self) -> None:
+        """Have backward passes fill ``grad`` of this tensor, though it is not a leaf."""
+        if gradient_edge(self) is None:
+            raise RuntimeError("only a tensor that requires a gradient can retain one")
+        retain_gradient(self)
+
     def backward(self, gradient: Tensor | None = None, retain_graph: bool = False) -> None:
         """Add the gradient of this tensor into ``grad`` of each leaf that it depends on."""
+        run_backward(*self._seeded(gradient), retain_graph)
+
+    def _seeded(self, gradient: Tensor | None) -> tuple[Edge, Tensor]:
+        """Where a backward pass from this tensor starts, and with what."""
         edge = gradient_edge(self)
         if edge is None:
             raise RuntimeError("this tensor depends on none that requires a gradient")
@@ -226,7 +243,7 @@ class Tensor(TensorBase["Tensor"]):
                 global_tensors.redistributed(gradient.detach(), layout) if layout else gradient
             )
             seed = gradient._values.like(self._values)
-        run_backward(edge, Tensor._of(seed, layout), retain_graph)
+        return edge, Tensor._of(seed, layout)
 
     # Conversion
 
@@ -302,16 +319,16 @@ class Tensor(TensorBase["Tensor"]):
     def __getitem__(self, key: Any) -> Tensor:
         return self._viewed(operations.select, key)
 
-    def permute(self, *dims: Any) -> Tensor:
-        return self._viewed(operations.permute, size.integers(dims))
+    def permute(self, *axes: Any, dims: Any = None) -> Tensor:
+        return self._viewed(operations.permute, size.integers(axes, dims))
 
-    def reshape(self, *shape: Any) -> Tensor:
-        return self._viewed(operations.reshape, size.integers(shape))
+    def reshape(self, *lengths: Any, shape: Any = None) -> Tensor:
+        return self._viewed(operations.reshape, size.integers(lengths, shape))
 
     def _viewed(self, operation: Callable[[Values, Any], Result], how: Any) -> Tensor:
         if self._layout is not None:
             return global_tensors.gathered(lambda whole: whole._viewed(operation, how), self)
-        return record(operation(self._values, how), self)
+        return record(operation(self._values, how), self, step=(operation, how))
 
     # Arithmetic
 
@@ -382,15 +399,7 @@ class Tensor(TensorBase["Tensor"]):
             raise RuntimeError("cannot copy between a global tensor and a local one")
         if self._layout is not None:
             source = source._broadcast_like(self)
-        if not self._tracks_change(source):
-            self._values.assign(source._values)
-            return self
-        shape = source._values.shape
-        copied = Result("copy", self._values, lambda g: [g.sum_to(shape)], layout=self._layout)
-        history = record(copied, source)._history
-        self._values.assign(source._values)
-        self._history = history
-        self._requires_grad = False
+        views.overwrite(self, source)
         return self
 
     def _broadcast_like(self, target: Tensor) -> Tensor:
@@ -407,17 +416,7 @@ class Tensor(TensorBase["Tensor"]):
             )
         return global_tensors.redistributed(source, layout)
 
-    def _tracks_change(self, source: Tensor) -> bool:
-        if not is_grad_enabled() or not (self.requires_grad or source.requires_grad):
-            return False
-        if self.is_leaf and self.requires_grad:
-            raise RuntimeError("a trainable leaf can be changed in place only under no_grad()")
-        if self._view_of is not None:
-            raise RuntimeError(
-                "a view that takes part in a gradient cannot be changed in place; clone() it. "
-                "The inputs and outputs of a module with a full backward hook are such views"
-            )
-        return True
+    _tracks_change = views.tracks_change
 
     def fill_(self: T, value: Operand) -> T:
         return self.copy_(self._operand(value))
@@ -446,14 +445,22 @@ class Tensor(TensorBase["Tensor"]):
     __iadd__, __isub__, __imul__ = add_, sub_, mul_
 
     def __setitem__(self, key: Any, value: Operand | np.ndarray) -> None:
-        whole = (
-            self
-            if self._layout is None
-            else global_tensors.redistributed(self, self._layout.copied())
-        )
-        whole[key].copy_(value if isinstance(value, np.ndarray) else self._operand(value))
-        if whole is not self:
-            self.copy_(whole)
+        source: Any = value if isinstance(value, np.ndarray) else self._operand(value)
+        if self._layout is None:
+            target = self._viewed(operations.select, key)
+            extra = source.ndim - target.ndim
+            is_padded = extra > 0 and set(source.shape[:extra]) == {1}
+            target.copy_(source.reshape(source.shape[extra:]) if is_padded else source)
+            return
+
+        def changed(whole: Tensor, part: Any = source) -> Tensor:
+            whole = whole.clone()
+            whole[key] = part
+            return whole
+
+        operands = [source] if isinstance(source, Tensor) else []
+        require_together(tensor=self, value=next(iter(operands), None))
+        self.copy_(global_tensors.gathered(changed, self, *operands))
 
     # Global tensors
 

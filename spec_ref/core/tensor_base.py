@@ -3,18 +3,33 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from spec_ref.core import operations
 from spec_ref.core.autograd import Edge, Node
 from spec_ref.core.devices import Device
 from spec_ref.core.dtypes import DType
+from spec_ref.core.hooks import RemovableHandle
 from spec_ref.core.memory_format import MemoryFormat, checked_format
 from spec_ref.core.placement import Layout, Placement, Sbp
 from spec_ref.core.size import Size
 from spec_ref.core.values import Values
 
 T = TypeVar("T", bound="TensorBase")
+
+Step = tuple[Callable[[Values, Any], operations.Result], Any]
+"""An operation that gives a view, and its argument."""
+
+
+class View(NamedTuple):
+    """How a tensor came to share another's memory."""
+
+    base: TensorBase
+    base_history: Edge | None
+    """The one that the view's own history rests on. A change in place gives the base another."""
+    steps: tuple[Step, ...] | None
+    """From the base to the view. None if its history cannot be made anew from them."""
 
 
 # Not an ABC, whose metaclass would slow the isinstance check that each layer makes on its input.
@@ -30,8 +45,9 @@ class TensorBase(Generic[T]):
     _accumulator: Node | None = None
     _is_spare = False
     """It is a gradient that nobody else has seen, so a leaf may keep it without a copy."""
-    _view_of: tuple[TensorBase[T], Edge | None] | None = None
-    """The tensor that owns this view's memory, and its history when the view was taken."""
+    _view_of: View | None = None
+    _retention: RemovableHandle | None = None
+    """Of the hook that keeps its gradient, after `retain_grad`."""
 
     @staticmethod
     @abstractmethod
@@ -86,7 +102,9 @@ class TensorBase(Generic[T]):
 
     @property
     def requires_grad(self) -> bool:
-        return self._requires_grad or self._history is not None
+        if self._view_of is None:
+            return self._requires_grad or self._history is not None
+        return self._requires_grad or not self.is_leaf
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
@@ -94,18 +112,26 @@ class TensorBase(Generic[T]):
             raise RuntimeError(f"only floating tensors can require a gradient, not {self.dtype}")
         if not wanted and not self.is_leaf:
             raise RuntimeError("only a leaf can stop requiring a gradient; use detach()")
-        self._requires_grad = bool(wanted)
+        if self.is_leaf:
+            self._requires_grad = bool(wanted)
+            if wanted and (view := self._view_of) is not None:
+                self._history = None
+                self._view_of = View(view.base, view.base._history, None)
 
     @property
     def is_leaf(self) -> bool:
+        view = self._view_of
+        if view is not None and view.steps and view.base._history is not view.base_history:
+            return view.base._history is None
         return self._history is None
 
-    @property
-    def grad_fn(self) -> Node | None:
-        return None if self._history is None else self._history.node
-
-    def _become_view_of(self, source: TensorBase[T]) -> None:
-        self._view_of = source._view_of or (source, source._history)
+    def _become_view_of(self, source: TensorBase[T], step: Step | None = None) -> None:
+        # A trainable leaf is the base of its views, even if it is a view itself.
+        if source._view_of is None or source._requires_grad:
+            self._view_of = View(source, source._history, step and (step,))
+        else:
+            base, history, steps = source._view_of
+            self._view_of = View(base, history, steps and step and (*steps, step))
 
     # Layout
 

@@ -11,10 +11,16 @@ import numpy as np
 from spec_ref.core import dtypes
 from spec_ref.core.devices import CPU, Device, kernels_for, ready_kernels
 from spec_ref.core.dtypes import DType
-from spec_ref.kernels.arrays import from_channels_last_order, to_channels_last_order
+from spec_ref.kernels.arrays import (
+    from_channels_last_order,
+    regrouped_strides,
+    strided_view,
+    to_channels_last_order,
+)
 from spec_ref.kernels.protocol import Array, DeviceKernels
 
 Index = tuple["int | slice | None", ...]
+_ALL = slice(0, None)
 
 
 class Storage:
@@ -116,6 +122,18 @@ class Values:
         """A view if the values are contiguous, else a copy."""
         dense = self.contiguous()
         return dense._view(dense.array.reshape(tuple(shape)))
+
+    def regrouped(self, shape: tuple[int, ...]) -> Values:
+        """As `reshape`, but a view wherever the strides and the device's array allow one."""
+        if not self.is_contiguous and (strides := regrouped_strides(self.array, shape)):
+            view = strided_view(self.array, shape, strides)
+            if view is not None:
+                return self._view(view)
+        return self.reshape(shape)
+
+    def along(self, axis: int, part: int | slice) -> Values:
+        """`select` on one axis. A slice's start is given, and is not negative."""
+        return self.select(tuple(part if a == axis else _ALL for a in range(len(self.shape))))
 
     # Copies
 

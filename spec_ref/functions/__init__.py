@@ -5,6 +5,8 @@ from spec_ref.functions import (
     arithmetic,
     comparisons,
     contractions,
+    conversions,
+    copies,
     factories,
     generators,
     indexing,
@@ -18,6 +20,8 @@ from spec_ref.functions.activations import *  # noqa: F403
 from spec_ref.functions.arithmetic import *  # noqa: F403
 from spec_ref.functions.comparisons import *  # noqa: F403
 from spec_ref.functions.contractions import *  # noqa: F403
+from spec_ref.functions.conversions import *  # noqa: F403
+from spec_ref.functions.copies import *  # noqa: F403
 from spec_ref.functions.factories import *  # noqa: F403
 from spec_ref.functions.generators import *  # noqa: F403
 from spec_ref.functions.indexing import *  # noqa: F403
@@ -32,6 +36,8 @@ __all__ += activations.__all__
 __all__ += arithmetic.__all__
 __all__ += comparisons.__all__
 __all__ += contractions.__all__
+__all__ += conversions.__all__
+__all__ += copies.__all__
 __all__ += factories.__all__
 __all__ += generators.__all__
 __all__ += indexing.__all__

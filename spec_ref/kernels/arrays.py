@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -58,3 +59,43 @@ def reshaped(array: Array, shape: tuple[int, ...]) -> Any:
         return array.reshape(shape)
     dense = to_channels_last_order(array).reshape((shape[0], *shape[2:], shape[1]))
     return from_channels_last_order(dense)
+
+
+def regrouped_strides(array: Array, shape: Sequence[int]) -> list[int] | None:
+    """Those of a view of this shape, if there is one. The array is not empty.
+
+    Each new axis must lie within a run of old ones that step evenly through memory.
+    """
+    old = [axis for axis in zip(array.shape, array.strides, strict=True) if axis[0] != 1]
+    strides, left, stride = [], 1, array.dtype.itemsize
+    for length in reversed(shape):
+        while left % length:
+            old_length, old_stride = old.pop()
+            if left == 1:
+                stride = old_stride
+            elif old_stride != stride * left:
+                return None
+            left *= old_length
+        strides.append(stride)
+        left, stride = left // length, stride * length
+    return strides[::-1]
+
+
+def strided_view(array: Array, shape: tuple[int, ...], strides: Sequence[int]) -> Any:
+    """The view with these `regrouped_strides`, or None if the device's array cannot make it."""
+    dense = array.transpose(_in_memory_order(array.strides))
+    if dense.flags.c_contiguous:
+        order = _in_memory_order(strides)
+        regrouped = dense.reshape(tuple(shape[axis] for axis in order))
+        return regrouped.transpose(tuple(map(order.index, range(len(shape)))))
+    # An array with gaps need not reshape at all. Most do, and a copy would have other strides.
+    try:
+        view = array.reshape(shape)
+    except Exception:
+        return None
+    axes = zip(shape, view.strides, strides, strict=True)
+    return view if all(length == 1 or got == due for length, got, due in axes) else None
+
+
+def _in_memory_order(strides: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from spec_ref.kernels.arrays import regrouped_strides
+
 
 class Allocation:
     """A block of a device's memory. ``free(handle)`` is called once nothing refers to it."""
@@ -134,24 +136,10 @@ class DeviceArray:
             lengths[lengths.index(-1)] = self.size // -math.prod(lengths)
         if math.prod(lengths) != self.size or min(lengths, default=0) < 0:
             raise ValueError(f"cannot reshape {self.shape} to {tuple(shape)}")
-        strides = None if self.flags.c_contiguous else self._regrouped_strides(lengths)
+        strides = None
+        if not self.flags.c_contiguous and (strides := regrouped_strides(self, lengths)) is None:
+            raise ValueError(f"no view of {self!r} has the shape {tuple(lengths)}")
         return DeviceArray(self.allocation, lengths, self.dtype, strides, self.offset)
-
-    def _regrouped_strides(self, shape: Sequence[int]) -> list[int]:
-        """Each new axis must lie within a run of old ones that step evenly through memory."""
-        old = [axis for axis in zip(self.shape, self.strides, strict=True) if axis[0] != 1]
-        strides, left, stride = [], 1, self.dtype.itemsize
-        for length in reversed(shape):
-            while left % length:
-                old_length, old_stride = old.pop()
-                if left == 1:
-                    stride = old_stride
-                elif old_stride != stride * left:
-                    raise ValueError(f"no view of {self!r} has the shape {tuple(shape)}")
-                left *= old_length
-            strides.append(stride)
-            left, stride = left // length, stride * length
-        return strides[::-1]
 
     def __dlpack__(self, **options: Any) -> NoReturn:
         raise BufferError("this device's memory cannot be shared; copy the tensor with .cpu()")

@@ -11,7 +11,6 @@ from spec_ref.nn.functional import (
     norms,
     pads,
     pools,
-    rearranging,
 )
 from spec_ref.nn.functional.activations import *  # noqa: F403
 from spec_ref.nn.functional.convolutions import *  # noqa: F403
@@ -23,7 +22,6 @@ from spec_ref.nn.functional.losses import *  # noqa: F403
 from spec_ref.nn.functional.norms import *  # noqa: F403
 from spec_ref.nn.functional.pads import *  # noqa: F403
 from spec_ref.nn.functional.pools import *  # noqa: F403
-from spec_ref.nn.functional.rearranging import *  # noqa: F403
 from spec_ref.nn.resample import Upsample, interpolate
 
 # In OneFlow this name is the class, not a function: write upsample(scale_factor=2)(x).
@@ -40,4 +38,3 @@ __all__ += losses.__all__
 __all__ += norms.__all__
 __all__ += pads.__all__
 __all__ += pools.__all__
-__all__ += rearranging.__all__

@@ -1,3 +1,0 @@
-"""Moving elements between axes."""
-
-__all__: list[str] = []
