@@ -139,7 +139,8 @@ def expect(kit: Kit, name: str, tensor: Any, bounds: Any, literal: Any = None) -
                 expected = expected._replace(values=values)
             kit.expect(tensor, expected)
         else:
-            kit.expect(tensor, bounds if literal is None else literal, bounds.dtype.name)
+            values = bounds if literal is None else np.reshape(literal, bounds.shape)
+            kit.expect(tensor, values, bounds.dtype.name)
     except Mismatch as mismatch:
         raise Mismatch(mismatch.difference, output=name, **mismatch.lines) from None
 
