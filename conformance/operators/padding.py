@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from conformance.harness.traits import PLANE_AXES
+from conformance.model.clause import FLOATS
 from conformance.model.layer_spec import Example, LayerSpec, Raises, Workloads
 from conformance.model.spaces import Extent, Noise, Point, Sample, Space
 from conformance.operators.pooling_spaces import extents
@@ -36,7 +37,8 @@ def _sample(rank: int, mode: str, point: Point, noise: Noise) -> Sample:
     """The lengths grow where the amounts would not fit."""
     amounts = _amounts(point["padding"], rank)[: 2 * rank]
     if far := point["far_padding"]:
-        amounts = (far, far - 1, *amounts[2:])
+        at = 2 if rank > 1 and far % 2 == 0 else 0  # Two far axes at once would take long.
+        amounts = (*amounts[:at], far, far - 1, *amounts[at + 2 :])
     least = [
         1 - min(before, 0) - min(after, 0) + (mode == "reflect") * max(before, after, 0)
         for before, after in zip(amounts[-2::-2], amounts[::-2], strict=True)
@@ -95,10 +97,10 @@ def _padding(kind: str, rank: int, example: Example, **fields: Any) -> None:
             build=partial(_sample, rank, mode),
             choices=choices | extents(rank) | ({"value": [0.0, 0.1, -3.0]} if takes_value else {}),
             fast_paths={"": {"channels": 16, "height": 8, "width": 8}},
-            long_sums=[{"far_padding": 512}] if mode == "replicate" else [],
+            long_sums=[{"far_padding": 513}] if mode == "replicate" else [],
             huge={} if fields.get("brief", True) else {"planes": {"height": 64, "width": 64}},
         ),
-        **{"brief": True} | fields,
+        **{"brief": True, "dtypes": FLOATS if rank == 2 else ("float16", "float32")} | fields,
     )
 
 

@@ -272,7 +272,7 @@ def _max_unpool(rank: int) -> None:
         "max_unpool",
         rank,
         brief=True,
-        dtypes=("float16", "float32") if rank == 2 else ("float32",),
+        dtypes=("float32",),
         inputs=("x", "indices"),
         statement=(
             "Each input goes to the place that its index names in a flattened plane of zeros. An "

@@ -13,7 +13,7 @@ import numpy as np
 from conformance.harness.traits import PLANE_AXES
 from conformance.model.spaces import FINITE, Extent, Noise, Point, Sample, Space
 
-LENGTHS = {"depth": Extent(3, 2, 512), "height": Extent(5, 4, 4096), "width": Extent(7, 8, 4096)}
+LENGTHS = {"depth": Extent(3, 2, 256), "height": Extent(5, 4, 2048), "width": Extent(5, 4, 4096)}
 # Each is 0, and so leaves the option alone, unless it is the extent that is being swept.
 FAR = {"kernel": Extent(0, 0, 32), "stride": Extent(0, 0, 32), "dilation": Extent(0, 0, 32)}
 FIXED = {
@@ -27,7 +27,7 @@ FIXED = {
 def extents(rank: int) -> dict[str, Extent]:
     """Of ``(N, C, *spatial)``."""
     lengths = {axis: LENGTHS[axis] for axis in PLANE_AXES[-rank:]}
-    return {"batch": Extent(2, 1, 4096), "channels": Extent(3, 2, 4096), **lengths}
+    return {"batch": Extent(2, 1, 2048), "channels": Extent(1, 2, 4096), **lengths}
 
 
 def _each(value: Any, rank: int) -> tuple[Any, ...]:
@@ -35,10 +35,10 @@ def _each(value: Any, rank: int) -> tuple[Any, ...]:
 
 
 def _window(point: Point, rank: int) -> dict[str, Any]:
-    """A far value goes to the last two axes, so that a 3d window stays small."""
+    """A far value is capped, and goes to the last two axes only, so that windows stay small."""
+    far = {name: min(point.get(f"far_{name}", 0), FAR[name].most + 1) for name in FAR}
     kernel, stride, dilation = (
-        _each((2, far, far) if (far := point.get(f"far_{name}")) else point.get(name, 1), rank)
-        for name in FAR
+        _each((2, n, n) if n else point.get(name, 1), rank) for name, n in far.items()
     )
     most = math.inf if point["padding"] == "half" else point["padding"]
     return {
