@@ -138,6 +138,5 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     axis = checked_axis(dim, input)
     if input.ndim == 0 or input.shape[axis] % 2:
         raise RuntimeError(f"glu needs an even length along axis {dim}, got {tuple(input.shape)}")
-    wide, half, before = widened(input), input.shape[axis] // 2, (slice(None),) * axis
-    values, gates = wide[(*before, slice(half))], wide[(*before, slice(half, None))]
-    return (values * sigmoid(gates)).to(input.dtype)
+    values, gates = input.chunk(2, axis)
+    return values * sigmoid(gates)

@@ -1,0 +1,154 @@
+"""What the declarations of the activations and of the plain functions cannot say."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from conformance.harness import runs
+from conformance.harness.kit import Kit
+from conformance.model.clause import Chapter
+from conformance.model.spaces import Sample
+from conformance.numerics.checks import equal, holds
+from conformance.operators import SUBJECTS
+from conformance.operators.activation_along_axis import AXES, along_axis
+from spec_ref import UnsupportedOperator
+
+ALL = [name for name, subject in SUBJECTS.items() if subject.profile == "activation"]
+PLAIN = [name for name, subject in SUBJECTS.items() if subject.operator_name == "unary"]
+ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "GLU", "PReLU")
+KEEPING_INTEGERS = ("abs", "floor", "ceil", "round")
+
+elementwise = Chapter("activation", [n for n in ALL if n not in ALONG_AN_AXIS], vectors=False)
+overwriting = Chapter("activation", [n for n in ALL if "inplace" in SUBJECTS[n].settings])
+gated = Chapter("activation", ["Hardswish", "SiLU", "GELU", "QuickGELU", "Mish"], vectors=False)
+promoting = Chapter("activation", ["Sigmoid", "Tanh"], vectors=False)
+softmaxes = Chapter("softmax", ["Softmax", "LogSoftmax"], vectors=False)
+relu = Chapter("relu", ["ReLU"], vectors=False)
+prelu = Chapter("prelu", ["PReLU"], vectors=False)
+plain = Chapter("unary", PLAIN, vectors=False)
+plain_in_place = Chapter("unary", ["erfinv", "floor", "sin"], vectors=False)
+
+REFUSALS = (RuntimeError, IndexError, ValueError, TypeError)
+
+
+def _due(kit: Kit, options: dict[str, Any], x: np.ndarray) -> tuple[runs.Reference, Any]:
+    reference = runs.Reference(kit, options)
+    return reference, reference.call({}, [x], training=True)["y"]
+
+
+@overwriting("in-place", "forward")
+def in_place(kit: Kit) -> None:
+    """With inplace=True the input is overwritten with the result."""
+    x, options = kit.normal((2, 3, 5), spread=3), kit.typical_arguments()
+    due, tensor = _due(kit, options, x)[1], kit.tensor(x)
+    runs.expect(kit, "y", kit.make(**options, inplace=True)(tensor), due)
+    runs.expect(kit, "x", tensor, due)
+
+
+@overwriting("in-place-backward", "forward")
+def in_place_backward(kit: Kit) -> None:
+    """With inplace=True the gradient is that of the values before they were overwritten."""
+    (x, dy), options = kit.normal((2, 2, 3, 5), spread=3), kit.typical_arguments()
+    leaf = kit.input(x, gradient=True)
+    kit.backward(kit.run(kit.make(**options, inplace=True), leaf.clone()), dy)
+    runs.expect(kit, "dx", leaf.grad, _due(kit, options, x)[0].gradients(dy)["dx"])
+
+
+@elementwise("scalar-and-empty", "forward")
+@plain("scalar-and-empty", "forward")
+def scalar_and_empty(kit: Kit) -> None:
+    """An input may have no axes, or no elements."""
+    for x in (kit.array(0.75), kit.normal((2, 0, 3))):
+        runs.check(kit, Sample(kit.typical_arguments(), {"x": x}))
+
+
+@gated("minus-infinity", "forward")
+def minus_infinity(kit: Kit) -> None:
+    """At -inf the result is 0, or else NaN, since the formula multiplies an infinity by 0."""
+    (y,) = kit.host(kit.run(kit.make(), kit.input([-np.inf])))
+    holds(y == 0 or np.isnan(y), f"0 or NaN, and not {y}")
+
+
+@promoting("integers", "forward")
+def promoted(kit: Kit) -> None:
+    """Integers give float32."""
+    runs.check(kit, Sample({}, {"x": np.array([-2, 0, 3], np.int64)}))
+
+
+@relu("integers", "forward")
+def rectified_integers(kit: Kit) -> None:
+    """Integers keep their dtype, and are exact."""
+    x = kit.input(np.array([-2, 0, 2**60 + 1], np.int64))
+    kit.expect(kit.run(kit.make(), x), np.array([0, 0, 2**60 + 1]), "int64")
+
+
+@plain("integers", "forward")
+def plain_integers(kit: Kit) -> None:
+    """Integers keep their dtype and are exact in abs, floor, ceil and round. In the others they
+    give float32. But floor, ceil, round and erfinv may refuse them."""
+    values = [-2, 0, 2**60 + 1] if kit.class_name in KEEPING_INTEGERS else [0, 1, 3]
+    try:
+        runs.check(kit, Sample({}, {"x": np.array(values, np.int64)}))
+    except UnsupportedOperator:
+        raise
+    except RuntimeError:
+        if kit.class_name not in ("floor", "ceil", "round", "erfinv"):
+            raise
+
+
+@plain_in_place("in-place", "forward")
+def plain_overwriting(kit: Kit) -> None:
+    """A method whose name ends in an underscore overwrites its tensor, which may be a view."""
+    x = kit.noise.uniform((2, 5), -0.9, 0.9)
+    base = kit.tensor(x)
+    attrgetter(f"{kit.class_name}_")(base[1])()
+    kit.expect(base[0], x[0])
+    runs.expect(kit, "x", base[1], _due(kit, {}, x[1])[1])
+
+
+@softmaxes("any-axis", "forward")
+def any_axis(kit: Kit) -> None:
+    """dim may be any axis, counted from either end. Without it, the axis is 0 for 1 or 3 axes,
+    and else 1."""
+    for axis in AXES:
+        point = {"axis": axis, "batch": 3, "length": 4, "inner": 5}
+        runs.check(kit, along_axis(point, kit.noise))
+
+
+@softmaxes("empty", "forward")
+def softmax_of_nothing(kit: Kit) -> None:
+    """A batch of no rows gives one of no rows."""
+    runs.check(kit, Sample({"dim": 1}, {"x": kit.normal((0, 3))}))
+
+
+@softmaxes("scalar", "forward")
+def softmax_of_a_scalar(kit: Kit) -> None:
+    """A 0-d input is a row of one element, or else raises an exception."""
+    _right_or_refused(kit, Sample({"dim": 0}, {"x": kit.array(3)}))
+
+
+@prelu("vector-backward", "forward")
+def prelu_of_a_vector(kit: Kit) -> None:
+    """An input without a channel axis has its gradients, or else raises an exception."""
+    _right_or_refused(kit, Sample({}, {"x": kit.array([-2, 3])}), dy=kit.array([1, 2]))
+
+
+@prelu("initial-state", "__init__")
+def initial_slopes(kit: Kit) -> None:
+    """The state is one parameter, weight, with num_parameters entries that equal init."""
+    kit.expect(kit.make().weight, [0.25])
+    module = kit.make(3, -0.5)
+    kit.expect(module.weight, [-0.5] * 3)
+    equal((list(module.state_dict()), module.weight.requires_grad), (["weight"], True))
+
+
+def _right_or_refused(kit: Kit, sample: Sample, **call: Any) -> None:
+    try:
+        runs.check(kit, sample, **call)
+    except UnsupportedOperator:
+        raise
+    except REFUSALS:
+        pass
