@@ -14,6 +14,8 @@ from conformance.model.spaces import Sample
 from conformance.numerics.checks import equal, holds
 from conformance.operators import SUBJECTS
 from conformance.operators.activation_along_axis import AXES, along_axis
+from conformance.operators.unary import STEPS
+from conformance.sweeps.checks import Sweep
 from spec_ref import UnsupportedOperator
 
 ALL = [name for name, subject in SUBJECTS.items() if subject.profile == "activation"]
@@ -21,7 +23,13 @@ PLAIN = [name for name, subject in SUBJECTS.items() if subject.operator_name == 
 ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "GLU", "PReLU")
 KEEPING_INTEGERS = ("abs", "floor", "ceil", "round")
 
-elementwise = Chapter("activation", [n for n in ALL if n not in ALONG_AN_AXIS], vectors=False)
+ELEMENTWISE = [name for name in ALL if name not in ALONG_AN_AXIS]
+OPTIONAL_DTYPES = ("float16", "bfloat16", "float64")
+
+elementwise = Chapter("activation", ELEMENTWISE, vectors=False)
+brief = Chapter("activation", [n for n in ELEMENTWISE if SUBJECTS[n].brief])
+brief_plain = Chapter("unary", [n for n in PLAIN if SUBJECTS[n].brief])
+steps = Chapter("unary", STEPS, vectors=False)
 overwriting = Chapter("activation", [n for n in ALL if "inplace" in SUBJECTS[n].settings])
 gated = Chapter("activation", ["Hardswish", "SiLU", "GELU", "QuickGELU", "Mish"], vectors=False)
 promoting = Chapter("activation", ["Sigmoid", "Tanh"], vectors=False)
@@ -37,6 +45,28 @@ REFUSALS = (RuntimeError, IndexError, ValueError, TypeError)
 def _due(kit: Kit, options: dict[str, Any], x: np.ndarray) -> tuple[runs.Reference, Any]:
     reference = runs.Reference(kit, options)
     return reference, reference.call({}, [x], training=True)["y"]
+
+
+@brief("other-dtypes", "forward", dtypes=OPTIONAL_DTYPES)
+@brief_plain("other-dtypes", "forward", dtypes=OPTIONAL_DTYPES)
+def other_dtypes(kit: Kit) -> None:
+    """In each further dtype the function is right over its whole range: near 0, at its kinks, in
+    its tails and at values that are not finite."""
+    Sweep(kit, "", backward=False).specials()
+
+
+@brief("other-dtypes-backward", "forward", dtypes=OPTIONAL_DTYPES)
+def other_dtypes_backward(kit: Kit) -> None:
+    """In each further dtype the gradient is right over the function's whole range."""
+    Sweep(kit, "", backward=True).specials()
+
+
+@steps("step-backward", "forward")
+def step_backward(kit: Kit) -> None:
+    """The gradient of sign, floor, ceil and round is 0, also at a step."""
+    x = kit.input([-1.5, -1, 0, 0.25, 0.5], gradient=True)
+    kit.backward(kit.run(kit.cls, x), kit.normal(5))
+    kit.expect(x.grad, np.zeros(5))
 
 
 @overwriting("in-place", "forward")

@@ -17,6 +17,7 @@ from conformance.numerics.tolerances import storage, unit
 from spec_ref.kernels import unary as plain
 from spec_ref.kernels.activation import FUNCTIONS, SELU_ALPHA, SELU_SCALE
 from spec_ref.kernels.floats import finfo
+from spec_ref.kernels.softmax import row_sums
 
 SELECTIONS = ("threshold", "hardtanh", "hardshrink")
 GATED = ("silu", "quick_gelu", "gelu", "gelu_tanh", "mish")
@@ -115,7 +116,9 @@ def activation(x: Bounded, function: str, alpha: float, beta: float) -> Bounded:
     else:
         scaled = np.nan_to_num(np.abs(x.value * FUNCTIONS[function].slope(x.value, alpha, beta)))
         own = u * (FUNCTION_ROUNDINGS * (np.abs(y) + scaled) + _floor(function, x.value, alpha))
-    result = _with_exact_infinities(Bounded(y, own + swing, x.dtype, swing > x.error * 4), x)
+    result = Bounded(y, own + swing, x.dtype, swing > x.error * 4)
+    if function not in GATED:  # A gate that is a ratio of polynomials is NaN at an infinity.
+        result = _with_exact_infinities(result, x)
     if function in (*GATED, "hardswish", "softsign", "leaky_relu"):
         result = _left_open(result, np.isinf(x.value) & np.isfinite(y))
     return result.stored()
@@ -131,10 +134,18 @@ def activation_backward(
     swing = _swing(formula, x.value, slope, _doubt(function, x, alpha, beta))
     own = FUNCTION_ROUNDINGS * unit(x.dtype) * np.abs(slope) + _slope_floor(function, x, alpha)
     dx = dy * Bounded(slope, own + swing, x.dtype)
-    is_open = np.isnan(x.value) | (np.isinf(x.value) & (function in GATED))
+    is_open = np.isnan(x.value) | (np.isinf(x.value) & (function in (*GATED, "softsign")))
     if function in FLAT_IN_PART:
         is_open |= (slope == 0) & ~np.isfinite(dy.value)
     return _left_open(Bounded(dx.value, dx.error, x.dtype, swing > own), is_open).stored()
+
+
+def _row_sums(terms: Any) -> Any:
+    """Where a row is not contiguous, kernels keep one running sum for each, side by side."""
+    _, length, inner = terms.shape
+    total: Any = row_sums(terms)
+    running = length * unit(terms.dtype) * row_sums(np.abs(terms.value)) if inner > 1 else 0
+    return Bounded(total.value, total.error + running, terms.dtype)
 
 
 def softmax(x: Bounded, log: bool) -> Bounded:
@@ -145,10 +156,16 @@ def softmax(x: Bounded, log: bool) -> Bounded:
     size = np.abs(gap) + np.minimum(np.abs(top), LARGEST_UNSHIFTED)
     shifted = Bounded(gap, x.error + ROUNDINGS * unit(x.dtype) * size, x.dtype)
     powers: Any = np.exp(shifted)
-    total = powers.sum(1, keepdims=True)
+    total = _row_sums(powers)
     y = shifted - np.log(total) if log else powers / total
     # A row with +inf may have 0, or -inf, in the place of NaN at its finite elements.
     return _left_open(_with_exact_infinities(y, x), np.isposinf(top) & (x.value < top)).stored()
+
+
+def softmax_backward(dy: Any, y: Any, log: bool) -> Bounded:
+    """Where the result was left open, so is the gradient of its whole row."""
+    dx = dy - np.exp(y) * _row_sums(dy) if log else y * (dy - _row_sums(dy * y))
+    return _left_open(dx, y.undefined().any(1, keepdims=True)).stored()
 
 
 def unary(x: Bounded, function: str) -> Bounded:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from math import e, erf, exp, inf, log, tanh
 from typing import Any
 
+from conformance.model.clause import FLOAT32, FLOATS
 from conformance.model.layer_spec import Example, Form, LayerSpec, Raises, Workloads
 from conformance.model.spaces import FINITE, NON_FINITE, Noise, Point, Sample, Space
 from conformance.operators.elementwise import (
@@ -52,8 +53,8 @@ def _activation(
 ) -> None:
     """`rows` are for the first of `options`, and `init` is the constructor's signature.
 
-    The sweeps keep within `reach`, where a framework has a known fault beyond it. A `worked` example
-    then covers the rest.
+    If a framework has a known fault beyond `reach`, the sweeps keep within it, and a `worked`
+    example covers the rest.
     """
 
     def sample(point: Point, noise: Noise) -> Sample:
@@ -81,6 +82,7 @@ def _activation(
             huge={"planes": {"height": 64, "width": 64}} if is_full else {},
         ),
         brief=not is_full,
+        dtypes=FLOATS if is_full else FLOAT32,  # `activation.other-dtypes` has the rest.
         workloads=WORKLOADS if is_full else None,
         **more,
     )
@@ -276,8 +278,7 @@ _activation(
 _activation(
     "SiLU",
     "Each element becomes x * sigmoid(x).",
-    [(-1, -1 / (1 + e), 1 / (1 + e) - SLOPE_1), (0, 0, 0.5), (1, SIGMOID_1, SIGMOID_1 + SLOPE_1)]
-    + RAMP,
+    [(-1, -1 / (1 + e), 1 / (1 + e) - SLOPE_1), (0, 0, 0.5), (1, SIGMOID_1, SIGMOID_1 + SLOPE_1), *RAMP],
     spellings("silu", EVERYWHERE),
     IN_PLACE,
 )

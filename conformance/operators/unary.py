@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.model.clause import FLOAT32, FLOATS
 from conformance.model.layer_spec import Form, LayerSpec
 from conformance.model.spaces import FINITE, NON_FINITE, Extent, Noise, Point, Sample, Space
 from conformance.operators.elementwise import ROWS, Row, across, shape_at, spellings, worked_rows
@@ -18,6 +19,8 @@ Draw = Callable[[Noise, list[int]], np.ndarray]
 SWEPT_IN_FULL = "sqrt"
 SHAPES = {"axes": [True], "batch": 3, "width": Extent(7, 16, 2**16)}
 WITH_A_FORM_IN_PLACE = ("sin", "erfinv", "floor", "ceil", "round")
+STEPS = ("sign", "floor", "ceil", "round")
+"""Their gradient is 0, which needs one clause and no sweep."""
 HALVES = [whole + 0.5 for whole in (-3, -2, -1, 0, 1, 2)]
 
 
@@ -63,6 +66,8 @@ def _function(
             specials={"x": specials, "range": across(*reach, kinks)},
         ),
         brief=not is_full,
+        dtypes=FLOATS if is_full else FLOAT32,  # `unary.other-dtypes` has the rest.
+        differentiable=name not in STEPS,
     )
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import numbers
-import operator
 from typing import Any
 
 from spec_ref.core import global_tensors
 from spec_ref.core.apply import apply
 from spec_ref.core.dtypes import DType
+from spec_ref.core.operations import axis_number
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.functions.declaring import method
 from spec_ref.functions.unary import as_floating
@@ -38,16 +38,6 @@ __all__ = [
 def require_floats(function: str, x: Tensor) -> None:
     if not require_tensor(x, "x").is_floating_point():
         raise RuntimeError(f"{function} needs a tensor of a floating dtype, got {x.dtype}")
-
-
-def checked_axis(dim: Any, x: Tensor) -> int:
-    """A 0-d tensor counts as having one axis."""
-    axes = max(x.ndim, 1)
-    if isinstance(dim, bool) or not hasattr(dim, "__index__"):
-        raise TypeError(f"dim must be an int, got {dim!r}")
-    if not -axes <= operator.index(dim) < axes:
-        raise IndexError(f"dim must be from {-axes} to {axes - 1} for {tuple(x.shape)}, got {dim}")
-    return operator.index(dim) % axes
 
 
 def activate(function: str, x: Tensor, inplace: bool = False, /, **parameters: Any) -> Tensor:
@@ -179,7 +169,7 @@ def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = Non
 
 def _softmax(x: Tensor, dim: int | None, log: bool) -> Tensor:
     require_floats("log_softmax" if log else "softmax", x)
-    axis = int(x.ndim not in (0, 1, 3)) if dim is None else checked_axis(dim, x)
+    axis = int(x.ndim not in (0, 1, 3)) if dim is None else axis_number(dim, max(x.ndim, 1))
     if x.is_global and axis:
         return global_tensors.batchwise(lambda rows: _softmax(rows, axis, log), x)
 

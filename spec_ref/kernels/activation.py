@@ -184,7 +184,8 @@ def activation(x: np.ndarray, function: str, alpha: float, beta: float) -> np.nd
     | ``mish`` | ``x * tanh(log(1 + exp(x)))`` |
 
     An exponential that overflows must not spoil a finite result. At an infinity, `y` is the
-    function's limit, but NaN will do where the formula is ``inf * 0`` or ``inf / inf``.
+    function's limit, but NaN will do for ``softsign``, for the last five, and for ``hardswish`` at
+    -inf.
     """
     return FUNCTIONS[function].value(x, alpha, beta)
 
@@ -198,6 +199,6 @@ def activation_backward(
     At a kink, the derivative of ``leaky_relu``, ``elu`` and ``selu`` is that from the left. That of
     ``hardswish`` is 0 at -3 and 1 at 3. That of any other function with a flat piece is 0. On a
     flat piece `dx` is 0, though NaN will do if `dy` is not finite. Where `x` is NaN, any `dx` will
-    do, and so it will at an infinity for a function that is `x` times a smooth gate.
+    do, and so it will at an infinity for ``softsign`` and for the last five functions.
     """
     return dy * FUNCTIONS[function].slope(x, alpha, beta)

@@ -13,11 +13,12 @@ def softmax(x: np.ndarray, log: bool) -> np.ndarray:
 
     With `log`, `y` is the logarithm of that. No finite `x` may overflow, and no logarithm may
     become -inf because its exponential underflows. An element of -inf gives 0, or with `log` -inf.
-    A row that holds NaN or +inf, or nothing but -inf, has no finite result.
+    A row that holds NaN or +inf, or nothing but -inf, gives NaN. If `inner` is 1, sum in pairs or
+    in blocks. Otherwise one running sum will do.
     """
     shifted = x - x.max(1, keepdims=True)
     powers = np.exp(shifted)
-    total = _row_sums(powers)
+    total = row_sums(powers)
     return shifted - np.log(total) if log else powers / total
 
 
@@ -27,9 +28,9 @@ def softmax_backward(dy: np.ndarray, y: np.ndarray, log: bool) -> np.ndarray:
 
     All three are (outer, length, inner), and the sums are along the middle axis.
     """
-    return dy - np.exp(y) * _row_sums(dy) if log else y * (dy - _row_sums(dy * y))
+    return dy - np.exp(y) * row_sums(dy) if log else y * (dy - row_sums(dy * y))
 
 
-def _row_sums(terms: np.ndarray) -> np.ndarray:
+def row_sums(terms: np.ndarray) -> np.ndarray:
     # NumPy adds in pairs only along the axis that is last in memory.
     return terms.transpose(0, 2, 1).copy().sum(2)[:, None]

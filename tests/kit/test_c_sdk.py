@@ -132,7 +132,7 @@ def test_what_the_library_declares_reaches_the_backend(write):
     assert flow.nn.ReLU()(flow.ones(9, device="trial:1")[1:]).device.index == 1
     with pytest.raises(UnsupportedOperator, match="does not give relu float64"):
         relu(flow.float64)
-    with pytest.raises(UnsupportedOperator, match="has no ofc_hardswish"):
+    with pytest.raises(UnsupportedOperator, match="has no ofc_activation"):
         flow.nn.Hardswish()(flow.ones(1, device="trial"))
 
 

@@ -45,7 +45,7 @@ def test_a_profile_runs_alone_and_needs_only_the_declared_dtypes():
 
 
 def test_a_named_case_brings_its_profile():
-    run = run_suite("--case=ReLU.forward-relu.worked-kinks-float32")
+    run = run_suite("--case=ReLU.forward-relu.worked-values-float32")
     assert (run.status, dict(run.counts)) == (0, {"passed": 1})
     assert run.report["verdicts"]["activation"] == "partial"
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from spec_ref.core.operations import axis_number
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.functions.activations import (
     activate,
-    checked_axis,
     gelu,
     log_softmax,
     mish,
@@ -135,8 +135,7 @@ def prelu(x: Tensor, alpha: Tensor) -> Tensor:
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half of `input` along `dim`, times the sigmoid of the second half."""
     require_floats("glu", input)
-    axis = checked_axis(dim, input)
-    if input.ndim == 0 or input.shape[axis] % 2:
+    if input.ndim == 0 or input.shape[axis_number(dim, input.ndim)] % 2:
         raise RuntimeError(f"glu needs an even length along axis {dim}, got {tuple(input.shape)}")
-    values, gates = input.chunk(2, axis)
+    values, gates = input.chunk(2, dim)
     return values * sigmoid(gates)
