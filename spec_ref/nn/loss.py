@@ -1,20 +1,47 @@
-"""Losses."""
+"""Losses.
+
+Each has a `reduction`: ``"none"`` for the losses themselves, or their ``"sum"`` or ``"mean"``.
+Weights have no gradient. A floating target has one, if it requires it.
+"""
 
 from __future__ import annotations
 
-from spec_ref.core import dtypes
-from spec_ref.core.apply import apply
-from spec_ref.core.tensor import Tensor, require_tensor
-from spec_ref.kernels.loss import cross_entropy
+from typing import Any
+
+from spec_ref.core.tensor import Tensor
 from spec_ref.nn import arguments
+from spec_ref.nn.functional import losses
 from spec_ref.nn.module import Module
 
-__all__ = ["CrossEntropyLoss"]
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "NLLLoss",
+    "SmoothL1Loss",
+    "TripletMarginLoss",
+]
 
-REDUCTIONS = ("none", "mean", "sum")
+
+class _Loss(Module):
+    _reductions: tuple[str, ...] = losses.REDUCTIONS
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__()
+        self.reduction = arguments.choice("reduction", reduction, self._reductions)
 
 
-class CrossEntropyLoss(Module):
+class _WeightedLoss(_Loss):
+    def __init__(self, weight: Tensor | None = None, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.register_buffer("weight", weight)
+
+
+class CrossEntropyLoss(_WeightedLoss):
     r"""The negative logarithm of the probability that the softmax of the scores gives the target.
 
     .. math:: \ell = -\sum_c \text{weight}_c \, q_c \log \operatorname{softmax}(x)_c, \quad
@@ -41,19 +68,9 @@ class CrossEntropyLoss(Module):
         reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> None:
-        super().__init__()
-        self.register_buffer("weight", weight)
-        self.ignore_index = ignore_index
-        self.reduction = reduction
-        self.label_smoothing = label_smoothing
-        self._settings()
-
-    def _settings(self) -> tuple[int, float, str]:
-        smoothing = arguments.real("label_smoothing", self.label_smoothing)
-        if not 0 <= smoothing <= 1:
-            raise ValueError(f"label_smoothing must be from 0 to 1, got {smoothing}")
-        ignored = arguments.integer("ignore_index", self.ignore_index, -(2**63), 2**63 - 1)
-        return ignored, smoothing, arguments.choice("reduction", self.reduction, REDUCTIONS)
+        super().__init__(weight, reduction)
+        self.ignore_index = losses.checked_ignore_index(ignore_index)
+        self.label_smoothing = losses.checked_smoothing(label_smoothing)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         """The loss.
@@ -62,23 +79,157 @@ class CrossEntropyLoss(Module):
             input: scores ``(N, C, *rest)``, or ``(C,)``.
             target: int32 or int64 classes ``(N, *rest)``, or probabilities shaped like `input`.
         """
-        arguments.require_floating("input", require_tensor(input, "input"))
-        require_tensor(target, "target")
-        if input.ndim == 1:
-            return CrossEntropyLoss.forward(self, input[None], target[None]).reshape(())
-        shape = tuple(input.shape)
-        if input.ndim == 0 or shape[1] == 0:
-            raise RuntimeError(f"input must have an axis of at least one class, got {shape}")
-        if not (target.is_floating_point() or target.dtype in (dtypes.int32, dtypes.int64)):
-            raise RuntimeError(f"target must be int32, int64 or floating, got {target.dtype}")
-        due = shape if target.is_floating_point() else (shape[0], *shape[2:])
-        if target.shape != due:
-            raise RuntimeError(
-                f"for an input of {shape}, a target of {target.dtype} must have shape {due}, "
-                f"got {tuple(target.shape)}"
-            )
-        if (weight := self.weight) is not None:
-            arguments.require_floating("weight", weight)
-            if weight.shape != shape[1:2]:
-                raise RuntimeError(f"weight must have shape {shape[1:2]}: {tuple(weight.shape)}")
-        return apply(cross_entropy, input, target, weight, *self._settings())
+        settings = self.ignore_index, self.reduction, self.label_smoothing
+        return losses.cross_entropy(input, target, self.weight, *settings)
+
+
+class NLLLoss(_WeightedLoss):
+    """``-weight[c] * input[c]`` for the target's class ``c``.
+
+    Args:
+        weight: one for each class. It is a buffer.
+        ignore_index: a target of this class has no loss and no gradient.
+        reduction: a mean divides by the weights of the targets that are not ignored.
+    """
+
+    def __init__(
+        self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean"
+    ) -> None:
+        super().__init__(weight, reduction)
+        self.ignore_index = losses.checked_ignore_index(ignore_index)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """The loss.
+
+        Args:
+            input: logarithms of probabilities ``(N, C, *rest)``, or ``(C,)``.
+            target: int32 or int64 classes ``(N, *rest)``.
+        """
+        return losses.nll_loss(input, target, self.weight, self.ignore_index, self.reduction)
+
+
+class L1Loss(_Loss):
+    """``abs(input - target)``. Where the two are equal, the gradient is 0."""
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """The two broadcast."""
+        return losses.l1_loss(input, target, self.reduction)
+
+
+class MSELoss(_Loss):
+    """``(input - target) ** 2``. The mean of no losses is 0, as in OneFlow."""
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """The two broadcast."""
+        return losses.mse_loss(input, target, self.reduction)
+
+
+class SmoothL1Loss(_Loss):
+    """With ``d = abs(input - target)``: ``d * d / (2 * beta)`` below `beta`, else ``d - beta / 2``.
+
+    With a `beta` of 0 it is `L1Loss`.
+    """
+
+    def __init__(self, reduction: str = "mean", beta: float = 1.0) -> None:
+        super().__init__(reduction)
+        self.beta = beta
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """The two broadcast."""
+        return losses.smooth_l1_loss(input, target, self.beta, self.reduction)
+
+
+class BCELoss(_WeightedLoss):
+    r"""The cross entropy of a probability :math:`x` with a target :math:`t`.
+
+    .. math:: \ell = -\text{weight} \, (t \log x + (1 - t) \log (1 - x))
+
+    Each logarithm is at least -100. `weight` is a buffer, and broadcasts to the input.
+    """
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """The two have one shape, and `input` is from 0 to 1."""
+        return losses.binary_cross_entropy(input, target, self.weight, self.reduction)
+
+
+class BCEWithLogitsLoss(_WeightedLoss):
+    r"""`BCELoss` of the sigmoid of a score :math:`x`, which may be of any size.
+
+    .. math:: \ell = -\text{weight} \, (p \, t \log \sigma(x) + (1 - t) \log \sigma(-x))
+
+    `weight` and :math:`p`, which is `pos_weight`, broadcast to the input. `weight` is a buffer. As
+    in OneFlow `pos_weight` is not: it is in no state dict, and ``to`` does not move it.
+    """
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        reduction: str = "mean",
+        pos_weight: Tensor | None = None,
+    ) -> None:
+        super().__init__(weight, reduction)
+        self.pos_weight = pos_weight
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """The two have one shape."""
+        settings = self.weight, self.pos_weight, self.reduction
+        return losses.binary_cross_entropy_with_logits(input, target, *settings)
+
+
+class KLDivLoss(_Loss):
+    """``target * (log(target) - input)``, or 0 where the target is not positive.
+
+    Args:
+        reduction: it may also be ``"batchmean"``, which divides the sum by the length of axis 0.
+        log_target: the target holds logarithms, as the input does.
+    """
+
+    _reductions = losses.KL_REDUCTIONS
+
+    def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
+        super().__init__(reduction)
+        self.log_target = log_target
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        """`input` holds logarithms of probabilities. The two broadcast."""
+        return losses.kl_div(input, target, self.log_target, self.reduction)
+
+
+class MarginRankingLoss(_Loss):
+    """``max(margin - target * (input1 - input2), 0)``."""
+
+    def __init__(self, margin: float = 0.0, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.margin = margin
+
+    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
+        """The three broadcast. `target` is 1 where `input1` is to be the larger, and else -1."""
+        return losses.margin_ranking_loss(input1, input2, target, self.margin, self.reduction)
+
+
+class TripletMarginLoss(_Loss):
+    """``max(d(anchor, positive) - d(anchor, negative) + margin, 0)``.
+
+    ``d`` is `PairwiseDistance` with `p` and `eps`. With `swap`, ``d(positive, negative)`` stands
+    for the second distance where it is less. As in OneFlow, `size_average` and `reduce` have no
+    effect.
+    """
+
+    def __init__(
+        self,
+        margin: float = 1.0,
+        p: float = 2.0,
+        eps: float = 1e-6,
+        swap: bool = False,
+        size_average: Any = None,
+        reduce: Any = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(reduction)
+        self.margin, self.p, self.eps, self.swap = margin, p, eps, swap
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        """The three broadcast. Each vector along the last axis has one loss."""
+        names = ("margin", "p", "eps", "swap", "reduction")
+        settings = {name: getattr(self, name) for name in names}
+        return losses.triplet_margin_loss(anchor, positive, negative, **settings)

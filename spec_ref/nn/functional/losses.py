@@ -1,3 +1,239 @@
-"""Losses."""
+"""Losses. Each has a class in `spec_ref.nn`, whose docstring gives its formula."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from spec_ref import functions
+from spec_ref.core import dtypes
+from spec_ref.core.apply import apply
+from spec_ref.core.tensor import Tensor, require_tensor, require_together
+from spec_ref.core.values import broadcast_shape
+from spec_ref.functions import gathering
+from spec_ref.functions.declaring import on_whole_tensors
+from spec_ref.kernels import loss
+from spec_ref.kernels.elementwise_loss import elementwise_loss
+from spec_ref.nn import arguments
+from spec_ref.nn.functional.distances import distance, widened
+
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "kl_div",
+    "l1_loss",
+    "margin_ranking_loss",
+    "mse_loss",
+    "nll_loss",
+    "smooth_l1_loss",
+    "triplet_margin_loss",
+]
+
+REDUCTIONS = ("none", "mean", "sum")
+KL_REDUCTIONS = (*REDUCTIONS, "batchmean")
+
+
+def checked_smoothing(label_smoothing: float) -> float:
+    if not 0 <= (smoothing := arguments.real("label_smoothing", label_smoothing)) <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1, got {smoothing}")
+    return smoothing
+
+
+def checked_ignore_index(ignore_index: int) -> int:
+    return arguments.integer("ignore_index", ignore_index, -(2**63), 2**63 - 1)
+
+
+def _checked_reduction(reduction: str) -> str:
+    return arguments.choice("reduction", reduction, REDUCTIONS)
+
+
+# Losses of classes
+
+
+def _check_classes(input: Tensor, target: Tensor, weight: Tensor | None) -> None:
+    arguments.require_floating("input", require_tensor(input, "input"))
+    shape, axis = tuple(input.shape), min(input.ndim - 1, 1)
+    if input.ndim == 0 or shape[axis] == 0:
+        raise RuntimeError(f"input must have an axis of at least one class, got {shape}")
+    is_soft = require_tensor(target, "target").is_floating_point()
+    if not (is_soft or target.dtype in (dtypes.int32, dtypes.int64)):
+        raise RuntimeError(f"target must be int32, int64 or floating, got {target.dtype}")
+    if target.shape != (due := shape if is_soft else (*shape[:axis], *shape[2:])):
+        raise RuntimeError(
+            f"for an input of {shape}, a target of {target.dtype} must have shape {due}, "
+            f"got {tuple(target.shape)}"
+        )
+    if weight is not None:
+        arguments.require_floating("weight", require_tensor(weight, "weight"))
+        if weight.shape != (due := (shape[axis],)):
+            raise RuntimeError(f"weight must have shape {due}, got {tuple(weight.shape)}")
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """As `CrossEntropyLoss`."""
+    _check_classes(input, target, weight)
+    settings = checked_ignore_index(ignore_index), checked_smoothing(label_smoothing)
+    operands = (input[None], target[None]) if input.ndim == 1 else (input, target)
+    y = apply(loss.cross_entropy, *operands, weight, *settings, _checked_reduction(reduction))
+    return y.reshape(()) if input.ndim == 1 else y
+
+
+@on_whole_tensors
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """As `NLLLoss`."""
+    gathering.require_indices("target", target)
+    _check_classes(input, target, weight)
+    require_together(input=input, target=target, weight=weight)
+    if weight is not None and weight.dtype is not input.dtype:
+        raise RuntimeError(
+            f"input is {input.dtype} but weight is {weight.dtype}; convert one with .to()"
+        )
+    reduction, axis = _checked_reduction(reduction), min(input.ndim - 1, 1)
+    batch, classes, rest = gathering.around(input.shape, axis, axis + 1)
+    counts = target != checked_ignore_index(ignore_index)
+    index = target * counts
+
+    picked = gathering.gathered(input.reshape(batch, classes, rest), index.reshape(batch, 1, rest))
+    if weight is None:
+        weight = gathering.on_device_of(input, np.ones(classes, input.dtype.numpy))
+    weights = functions.index_select(weight.detach(), 0, index.reshape(batch * rest))
+    _, (picked, weights) = widened(input=picked.reshape(target.shape), weight=weights)
+    weights = functions.where(counts, weights.reshape(target.shape), 0)
+    # What an ignored target has picked may be -inf.
+    losses = -functions.where(counts, picked, 0) * weights
+    if reduction != "none":
+        losses = losses.sum() / weights.sum() if reduction == "mean" else losses.sum()
+    return losses.to(input.dtype)
+
+
+# Losses of each element
+
+
+def _elementwise(
+    kind: str,
+    input: Tensor,
+    target: Tensor,
+    reduction: str,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    beta: float = 0.0,
+) -> Tensor:
+    arguments.require_floating("input", require_tensor(input, "input"))
+    shapes = tuple(input.shape), tuple(require_tensor(target, "target").shape)
+    if kind.startswith("bce") and shapes[0] != shapes[1]:
+        raise RuntimeError(f"target must have the input's shape {shapes[0]}, got {shapes[1]}")
+    shape = broadcast_shape(*shapes)
+
+    def spread(name: str, tensor: Tensor | None) -> Tensor | None:
+        if tensor is None:
+            return None
+        if broadcast_shape(own := tuple(require_tensor(tensor, name).shape), shape) != shape:
+            raise RuntimeError(f"{name} of shape {own} does not broadcast to the input's {shape}")
+        tensor = tensor if tensor.is_floating_point() else tensor.to(input.dtype)
+        return tensor if own == shape else tensor.expand(*shape)
+
+    operands = {"input": input, "target": target, "weight": weight, "pos_weight": pos_weight}
+    arrays = (spread(name, tensor) for name, tensor in operands.items())
+    return apply(elementwise_loss, *arrays, kind, beta, reduction)
+
+
+def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """As `L1Loss`."""
+    return _elementwise("l1", input, target, _checked_reduction(reduction))
+
+
+def mse_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+    """As `MSELoss`."""
+    return _elementwise("mse", input, target, _checked_reduction(reduction))
+
+
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, beta: float = 1.0, reduction: str = "mean"
+) -> Tensor:
+    """As `SmoothL1Loss`."""
+    if not 0 <= (beta := arguments.real("beta", beta)) < math.inf:
+        raise ValueError(f"beta must be finite and at least 0, got {beta}")
+    kind = "smooth_l1" if beta else "l1"
+    return _elementwise(kind, input, target, _checked_reduction(reduction), beta=beta)
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, reduction: str = "mean"
+) -> Tensor:
+    """As `BCELoss`."""
+    return _elementwise("bce", input, target, _checked_reduction(reduction), weight)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """As `BCEWithLogitsLoss`."""
+    reduction = _checked_reduction(reduction)
+    return _elementwise("bce_with_logits", input, target, reduction, weight, pos_weight)
+
+
+def kl_div(
+    input: Tensor, target: Tensor, log_target: bool = False, reduction: str = "mean"
+) -> Tensor:
+    """As `KLDivLoss`."""
+    reduction = arguments.choice("reduction", reduction, KL_REDUCTIONS)
+    if reduction == "batchmean" and require_tensor(input, "input").ndim == 0:
+        reduction = "sum"
+    return _elementwise("kl_div_log_target" if log_target else "kl_div", input, target, reduction)
+
+
+# Losses with a margin
+
+
+def _hinge(excess: Tensor, margin: float, reduction: str) -> Tensor:
+    losses = (excess + arguments.real("margin", margin)).clamp(min=0)
+    if _checked_reduction(reduction) == "none":
+        return losses
+    return losses.sum() / max(losses.numel(), 1) if reduction == "mean" else losses.sum()
+
+
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str = "mean"
+) -> Tensor:
+    """As `MarginRankingLoss`."""
+    dtype, (first, second, sign) = widened(input1=input1, input2=input2, target=target)
+    return _hinge((second - first) * sign, margin, reduction).to(dtype)
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    margin: float = 1.0,
+    p: float = 2.0,
+    eps: float = 1e-6,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """As `TripletMarginLoss`."""
+    dtype, operands = widened(anchor=anchor, positive=positive, negative=negative)
+    anchor, positive, negative = operands
+    far = distance(anchor, negative, p, eps)
+    if swap:
+        far = functions.minimum(far, distance(positive, negative, p, eps))
+    return _hinge(distance(anchor, positive, p, eps) - far, margin, reduction).to(dtype)
