@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from spec_ref import DeviceKernels
+from spec_ref.functions.gathering import indices_on_host
 from spec_ref.kernels.linear_memory import LinearMemory
 from spec_ref.kernels.operators import OPERATORS, Operator
 
@@ -23,7 +24,7 @@ def _default_under_way(frame: FrameType | None) -> str:
         module, name = caller.f_globals.get("__name__"), caller.f_code.co_name
         if (module, name) == (Operator.__module__, "absent"):
             return caller.f_locals["kernel"].name
-        if module == DeviceKernels.__module__:
+        if module == DeviceKernels.__module__ or caller.f_code is indices_on_host.__code__:
             return name
         caller = caller.f_back
     return ""

@@ -122,6 +122,9 @@ class Bounded(NDArrayOperatorsMixin):
         value, error = (part.max(axis, keepdims=keepdims) for part in (self.value, self.error))
         return Bounded(value, error, self.dtype)
 
+    def any(self) -> bool:
+        return bool(self.value.any())
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         rule = UFUNC_RULES.get(ufunc) or RULES_BY_NAME.get(ufunc.__name__)
         if method != "__call__" or options or rule is None:

@@ -30,7 +30,8 @@ def _losses(x: np.ndarray, t: np.ndarray, pos_weight: Any, kind: str, beta: floa
         yes, no = (np.maximum(each, LEAST_LOGARITHM) for each in (np.log(x), np.log1p(-x)))
         return (t - 1) * no - t * yes
     if kind == "bce_with_logits":
-        return (1 - t) * _softplus(x) + pos_weight * t * _softplus(-x)
+        positive = t if pos_weight is None else pos_weight * t
+        return (1 - t) * _softplus(x) + positive * _softplus(-x)
     if kind == "kl_div":
         return np.where(t > 0, t * (np.log(t) - x), 0)
     return np.exp(t) * (t - x)
@@ -41,6 +42,7 @@ def slopes(x: np.ndarray, t: np.ndarray, pos_weight: Any, kind: str, beta: float
     if kind == "bce":
         return (x - t) / np.maximum(x * (1 - x), LEAST_VARIANCE), np.log1p(-x) - np.log(x)
     if kind == "bce_with_logits":
+        pos_weight = 1 if pos_weight is None else pos_weight
         along_x = (1 - t) / (1 + np.exp(-x)) - pos_weight * t / (1 + np.exp(x))
         return along_x, pos_weight * _softplus(-x) - _softplus(x)
     if kind == "kl_div":
@@ -54,8 +56,13 @@ def slopes(x: np.ndarray, t: np.ndarray, pos_weight: Any, kind: str, beta: float
     return along_x, -along_x
 
 
-def divisor(x: np.ndarray, reduction: str) -> int:
+def _divisor(x: np.ndarray, reduction: str) -> int:
     return x.size if reduction == "mean" else len(x) if reduction == "batchmean" else 1
+
+
+def loss_gradients(dy: np.ndarray, x: np.ndarray, weight: Any, reduction: str) -> np.ndarray:
+    """Of each loss, before it is weighted and reduced."""
+    return (dy if weight is None else dy * weight) / _divisor(x, reduction)
 
 
 def _no_losses(x: Any, *others: Any) -> np.ndarray:
@@ -90,11 +97,11 @@ def elementwise_loss(
     If `reduction` is ``"none"``, `y` is the losses. Otherwise it is 0-d: their ``"sum"``, their
     ``"mean"``, or for ``"batchmean"`` their sum divided by ``x.shape[0]``.
     """
-    losses = _losses(x, target, 1 if pos_weight is None else pos_weight, kind, beta)
+    losses = _losses(x, target, pos_weight, kind, beta)
     losses = losses if weight is None else losses * weight
     if reduction == "none":
         return losses
-    return pairwise_sum(losses, range(x.ndim)) / divisor(x, reduction)
+    return pairwise_sum(losses, range(x.ndim)) / _divisor(x, reduction)
 
 
 @elementwise_loss.gradient(of=("x", "target"))
@@ -122,6 +129,6 @@ def elementwise_loss_backward(
     - ``"kl_div"``: ``-t``; and ``log(t) + 1 - x``. Both are 0 unless ``t > 0``.
     - ``"kl_div_log_target"``: ``-exp(t)``; and ``exp(t) * (t + 1 - x)``.
     """
-    scale = (dy if weight is None else dy * weight) / divisor(x, reduction)
-    along_x, along_target = slopes(x, target, 1 if pos_weight is None else pos_weight, kind, beta)
+    scale = loss_gradients(dy, x, weight, reduction)
+    along_x, along_target = slopes(x, target, pos_weight, kind, beta)
     return along_x * scale, along_target * scale if parameter_gradients else None

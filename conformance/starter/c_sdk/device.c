@@ -24,7 +24,12 @@ int32_t ofc_features(const char *kernel) {
 }
 
 const char *ofc_error_message(ofc_status status) {
-    return status == CLASS_OUT_OF_RANGE ? "the target has a class that is out of range" : NULL;
+    switch (status) {
+    case CLASS_OUT_OF_RANGE: return "the target has a class that is out of range";
+    case INDEX_OUT_OF_RANGE: return "an index is out of range";
+    case NOT_A_PROBABILITY: return "the input of a binary cross entropy must be from 0 to 1";
+    default: return NULL;
+    }
 }
 
 ofc_status ofc_allocate(int32_t device, size_t size, void **memory) {

@@ -18,13 +18,8 @@ static bool has_classes(const ofc_tensor *target) {
     return target->dtype == OFC_INT32 || target->dtype == OFC_INT64;
 }
 
-static int64_t class_of(const ofc_tensor *target, int64_t loss) {
-    if (target->dtype == OFC_INT32) return ((const int32_t *)address(target))[loss];
-    return ((const int64_t *)address(target))[loss];
-}
-
 static bool is_ignored(const problem *p, int64_t loss) {
-    return has_classes(p->target) && class_of(p->target, loss) == p->ignored;
+    return has_classes(p->target) && index_at(p->target, loss) == p->ignored;
 }
 
 static int64_t row_start(const ofc_tensor *tensor, int64_t loss) {
@@ -49,7 +44,7 @@ static ofc_status prepare(problem *p, const ofc_tensor *weight, const char *redu
     for (int64_t loss = 0; loss < losses; loss++) {
         p->per_loss[loss] = !is_ignored(p, loss);
         if (!has_classes(p->target) || is_ignored(p, loss)) continue;
-        int64_t c = class_of(p->target, loss);
+        int64_t c = index_at(p->target, loss);
         if (c < 0 || c >= classes) {
             free(p->weights);
             return CLASS_OUT_OF_RANGE;
@@ -71,7 +66,7 @@ static double score(const problem *p, int64_t loss) {
 
     if (has_classes(p->target)) {
         memset(p->shares, 0, (size_t)p->classes * sizeof *p->shares);
-        p->shares[class_of(p->target, loss)] = 1;
+        p->shares[index_at(p->target, loss)] = 1;
     } else {
         load_row(p->target, loss, p->shares);
     }

@@ -10,7 +10,7 @@
 #pragma GCC visibility push(hidden)
 
 /* This library's own error codes. */
-enum { CLASS_OUT_OF_RANGE = 1 };
+enum { CLASS_OUT_OF_RANGE = 1, INDEX_OUT_OF_RANGE, NOT_A_PROBABILITY };
 
 /* So many doubles fit on the stack, and stay in the cache. */
 enum { CHUNK = 512 };
@@ -21,6 +21,12 @@ static inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 
 static inline void *address(const ofc_tensor *tensor) {
     return (char *)tensor->memory + tensor->offset;
+}
+
+/* An element of an int32 or int64 tensor. */
+static inline int64_t index_at(const ofc_tensor *tensor, int64_t place) {
+    if (tensor->dtype == OFC_INT32) return ((const int32_t *)address(tensor))[place];
+    return ((const int64_t *)address(tensor))[place];
 }
 
 /* The elements at first, first + 1 and so on, counted in memory. */
