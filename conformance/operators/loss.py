@@ -1,4 +1,4 @@
-"""Losses."""
+"""The losses of classes."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from conformance.model.layer_spec import Example, LayerSpec, Raises, Workloads
-from conformance.model.spaces import Extent, Noise, Point, Sample, Space
+from conformance.model.spaces import FINITE, Extent, Noise, Point, Sample, Space
 from conformance.timing.layer_workload import LayerWorkload
 from conformance.timing.workload import Inputs
+from spec_ref.kernels.indexing import gather
 from spec_ref.kernels.loss import cross_entropy
 
 LOG_3, LOG_4 = math.log(3), math.log(4)
@@ -19,7 +20,9 @@ LOG_3, LOG_4 = math.log(3), math.log(4)
 def _sample(point: Point, noise: Noise) -> Sample:
     batch, classes = point["batch"], point["classes"]
     rest = [point[axis] for axis in ("height", "width") if axis in point]
-    options = {"reduction": point["reduction"], "label_smoothing": point["smoothing"]}
+    options = {"reduction": point["reduction"]}
+    if "smoothing" in point:
+        options["label_smoothing"] = point["smoothing"]
     if point["weighted"]:
         options["weight"] = noise.uniform(classes, 0.5, 2)
     if "ignored" in point:
@@ -35,7 +38,7 @@ def _sample(point: Point, noise: Noise) -> Sample:
 def _masked(sample: Sample, noise: Noise) -> None:
     """A class that is nobody's target has the score -inf."""
     x, target = sample.inputs["x"], sample.inputs["target"]
-    if target.dtype.kind == "i" and not sample.options["label_smoothing"] and x.shape[1] > 1:
+    if target.dtype.kind == "i" and not sample.options.get("label_smoothing") and x.shape[1] > 1:
         target[target == 0], x[:, 0] = 1, -np.inf
 
 
@@ -83,6 +86,7 @@ LayerSpec(
     },
     settings={"ignore_index": 3, "reduction": "sum", "label_smoothing": 0.25},
     inputs=("x", "target"),
+    forms={"nn.functional.cross_entropy": None},
     worked={
         "none": Example(
             _call(CLASSES, reduction="none"),
@@ -158,5 +162,47 @@ LayerSpec(
             "vocabulary": {"shape": (256, 32_000)},
             "vocabulary-backward": {"shape": (256, 32_000), "backward": True},
         },
+    ),
+)
+
+LayerSpec(
+    path="nn.NLLLoss",
+    profile="loss",
+    operator=gather,
+    brief=True,
+    chapter="nll-loss",
+    statement=(
+        "The loss is -weight[c] * x[c] for the target's class c. A target of ignore_index has no "
+        "loss. A mean divides by the weights of the other targets."
+    ),
+    signatures={
+        "__init__": "weight=None, ignore_index=-100, reduction='mean'",
+        "forward": "input, target",
+    },
+    settings={"ignore_index": 3, "reduction": "sum"},
+    inputs=("x", "target"),
+    worked={
+        "weighted-mean": Example(
+            _call(CLASSES, weight=WEIGHT), y=-21 / 4, dy=4, dx=[-1, 0, 0, 0, 0, 0, -3, 0]
+        ),
+        "ignored": Example(
+            Sample({"ignore_index": 0}, {"x": [[-math.inf, 1, 2]] * 2, "target": CLASSES}),
+            y=-2,
+            dy=1,
+            dx=[0, 0, 0, 0, 0, -1],
+        ),
+        "all-ignored": Example(_call(np.array([2, 2], np.int64), ignore_index=2), y=math.nan),
+    },
+    errors={
+        "reduction": Raises((ValueError, AssertionError), _call(CLASSES, reduction="most")),
+        "floating-target": Raises(REFUSAL, _call([0.0, 2.0])),
+    },
+    space=Space(
+        build=_sample,
+        choices={"reduction": ["mean", "none", "sum"], "weighted": [False, True], **IGNORED}
+        | {"batch": Extent(3, 2, 16384), "classes": Extent(5, 4, 16384)},
+        variants={"2d": {}, "4d": {"height": 2, "width": Extent(3, 2, 2048)}},
+        specials={"x": FINITE, "weight": (1.0, "tiny"), "masked": _masked},
+        long_sums=[{"batch": 10_000, "classes": 2}],
     ),
 )

@@ -15,6 +15,7 @@ from spec_ref.core.apply import apply
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.core.values import Values
 from spec_ref.functions.declaring import with_gradient
+from spec_ref.functions.shapes import cat
 from spec_ref.kernels import indexing
 
 
@@ -70,8 +71,4 @@ def replaced(x: Tensor, index: np.ndarray, source: Tensor) -> Tensor:
     origins = np.tile(np.arange(length)[:, None], (outer, 1, inner))
     places = np.arange(outer)[:, None, None], index, np.arange(inner)
     np.maximum.at(origins, places, length + np.arange(count)[:, None])
-    shape = x.shape[0], length + count, x.shape[2]
-    both = Tensor._of(Values.empty(shape, x.dtype, x._values.device))
-    both[:, :length], both[:, length:] = x.detach(), source.detach()
-    both = with_gradient("cat", both, [x, source], lambda g: [g[:, :length], g[:, length:]])
-    return gathered(both, on_device_of(x, origins))
+    return gathered(cat([x, source], 1), on_device_of(x, origins))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spec_ref.core.tensor import Tensor, require_together
+from spec_ref.core.values import Values
 from spec_ref.functions import gathering
 from spec_ref.functions.declaring import method, on_whole_tensors
 
@@ -126,7 +127,7 @@ def _write(x: Tensor, parts: tuple[Any, ...], value: Tensor) -> Tensor:
     spare = max(value.ndim - len(shape), 0)
     if set(value.shape[:spare]) == {1}:
         value = value.reshape(value.shape[spare:])
-    source = gathering.on_device_of(x, np.empty(shape, x.dtype.numpy)).copy_(value)
+    source = Tensor._of(Values.empty(shape, x.dtype, x._values.device)).copy_(value)
     source = source.reshape(folded[0], places.size, folded[2])
     view.copy_(gathering.replaced(view.reshape(folded), places, source).reshape(view.shape))
     return x

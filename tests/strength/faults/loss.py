@@ -31,7 +31,7 @@ class SoftmaxOverflows(OracleKernels):
         )
 
 
-@caught_by("cross-entropy.class-out-of-range")
+@caught_by("class-loss.class-out-of-range")
 class ClassWraps(OracleKernels):
     """A class out of range wraps round."""
 
