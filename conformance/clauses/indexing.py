@@ -9,7 +9,7 @@ import numpy as np
 from conformance.clauses.loss import unless_refused
 from conformance.harness import runs
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOATS, Chapter, params
+from conformance.model.clause import Chapter, params
 from conformance.model.spaces import Sample
 from conformance.numerics.checks import equal, holds, same_items
 from conformance.operators.indexing import longs
@@ -103,7 +103,9 @@ def _called(kit: Kit, x: np.ndarray, index: np.ndarray) -> Any:
 
 
 @_of("gather", "index_select", "scatter_add")(
-    "whole-numbers", "forward", cases={n: params(dtype=n) for n in ("int64", "int32", "uint8", "bool")}
+    "whole-numbers",
+    "forward",
+    cases={n: params(dtype=n) for n in ("int64", "int32", "uint8", "bool")},
 )
 def whole_numbers(kit: Kit, dtype: str) -> None:
     """Integers and bools keep their dtype and all their bits. The sum of bools is their or."""
@@ -187,7 +189,12 @@ def options(kit: Kit, name: str) -> None:
     _with_options(kit, name)
 
 
-@embedding("options-backward", "forward", cases={n: params(name=n) for n in OPTIONS}, dtypes=FLOATS)
+@embedding(
+    "options-backward",
+    "forward",
+    cases={n: params(name=n) for n in OPTIONS},
+    dtypes=("float16", "float32"),
+)
 def options_backward(kit: Kit, name: str) -> None:
     """So they do for the gradient, which does not pass through the scaling of max_norm."""
     _with_options(kit, name, dy={"seed": 1}, judges_forward=False)

@@ -21,4 +21,6 @@ def scatter(x: Any, index: np.ndarray, length: int) -> Any:
         return added(x)
     additions = added(np.ones(index.shape)) - 1
     error = np.where(additions > 0, additions * unit(x.dtype) * added(np.abs(x.value)), 0)
-    return Bounded(added(x.value), error + added(x.error) if x.error.any() else error, x.dtype).stored()
+    return Bounded(
+        added(x.value), error + added(x.error) if x.error.any() else error, x.dtype
+    ).stored()

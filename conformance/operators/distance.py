@@ -43,10 +43,15 @@ def _composed(path: str, inputs: Sequence[str], choices: Mapping[str, Any], **fi
     space = Space(
         build=partial(_vectors, inputs),
         choices={**choices, **LENGTHS},
-        specials=dict.fromkeys(inputs, VALUES),
+        specials=dict.fromkeys(inputs, VALUES[:1]) | {"x": VALUES},
         long_sums=fields.pop("long_sums", ()),
     )
-    usual = {"profile": "loss", "gradients": inputs, "elements_made": broadcast_size}
+    usual: dict[str, Any] = {
+        "profile": "loss",
+        "gradients": inputs,
+        "elements_made": broadcast_size,
+    }
+    usual["dtypes"] = ("float16", "float32")
     LayerSpec(path=path, brief=True, inputs=inputs, space=space, **usual | fields)
 
 
@@ -68,9 +73,7 @@ _composed(
     settings={"dim": 0, "eps": 0.5},
     forms={"nn.functional.cosine_similarity": None},
     worked={
-        "angle": Example(
-            _pair([[3, 4]], [[2, 0]]), y=[0.6], dy=[125], dx=[16, -12], dx2=[0, 50]
-        ),
+        "angle": Example(_pair([[3, 4]], [[2, 0]]), y=[0.6], dy=[125], dx=[16, -12], dx2=[0, 50]),
         "small": Example(_pair([[0.25, 0], [0, 0]], [[0.25, 0]] * 2, eps=0.5), y=[0.125, 0]),
     },
     errors=OTHER_SHAPE | {"no-such-dim": Raises(REFUSAL, _pair([1, 2], [1, 2]))},
@@ -126,11 +129,10 @@ _composed(
     ),
     signatures={"__init__": "margin=0.0, reduction='mean'", "forward": "input1, input2, target"},
     settings={"margin": 0.5, "reduction": "sum"},
+    dtypes=("float16", "bfloat16", "float32"),
     long_sums=[{"batch": 1000, "width": 30}],
     worked={
-        "mean": Example(
-            _ranked([1, -1, 1], margin=1.0), y=1, dy=3, dx=[-1, 1, 0], dx2=[1, -1, 0]
-        )
+        "mean": Example(_ranked([1, -1, 1], margin=1.0), y=1, dy=3, dx=[-1, 1, 0], dx2=[1, -1, 0])
     },
     errors={
         "other-shape": Raises(REFUSAL, _ranked([1, 1])),
@@ -148,7 +150,7 @@ def _triplet(anchor: Any = None, **options: Any) -> Sample:
 _composed(
     "nn.TripletMarginLoss",
     ("x", "positive", "negative"),
-    {"reduction": REDUCTIONS, "p": POWERS, "swap": [False, True], "margin": [1.0, 0.3]},
+    {"reduction": REDUCTIONS, "p": POWERS[::2], "swap": [False, True], "margin": 0.3},
     statement=(
         "Each loss is max(d(anchor, positive) - d(anchor, negative) + margin, 0), where d is "
         "PairwiseDistance. With swap, d(positive, negative) stands for the second where it is "

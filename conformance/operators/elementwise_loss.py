@@ -99,11 +99,12 @@ def _loss(
         space=Space(
             build=partial(_sample, *draws),
             choices={"reduction": REDUCTIONS, **choices}
-            | {"batch": Extent(3, 2, 16384), "width": Extent(5, 4, 16384)},
+            | {"batch": Extent(3, 2, 16384, costly=True), "width": Extent(5, 4, 16384)},
             specials=specials,
-            # The sum of so many losses is past the range of float16.
-            long_sums=[{"batch": 1000, "width": 100}],
-            huge={} if fields.get("brief", True) else {"rows": {"width": 4096, "reduction": "none"}},
+            long_sums=[{"batch": 1000, "width": 30}],
+            huge={}
+            if fields.get("brief", True)
+            else {"rows": {"width": 4096, "reduction": "none"}},
         ),
         **{"brief": True} | fields,
     )

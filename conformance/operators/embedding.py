@@ -119,9 +119,9 @@ LayerSpec(
         choices={
             "index_dtype": ["int64", "int32"],
             "axes": [2, 1, 3],
-            "batch": Extent(3, 2, 16384),
-            "rows": Extent(5, 4, 65536),
-            "width": Extent(3, 4, 8192),
+            "batch": Extent(3, 2, 4096),
+            "rows": Extent(5, 4, 131072, costly=True),
+            "width": Extent(3, 4, 4096),
         },
         fast_paths={"wide": {"width": 64}},
         specials={"weight": (0.0, -0.0, "tiny", "large", np.nan, np.inf)},

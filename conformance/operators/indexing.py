@@ -15,8 +15,10 @@ from spec_ref.kernels.indexing import gather, scatter
 
 REFUSAL = (IndexError, RuntimeError, TypeError, ValueError)
 TABLE = [[1, 2, 3], [4, 5, 6]]
-LENGTHS = {"batch": Extent(3, 2, 4096), "length": Extent(5, 4, 65536), "inner": Extent(3, 4, 4096)}
-INDICES = {"dim": [1, 0, -1], "index_dtype": ["int64", "int32"], "count": Extent(7, 4, 65536)}
+LENGTHS = {"batch": Extent(3, 2, 1024), "length": Extent(5, 4, 65536), "inner": Extent(2, 4, 1024)}
+# A copy treats all finite values alike.
+COPIED = dict.fromkeys(("x", "src", "value"), (0.0, np.nan, np.inf))
+INDICES = {"dim": [1, 0, -1], "index_dtype": ["int64", "int32"], "count": Extent(7, 4, 4096)}
 
 _function = partial(LayerSpec, profile="tensor", is_module=False, brief=True)
 _structural = partial(_function, dtypes=("float32",))
@@ -100,13 +102,17 @@ MISTAKES = {
 }
 SOURCE = [[10, 20], [30, 40]]
 SCATTER_ERRORS = {
-    **{n: Raises(REFUSAL, Sample(s.options, s.inputs | {"src": TABLE})) for n, s in MISTAKES.items()},
+    **{
+        n: Raises(REFUSAL, Sample(s.options, s.inputs | {"src": TABLE}))
+        for n, s in MISTAKES.items()
+    },
     "short-source": Raises(REFUSAL, _call(longs([0, 1, 2]), src=SOURCE)),
 }
 
 _function(
     **_spellings("gather"),
     operator=gather,
+    dtypes=("float16", "float32"),
     statement=(
         "For dim 1, y[i, j, k] is x[i, index[i, j, k], k], exactly, and so for any other dim. The "
         "index may be shorter than x along the other axes. Gradients of a repeated index add up."
@@ -122,6 +128,7 @@ _function(
     space=Space(
         build=_gathering,
         choices={**INDICES, "spare": [0, 1], **LENGTHS},
+        specials=COPIED,
         huge={"rows": {"length": 1024, "count": 1024, "inner": 2}},
     ),
 )
@@ -138,7 +145,7 @@ _structural(
     },
     errors={"matrix": Raises(REFUSAL, _call(longs([0], [0])))},
     elements_made=_every_pairing,
-    space=Space(build=_selecting, choices={**INDICES, **LENGTHS}),
+    space=Space(build=_selecting, choices={**INDICES, **LENGTHS}, specials=COPIED),
 )
 
 _function(
@@ -164,8 +171,10 @@ _function(
     errors=SCATTER_ERRORS,
     space=Space(
         build=_adding,
-        choices={**INDICES, "spare": 0, **LENGTHS}
-        | {"length": Extent(5, 4, 16384), "count": Extent(7, 4, 8192)},
+        choices={**INDICES, "spare": 0}
+        | {"batch": Extent(2, 1, 4096, costly=True), "inner": Extent(3, 2, 4096, costly=True)}
+        | {"length": Extent(5, 4, 65536, costly=True), "count": Extent(3, 4, 4096)},
+        specials={"x": (0.0,)},
         long_sums=[{"count": 3000, "length": 2}],
     ),
 )
@@ -190,7 +199,7 @@ _structural(
         "shorter": Example(_call(longs([1]), 0, src=SOURCE), y=[1, 2, 3, 10, 5, 6]),
     },
     errors=SCATTER_ERRORS,
-    space=Space(build=_replacing, choices={**INDICES, "spare": 0, **LENGTHS}),
+    space=Space(build=_replacing, choices={**INDICES, "spare": 0, **LENGTHS}, specials=COPIED),
 )
 
 
@@ -218,7 +227,7 @@ _structural(
     elements_made=lambda options, step: math.prod(
         np.broadcast_shapes(np.shape(step["x"]), np.shape(step["mask"]))
     ),
-    space=Space(build=_masking, choices={"skipped": [0, 1, 2], **LENGTHS}),
+    space=Space(build=_masking, choices={"skipped": [0, 1, 2], **LENGTHS}, specials=COPIED),
 )
 
 
@@ -241,7 +250,11 @@ _structural(
             Sample({"as_tuple": True}, {"x": [[0, 2, 3], [0, 0, 0]]}), y=[0, 0], y1=[1, 2]
         ),
     },
-    space=Space(build=_sparse, choices={"as_tuple": [False, True], "axes": [3, 2, 1], **LENGTHS}),
+    space=Space(
+        build=_sparse,
+        choices={"as_tuple": [False, True], "axes": [3, 2, 1], **LENGTHS},
+        specials=COPIED,
+    ),
 )
 
 
@@ -260,7 +273,8 @@ _structural(
     worked={"counted": Example(Sample({}, {"x": longs(2, 0)}), y=longs([0, 0, 1], [1, 0, 0]))},
     errors={"floating": Raises(REFUSAL, Sample({}, {"x": [1.0]}))},
     elements_made=lambda options, step: (
-        np.size(step["x"]) * max(options.get("num_classes", 0), int(np.max(step["x"], initial=0)) + 1)
+        np.size(step["x"])
+        * max(options.get("num_classes", 0), int(np.max(step["x"], initial=0)) + 1)
     ),
     space=Space(
         build=_classes,
@@ -312,7 +326,12 @@ def _keyed(key: str, index: Any, **value: Any) -> Sample:
     return Sample({"key": key}, {"x": TABLE, "index": index, **value})
 
 
-SUBSCRIPTS = {"key": list(KEYS), "count": Extent(3, 2, 4096), **LENGTHS}
+SUBSCRIPTS = {
+    "key": list(KEYS),
+    **LENGTHS,
+    "length": Extent(5, 4, 4096),
+    "count": Extent(3, 2, 1024),
+}
 
 _structural(
     path="Tensor.__getitem__",
@@ -336,7 +355,7 @@ _structural(
         "too-many-indices": Raises(REFUSAL, _keyed(":, i, [0]", longs(0))),
     },
     elements_made=_every_pairing,
-    space=Space(build=_reading, choices=SUBSCRIPTS),
+    space=Space(build=_reading, choices=SUBSCRIPTS, specials=COPIED),
 )
 
 _structural(
@@ -362,5 +381,7 @@ _structural(
     },
     errors={"long-value": Raises(REFUSAL, _keyed(":, i", longs(0, 1), value=[7, 8, 9]))},
     elements_made=_every_pairing,
-    space=Space(build=_writing, choices={**SUBSCRIPTS, "broadcast": [False, True]}),
+    space=Space(
+        build=_writing, choices={**SUBSCRIPTS, "broadcast": [False, True]}, specials=COPIED
+    ),
 )

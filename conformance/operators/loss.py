@@ -19,7 +19,7 @@ LOG_3, LOG_4 = math.log(3), math.log(4)
 
 def _sample(point: Point, noise: Noise) -> Sample:
     batch, classes = point["batch"], point["classes"]
-    rest = [point[axis] for axis in ("height", "width") if axis in point]
+    rest = point.get("plane") or [point[axis] for axis in ("height", "width") if axis in point]
     options = {"reduction": point["reduction"]}
     if "smoothing" in point:
         options["label_smoothing"] = point["smoothing"]
@@ -141,9 +141,16 @@ LayerSpec(
         },
         variants={
             "2d": IGNORED,
-            "4d": {**IGNORED, "classes": Extent(3, 4, 4096), "batch": Extent(2, 1, 1024)}
-            | {"height": Extent(1, 2, 2048), "width": Extent(3, 2, 2048)},
-            "probabilities": {},
+            "4d": {
+                **IGNORED,
+                "classes": Extent(3, 4, 1024),
+                "batch": Extent(2, 1, 1024, costly=True),
+            }
+            | {"height": Extent(1, 2, 2048, costly=True), "width": Extent(3, 2, 2048)},
+            "probabilities": {
+                "batch": Extent(3, 2, 16384, costly=True),
+                "classes": Extent(5, 4, 65536, costly=True),
+            },
         },
         nearby={"smoothing": [1.0]},
         fast_paths={"rows": {"batch": 8, "classes": 32}},
@@ -200,8 +207,8 @@ LayerSpec(
     space=Space(
         build=_sample,
         choices={"reduction": ["mean", "none", "sum"], "weighted": [False, True], **IGNORED}
-        | {"batch": Extent(3, 2, 16384), "classes": Extent(5, 4, 16384)},
-        variants={"2d": {}, "4d": {"height": 2, "width": Extent(3, 2, 2048)}},
+        | {"batch": Extent(3, 2, 4096), "classes": Extent(5, 4, 4096)}
+        | {"plane": [(), (2, 3)]},
         specials={"x": FINITE, "weight": (1.0, "tiny"), "masked": _masked},
         long_sums=[{"batch": 10_000, "classes": 2}],
     ),

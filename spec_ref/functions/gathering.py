@@ -14,8 +14,8 @@ from spec_ref.core import dtypes
 from spec_ref.core.apply import apply
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.core.values import Values
+from spec_ref.functions.copies import cat
 from spec_ref.functions.declaring import with_gradient
-from spec_ref.functions.shapes import cat
 from spec_ref.kernels import indexing
 
 
