@@ -28,7 +28,6 @@ __all__ = [
     "rand",
     "rand_like",
     "randint",
-    "randint_like",
     "randn",
     "randn_like",
     "randperm",
@@ -142,17 +141,6 @@ def randn_like(input: Tensor, *, generator: Generator | None = None, **options: 
     return normal_(_blank_like(input, **options), generator=generator)
 
 
-def _integers(tensor: Tensor, low: Any, high: Any, generator: Generator | None) -> Tensor:
-    low, high = (0, high if low is None else low) if None in (low, high) else (low, high)
-    if high is None:
-        raise TypeError("random integers need an upper bound, high")
-    low, high = operator.index(low), operator.index(high)
-    if low >= high:
-        raise RuntimeError(f"low must be less than high, got {low} and {high}")
-    _require_exact(tensor.dtype, low, high - 1)
-    return overwrite(tensor, host_stream(generator, tensor).integers(low, high, tensor.shape))
-
-
 def randint(
     low: Any = None,
     high: Any = None,
@@ -165,21 +153,16 @@ def randint(
     """Integers from `low` to ``high - 1``, each as likely. ``randint(high, size)`` starts at 0."""
     if size is None:
         high, size = None, high
-    if not isinstance(size, (tuple, list)):
-        raise TypeError(f"size must be a tuple of lengths, got {size!r}")
-    return _integers(zeros(size, dtype=dtype or dtypes.int64, **options), low, high, generator)
-
-
-def randint_like(
-    input: Tensor,
-    low: int | None = None,
-    high: int | None = None,
-    *,
-    generator: Generator | None = None,
-    **options: Any,
-) -> Tensor:
-    """`randint`, with the shape of `input`, and by default its dtype and device."""
-    return _integers(_blank_like(input, **options), low, high, generator)
+    if high is None:
+        low, high = None, low
+    if high is None or not isinstance(size, (tuple, list)):
+        raise TypeError("randint takes (low, high, size) or (high, size), with a tuple for size")
+    low, high = 0 if low is None else operator.index(low), operator.index(high)
+    if low >= high:
+        raise RuntimeError(f"low must be less than high, got {low} and {high}")
+    tensor = zeros(size, dtype=dtype or dtypes.int64, **options)
+    _require_exact(tensor.dtype, low, high - 1)
+    return overwrite(tensor, host_stream(generator, tensor).integers(low, high, tensor.shape))
 
 
 def randperm(

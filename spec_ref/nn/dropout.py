@@ -50,8 +50,9 @@ class _ChannelDropout(Dropout):
     _function: ClassVar[Callable[[Tensor, float, bool], Tensor]]
 
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
-        """As in OneFlow, `addend`, `inplace` and `generator` are accepted and have no effect."""
-        return type(self)._function(x, self.p, self.training)
+        """As in OneFlow, `addend` and `generator` are accepted and have no effect."""
+        y = type(self)._function(x, self.p, self.training)
+        return x.copy_(y) if self.inplace and y is not x else y
 
 
 class Dropout1d(_ChannelDropout):

@@ -1,3 +1,0 @@
-"""``flow.optim``."""
-
-__all__: list[str] = []
