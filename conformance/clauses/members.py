@@ -50,10 +50,15 @@ def _signature(kit: Kit) -> None:
     owner = next(base for base in kit.cls.__mro__ if kit.member in vars(base))
     if owner is object and kit.member != "__init__":
         return  # Python's own, some of which cannot be inspected.
+    require_signature(kit, vars(owner)[kit.member].__get__(object.__new__(kit.cls), kit.cls))
+
+
+def require_signature(kit: Kit, function: Any) -> None:
+    """`function`, which takes no ``self``, has the documented signature of the case's member."""
     due = signatures.documented(kit.class_name, kit.member)
     assert due is not None
     listener.get()(str(due))
-    found = inspect.signature(vars(owner)[kit.member].__get__(object.__new__(kit.cls), kit.cls))
+    found = inspect.signature(function)
     problems = list(_differences(found, due, kit.flow))
     if problems:
         bare = [p.replace(annotation=p.empty) for p in found.parameters.values()]

@@ -81,7 +81,7 @@ def _heading(chapter: str) -> Iterator[str]:
     layer = next((layer for layer in SUBJECTS.values() if layer.chapter == chapter), None)
     yield f"# {TEXTS['title'].get(chapter) or (layer.class_name if layer else chapter)}"
     yield TEXTS["preface"].get(chapter, "")
-    if layer and layer.operator and not layer.operator.rounds_itself:
+    if layer and layer.operator and not (layer.operator.rounds_itself or layer.operator.is_random):
         yield _plain(layer.statement)
         yield "These formulas give the expected values, and the allowed errors follow from them:"
         formulas = (inspect.getsource(kernel.formula) for kernel in layer.operator.kernels)

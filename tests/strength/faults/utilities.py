@@ -1,0 +1,196 @@
+"""Faults of the initialisers, the optimisers and gradient clipping."""
+
+import math
+
+import spec_ref as flow
+from spec_ref import optim
+from spec_ref.nn import init, utils
+from tests.strength.faults import caught_by
+
+
+@caught_by("init.truncated", path="nn.init.trunc_normal_")
+def clamps(tensor, mean=0.0, std=1.0, a=-2.0, b=2.0):
+    """It clamps normal values."""
+    return init.normal_(tensor, mean, std).clamp_(a, b)
+
+
+@caught_by("init.truncated", path="nn.init.trunc_normal_")
+def bounds_in_deviations(tensor, mean=0.0, std=1.0, a=-2.0, b=2.0):
+    """It takes the bounds for numbers of deviations."""
+    return init.trunc_normal_(tensor, mean, std, mean + a * std, mean + b * std)
+
+
+@caught_by("init.kaiming", path="nn.init.kaiming_normal_")
+def mode_ignored(tensor, mode=None, **options):
+    """It always takes the fan in."""
+    return init.kaiming_normal_(tensor, **options)
+
+
+@caught_by("init.xavier", path="nn.init.xavier_uniform_")
+def bound_is_deviation(tensor, gain=1.0, **options):
+    """It takes the deviation for the bound."""
+    return init.xavier_uniform_(tensor, gain / math.sqrt(3), **options)
+
+
+@caught_by("init.normal", path="nn.init.normal_")
+def a_little_wide(tensor, mean=0.0, std=1.0):
+    """Its deviation is too large by a tenth."""
+    return init.normal_(tensor, mean, 1.1 * std)
+
+
+@caught_by("init.orthogonal", path="nn.init.orthogonal_")
+def signs_of_qr(tensor, gain=1.0):
+    """Its first element is always negative, as QR leaves it."""
+    init.orthogonal_(tensor, gain)
+    return tensor.mul_(-math.copysign(1, tensor.numpy().flat[0]))
+
+
+@caught_by("init.constants", path="nn.init.zeros_")
+def times_zero(tensor):
+    """It multiplies the old values by 0."""
+    return tensor.mul_(0)
+
+
+def with_settings(base, **changes):
+    """An optimiser that steps as if each group had these settings."""
+
+    class Changed(base):
+        def _next(self, value, gradient, moments, group):
+            return super()._next(value, gradient, moments, group | changes)
+
+    return Changed
+
+
+@caught_by("sgd.steps", path="optim.SGD")
+class NesterovIgnored(with_settings(optim.SGD, nesterov=False)):
+    """It ignores nesterov."""
+
+
+@caught_by("sgd.worked", path="optim.SGD")
+class DampeningIgnored(with_settings(optim.SGD, dampening=0)):
+    """It ignores dampening."""
+
+
+@caught_by("sgd.steps", path="optim.SGD")
+class DecayOutsideMomentum(optim.SGD):
+    """The decay stays out of the momentum's buffer."""
+
+    def _next(self, value, gradient, moments, group):
+        decayed = value * (1 - group["lr"] * group["weight_decay"])
+        return super()._next(decayed, gradient, moments, group | {"weight_decay": 0})
+
+
+@caught_by("adam.steps", path="optim.Adam")
+class NoBiasCorrection(with_settings(optim.Adam, do_bias_correction=False)):
+    """It has no bias correction."""
+
+
+@caught_by("adam.steps", path="optim.AdamW")
+class AmsgradForgets(optim.AdamW):
+    """With amsgrad, it keeps the largest v but divides by the latest."""
+
+    def _change(self, gradient, moments, group):
+        change = super()._change(gradient, moments, group)
+        if not group["amsgrad"]:
+            return change
+        largest, latest = (
+            (moments._state[name] / group["bias_correction2"]).sqrt() + group["eps"]
+            for name in ("max_exp_avg_sq", "exp_avg_sq")
+        )
+        return change * largest / latest
+
+
+class OtherDivisor(optim.Adam):
+    def _change(self, gradient, moments, group):
+        super()._change(gradient, moments, group)
+        mean, square = (moments._state[name].double() for name in ("exp_avg", "exp_avg_sq"))
+        divisor = self.divisor(square, group["bias_correction2"], group["eps"])
+        return group["lr"] * mean / group["bias_correction1"] / divisor
+
+
+@caught_by("adam.steps", path="optim.Adam")
+class EpsUnderRoot(OtherDivisor):
+    """It adds eps before it takes the root."""
+
+    def divisor(self, square, correction, eps):
+        return (square / correction + eps).sqrt()
+
+
+@caught_by("adam.steps", path="optim.Adam")
+class EpsCorrected(OtherDivisor):
+    """It adds eps before the bias correction."""
+
+    def divisor(self, square, correction, eps):
+        return (square.sqrt() + eps) / math.sqrt(correction)
+
+
+@caught_by("adam.steps", path="optim.Adam")
+class AdamDecouples(optim.AdamW):
+    """Adam's decay is AdamW's."""
+
+
+@caught_by("adamw.worked-decay", path="optim.AdamW")
+class AdamWCouples(optim.Adam):
+    """AdamW's decay is Adam's."""
+
+
+@caught_by("adam.steps", path="optim.AdamW")
+class DecaysNewValue(optim.AdamW):
+    """It decays the value after the step."""
+
+    def _next(self, value, gradient, moments, group):
+        stepped = value - self._change(gradient, moments, group)
+        return stepped * (1 - group["lr"] * group["weight_decay"])
+
+
+@caught_by("optimizer.groups", path="optim.SGD")
+class RateCached(optim.SGD):
+    """It reads each group's lr only once."""
+
+    def _next(self, value, gradient, moments, group):
+        rate = vars(group).setdefault("rate", group["lr"])
+        return super()._next(value, gradient, moments, group | {"lr": rate})
+
+
+@caught_by("optimizer.resume", path="optim.Adam")
+class StepsNotLoaded(optim.Adam):
+    """Loading a state starts the count of steps again."""
+
+    def load_state_dict(self, state_dict):
+        super().load_state_dict(state_dict)
+        self.state["step"] = 0
+
+
+@caught_by("optimizer.untouched", path="optim.AdamW")
+class IdleDecays(optim.AdamW):
+    """It takes a missing gradient for zeros."""
+
+    def step(self, closure=None):
+        for parameter in self._parameters():
+            if parameter.grad is None:
+                parameter.grad = flow.zeros_like(parameter)
+        return super().step(closure)
+
+
+@caught_by("clip-grad.norm", path="nn.utils.clip_grad_norm_")
+def clips_each_alone(parameters, max_norm, norm_type=2.0):
+    """It clips each gradient by its own norm."""
+    norms = [utils.clip_grad_norm_(parameter, max_norm, norm_type) for parameter in parameters]
+    return flow.stack(norms).norm(norm_type)
+
+
+@caught_by("clip-grad.norm", path="nn.utils.clip_grad_norm_")
+def scales_up(parameters, max_norm, norm_type=2.0):
+    """It brings a small norm up to max_norm too."""
+    parameters = list(parameters)
+    norm = utils.clip_grad_norm_(parameters, math.inf, norm_type)
+    for parameter in parameters:
+        parameter.grad.mul_(max_norm / (norm + 1e-6))
+    return norm
+
+
+@caught_by("clip-grad.value", path="nn.utils.clip_grad_value_")
+def only_from_above(parameters, clip_value):
+    """It leaves negative elements alone."""
+    for parameter in parameters:
+        parameter.grad.clamp_(max=clip_value)
