@@ -32,6 +32,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="import this first, such as a module that registers a device; may be repeated",
     )
     group.addoption(
+        "--precision",
+        metavar="[OPERATOR:]NAME",
+        action="append",
+        default=[],
+        help="declare that the backend uses tf32 or winograd, in one operator or in each that "
+        "can, and so allow its float32 calls larger errors; may be repeated",
+    )
+    group.addoption(
         "--report-dir", metavar="DIR", type=Path, help="write the report and the replay files here"
     )
     group.addoption(

@@ -83,7 +83,15 @@ class Backend:
                 raise ValueError(
                     f"dtypes[{operator!r}] must come from {ALL_FLOAT_DTYPES}: {dtypes!r}"
                 )
-        check_precisions(self.precisions)
+        for operator, names in self.precisions.items():
+            if operator not in PRECISIONS:
+                raise ValueError(
+                    f"precisions names {operator!r}, but only {tuple(PRECISIONS)} can have any"
+                )
+            if not set(names) <= set(PRECISIONS[operator]):
+                raise ValueError(
+                    f"precisions[{operator!r}] must come from {PRECISIONS[operator]}: {names!r}"
+                )
 
     def supports(self, operator: str, dtype: str) -> bool:
         return dtype == "float32" or dtype in self.dtypes.get(operator, ())
@@ -98,18 +106,6 @@ class Backend:
         type = _type_of(self.device)
         kernels = loaded_kernels(type)
         return type == "cpu" or (kernels is not None and kernels.uses_host_memory)
-
-
-def check_precisions(precisions: Mapping[str, Collection[str]]) -> None:
-    for operator, names in precisions.items():
-        if operator not in PRECISIONS:
-            raise ValueError(
-                f"precisions names {operator!r}, but only {tuple(PRECISIONS)} can have any"
-            )
-        if not set(names) <= set(PRECISIONS[operator]):
-            raise ValueError(
-                f"precisions[{operator!r}] must come from {PRECISIONS[operator]}: {names!r}"
-            )
 
 
 def _type_of(device: str) -> str:

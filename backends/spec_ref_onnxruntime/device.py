@@ -37,6 +37,7 @@ COUNTED_OPERATORS = (
     "AveragePool",
     "BatchNormalization",
     "Conv",
+    "ConvTranspose",
     "DequantizeLinear",
     "GlobalAveragePool",
     "HardSwish",
@@ -51,6 +52,20 @@ COUNTED_OPERATORS = (
 def _input(array: np.ndarray) -> Value:
     """The first input of a new graph."""
     return Graph().input(array)
+
+
+def _convolved(
+    name: str,
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    windows: tuple[Window, ...],
+    **how: Any,
+) -> Value:
+    strides, dilations, before, after = zip(*windows, strict=True)
+    parameters = [weight] if bias is None else [weight, bias]
+    how |= {"strides": strides, "dilations": dilations, "pads": before + after}
+    return op(name, _input(x), *parameters, **how)
 
 
 def _probe(dtype: str) -> Any:
@@ -189,10 +204,19 @@ class OnnxRuntimeKernels(HostMemory):
         windows: tuple[Window, ...],
         groups: int,
     ) -> np.ndarray:
-        strides, dilations, before, after = zip(*windows, strict=True)
-        parameters = [weight] if bias is None else [weight, bias]
-        how = {"strides": strides, "dilations": dilations, "pads": before + after, "group": groups}
-        return self._run(op("Conv", _input(x), *parameters, **how))[0]
+        return self._run(_convolved("Conv", x, weight, bias, windows, group=groups))[0]
+
+    def transposed_convolution(
+        self,
+        x: np.ndarray,
+        weight: np.ndarray,
+        bias: np.ndarray | None,
+        windows: tuple[Window, ...],
+        groups: int,
+        output_padding: tuple[int, ...],
+    ) -> np.ndarray:
+        how = {"group": groups, "output_padding": output_padding}
+        return self._run(_convolved("ConvTranspose", x, weight, bias, windows, **how))[0]
 
     def cross_entropy(
         self,

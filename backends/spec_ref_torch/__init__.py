@@ -23,6 +23,23 @@ class _Renamed:
         return getattr(self._module, name)
 
 
+def _precisions(torch: Any, device: str) -> dict[str, tuple[str, ...]]:
+    """Those that its own settings allow. cuDNN may use TF32 unless it is told not to."""
+    if device.partition(":")[0] != "cuda":
+        return {}
+
+    def uses_tf32(settings: Any, older: Any) -> bool:
+        # Once fp32_precision has been set, reading allow_tf32 may raise.
+        precision = getattr(settings, "fp32_precision", None)
+        return older.allow_tf32 if precision is None else precision == "tf32"
+
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    operators = ["matmul"] * uses_tf32(matmul, matmul)
+    if uses_tf32(getattr(cudnn, "conv", None), cudnn):
+        operators += ["convolution", "transposed_convolution"]
+    return dict.fromkeys(operators, ("tf32",))
+
+
 def backend(device: str = "cpu") -> Backend:
     try:
         torch = importlib.import_module("torch")
@@ -45,6 +62,7 @@ def backend(device: str = "cpu") -> Backend:
         synchronize=synchronize,
         dtypes=dict.fromkeys(OPERATORS, ALL_FLOAT_DTYPES),
         channels_last=KERNELS,
+        precisions=_precisions(torch, device),
         device_name=f"PyTorch {torch.__version__}",
         isolate=True,
         known_failures=DIFFERENCES

@@ -1,47 +1,135 @@
-"""What the declarations of convolutions cannot say."""
+"""What the declarations of convolutions, Unfold and Fold cannot say."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from conformance.harness import runs
 from conformance.harness.kit import Kit
-from conformance.model.clause import Chapter
+from conformance.model.clause import FLOAT32, FLOATS, Chapter, params
+from conformance.model.spaces import Sample
 from conformance.numerics.checks import equal, holds, same_items
+from spec_ref import UnsupportedOperator
 
-convolution = Chapter("conv2d", ["Conv2d"], vectors=False)
+CONVOLUTIONS = ["Conv1d", "Conv2d", "Conv3d"]
+TRANSPOSES = ["ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+
+convolution = Chapter("conv", CONVOLUTIONS, vectors=False)
+with_filters = Chapter("conv", CONVOLUTIONS + TRANSPOSES, vectors=False)
+in_a_plane = Chapter("conv", ["Conv2d", "ConvTranspose2d"], vectors=False)
+any_class = Chapter("conv", [*CONVOLUTIONS, *TRANSPOSES, "Unfold", "Fold"], vectors=False)
+folding = Chapter("conv", ["Unfold", "Fold"], vectors=False)
+
+DIRECTIONS = {"forward": params(backward=False), "backward": params(backward=True)}
 
 
-@convolution("initial-state", "__init__", "reset_parameters")
+def _rank(kit: Kit) -> int:
+    return int(kit.class_name[-2])
+
+
+def _sample(kit: Kit, **changes: Any) -> Sample:
+    """The usual one of the class's space."""
+    space = kit.subject.space
+    assert space is not None
+    return space.build(space.usual("") | changes, kit.noise)
+
+
+def _check(kit: Kit, sample: Sample, backward: bool, **dy: Any) -> None:
+    gradient: dict[str, Any] = {"dy": dy or {"seed": 0}, "judges_forward": False}
+    runs.check(kit, sample, **gradient if backward else {})
+
+
+@with_filters("initial-state", "__init__", "reset_parameters")
 def initial_state(kit: Kit) -> None:
-    """The weight is (out_channels, in_channels / groups, *kernel_size). It and the bias are drawn
-    uniformly within 1 / sqrt(n), for filters of n weights. reset_parameters draws them in place."""
-    module = kit.make(8, 512, (2, 3), groups=2)
+    """The weight is (out_channels, in_channels / groups, *kernel_size); a transpose's has the two
+    counts exchanged. It and the bias are drawn uniformly within 1 / sqrt(n), where n is the size of
+    weight[0]. reset_parameters draws them in place."""
+    taps = (1, 2, 3)[-_rank(kit) :]
+    module = kit.make(8, 512, taps, groups=2)
     parameters = list(module.parameters())
     if kit.member == "reset_parameters":
         for parameter in parameters:
             kit.assign(parameter, np.zeros(tuple(parameter.shape), np.float32))
         module.reset_parameters()
         same_items(module.parameters(), parameters)
-    equal([tuple(parameter.shape) for parameter in parameters], [(512, 4, 2, 3), (512,)])
+    shape = (8, 256, *taps) if kit.class_name in TRANSPOSES else (512, 4, *taps)
+    equal([tuple(parameter.shape) for parameter in parameters], [shape, (512,)])
+    count = math.prod(shape[1:])
     for parameter in parameters:
-        values = kit.host(parameter) * math.sqrt(24)
+        values = kit.host(parameter) * math.sqrt(count)
         # For 512 values, each of these bounds is over seven deviations away.
         is_uniform = abs(values.mean()) < 0.2 and abs(np.abs(values).mean() - 0.5) < 0.1
-        holds(is_uniform and np.abs(values).max() < 1.001, "values spread within 1 / sqrt(24)")
+        holds(is_uniform and np.abs(values).max() < 1.001, f"a spread within 1 / sqrt({count})")
 
 
-@convolution("empty-batch", "forward")
-def convolving_nothing(kit: Kit) -> None:
+@convolution(
+    "same",
+    "forward",
+    cases={
+        f"{name}-{direction}": params(dtypes, taps=taps, backward=direction == "backward")
+        for name, taps, dtypes in (
+            ("odd", (3, 3, 3), FLOAT32),
+            ("oblong", (1, 3, 5), FLOAT32),
+            ("even", (2, 4, 2), FLOATS),
+        )
+        for direction in DIRECTIONS
+    },
+    dtypes=FLOATS,
+)
+def same(kit: Kit, taps: tuple[int, ...], backward: bool) -> None:
+    """padding="same" keeps the lengths. An axis gets dilation * (kernel_size - 1) zeros, half at
+    each end, and an odd one at the far end."""
+    for changes in ({}, {"dilation": 3, "groups": 2}, {"channels": 16, "width": 16, "dilation": 2}):
+        sample = _sample(kit, kernel_size=taps[-_rank(kit) :], **changes)
+        _check(kit, replace(sample, options=sample.options | {"padding": "same"}), backward)
+
+
+@in_a_plane("long-sums", "forward", cases=DIRECTIONS, dtypes=FLOATS)
+def long_sums(kit: Kit, backward: bool) -> None:
+    """A result may be the sum of 4,608 terms of one sign. They may be added in any order, but in
+    float32 or wider."""
+    of_gradients = [{"out_channels": 512}, {"batch": 32, "height": 12, "width": 12}]
+    for changes in of_gradients if backward else [{"channels": 512}]:
+        sample = _sample(kit, stride=1, **changes)
+        for values in sample.operands().values():
+            np.abs(values, out=values)
+        _check(kit, sample, backward, fill=(0.1, 0.7, 0.3))
+
+
+@with_filters("unbatched", "forward", cases=DIRECTIONS)
+def unbatched(kit: Kit, backward: bool) -> None:
+    """An input without a batch axis is one sample, and its output has no batch axis either."""
+    _check(kit, _unbatched(kit), backward)
+
+
+@folding("unbatched-or-refused", "forward")
+def unbatched_or_refused(kit: Kit) -> None:
+    """An input without a batch axis gives its one sample's output, or else an exception."""
+    try:
+        runs.check(kit, _unbatched(kit))
+    except UnsupportedOperator:
+        raise
+    except (IndexError, RuntimeError, ValueError):
+        return
+
+
+def _unbatched(kit: Kit) -> Sample:
+    sample = _sample(kit)
+    return replace(sample, inputs={"x": sample.inputs["x"][0]})
+
+
+@any_class("empty-batch", "forward")
+def empty_batch(kit: Kit) -> None:
     """A batch of no samples gives one of no samples, with the output's channels and lengths."""
-    kit.expect(
-        kit.run(kit.make(2, 3, 2), kit.input(np.zeros((0, 2, 4, 5), np.float32))),
-        np.zeros((0, 3, 3, 4)),
-    )
+    runs.check(kit, _sample(kit, batch=0))
 
 
 @convolution("plain-repr", "forward")
 def plain_repr(kit: Kit) -> None:
     """The repr always has the stride, and leaves out each other argument at its default."""
-    equal(repr(kit.make(2, 3, 1)), "Conv2d(2, 3, kernel_size=(1, 1), stride=(1, 1))")
+    ones = (1,) * _rank(kit)
+    equal(repr(kit.make(2, 3, 1)), f"{kit.class_name}(2, 3, kernel_size={ones}, stride={ones})")

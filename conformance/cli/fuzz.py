@@ -13,12 +13,17 @@ from rich.console import Console
 
 from conformance import corpus
 from conformance.cli import CommandError, say
-from conformance.cli.options import chosen_profiles, describe_backend, listed_failures
+from conformance.cli.options import (
+    chosen_backend,
+    chosen_profiles,
+    describe_backend,
+    listed_failures,
+)
 from conformance.corpus import programs
 from conformance.fuzz.search import Search
 from conformance.fuzz.targets import Targets, target_of
 from conformance.model.cells import BACKWARD
-from conformance.runner import preflight, processes, replay_files
+from conformance.runner import processes, replay_files
 from conformance.runner.executor import Executor
 
 # So that a finding's file stays well within what `replay` reads.
@@ -83,7 +88,7 @@ def main(options: argparse.Namespace) -> int:
     cases = [case for case in cases if case.class_name in (options.only or programs.drawable())]
     if not any(map(target_of, cases)):
         raise CommandError("--profile: no class of it can be drawn")
-    choice = preflight.Choice(options.backend, options.device, options.preload)
+    choice = chosen_backend(options)
     seed = secrets.randbits(31) if options.seed is None else options.seed
     path = options.report_dir.resolve() / f"fuzz-{seed}.npz"
     if _holds_finding(path):

@@ -31,6 +31,9 @@ def describe_backend(parser: argparse.ArgumentParser, purpose: str = "") -> None
     add("--backend", metavar="NAME", required=not purpose, help=purpose or None)
     add("--device", help="instead of the backend's own")
     add("--preload", metavar="MODULE", action="append", default=[], help="import this first")
+    if not purpose:
+        spelling = "[OPERATOR:]NAME"
+        add("--precision", metavar=spelling, action="append", default=[], help="as for run")
     add(
         "--known-failures",
         metavar="FILE",
@@ -39,6 +42,12 @@ def describe_backend(parser: argparse.ArgumentParser, purpose: str = "") -> None
         default=[],
         help="as for run",
     )
+
+
+def chosen_backend(options: argparse.Namespace) -> Choice:
+    """From the options of `describe_backend`."""
+    precisions = getattr(options, "precision", [])
+    return Choice(options.backend, options.device, options.preload, precisions=precisions)
 
 
 def listed_failures(options: argparse.Namespace, backend: Description | None) -> dict[str, str]:
@@ -85,6 +94,6 @@ def scope(options: argparse.Namespace) -> Iterator[Scope]:
             raise CommandError("--device and --preload need --backend")
         yield Scope(options, None)
         return
-    choice = Choice(options.backend, options.device, options.preload)
+    choice = chosen_backend(options)
     with processes.scratch_folder() as scratch, Executor(choice, scratch, CASE_SECONDS) as executor:
         yield Scope(options, executor)

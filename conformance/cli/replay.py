@@ -131,6 +131,7 @@ class _Timed:
 def _replay_timed(replay: Replay, choice: Choice, options: argparse.Namespace) -> int:
     settings = [f"--backend={choice.name}", "-q", f"--min-bandwidth-share={replay.least_share}"]
     settings += [f"--preload={module}" for module in choice.preload]
+    settings += [f"--precision={text}" for text in choice.precisions]
     settings += [f"--device={choice.device}"] if choice.device else []
     settings += [f"--baseline={replay.baseline}"] if replay.baseline else []
     settings += [f"--case-timeout={options.case_timeout or 999_999}"]

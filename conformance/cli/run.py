@@ -1,8 +1,8 @@
 """Test a backend: behaviour, surviving crashes and hangs, and then performance.
 
 Other arguments go to pytest, such as -k TEXT, -x, -m "not perf", and the suite's --device,
---preload, --profile, --require, --known-failures, --case, --case-timeout, --peer, --baseline and
---min-bandwidth-share.
+--preload, --precision, --profile, --require, --known-failures, --case, --case-timeout, --peer,
+--baseline and --min-bandwidth-share.
 """
 
 from __future__ import annotations

@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from conformance.numerics.bounded import ROUNDINGS, Bounded
+from conformance.expected import winograd
+from conformance.numerics.bounded import Bounded
 from conformance.numerics.tolerances import summation, unit
 from spec_ref.kernels import convolution as formulas
 from spec_ref.kernels.convolution import Window
+from spec_ref.kernels.floats import finfo
+from spec_ref.kernels.summation import pairwise_sum
 
 Windows = Sequence[Window]
+
+FORWARD, TRANSPOSED = formulas.convolution.name, formulas.transposed_convolution.name
 
 
 def _adding(dtype: Any, count: int) -> float:
@@ -43,33 +48,55 @@ def _sum_of_products(
 
 
 def _with_bias(y: Bounded, bias: Bounded | None, count: int) -> Bounded:
-    """A running sum may start from the bias, and then rounds it with each term."""
+    """A running sum may start from the bias, and then rounds it with each term. Or the bias may be
+    added to a sum that has been stored."""
     if bias is None:
-        return y.stored()
+        return y
     bias = bias.reshape((-1, *[1] * (y.ndim - 2)))
-    share = _adding(y.dtype, count) + (count + ROUNDINGS) * unit(y.dtype)
+    share = _adding(y.dtype, count) + count * unit(y.dtype) + float(finfo(y.dtype).eps) / 2
     error = y.error + bias.error + share * np.abs(bias.value)
-    return Bounded(y.value + bias.value, error, y.dtype).stored()
+    return Bounded(y.value + bias.value, error, y.dtype, y.near_tie)
+
+
+def _pointwise(windows: Windows) -> Windows:
+    return [Window(1, 1, 0, 0)] * len(windows)
 
 
 def convolution(
     x: Bounded, weight: Bounded, bias: Bounded | None, windows: Windows, groups: int
 ) -> Bounded:
-    def product(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    def product(x: np.ndarray, weight: np.ndarray, windows: Windows = windows) -> np.ndarray:
         return formulas.convolution.forward.formula(x, weight, None, windows, groups)
 
-    count = weight.size // len(weight)
-    return _with_bias(_sum_of_products(product, x, weight, count), bias, count)
+    taps, count = weight.shape[2:], weight.size // len(weight)
+    y = _sum_of_products(product, x, weight, count)
+    if winograd.applies(FORWARD, weight, windows):
+        peaks = winograd.peaks(x, taps, [w.before for w in windows], y.shape[2:])
+        size = product(peaks, winograd.filter_sizes(weight), _pointwise(windows))
+        y = winograd.widened(y, size, FORWARD, taps, weight.shape[1])
+    return _with_bias(y, bias, count).stored()
 
 
 def _spread(
-    values: Bounded, weight: Bounded, shape: Sequence[int], windows: Windows, groups: int
-) -> tuple[Bounded, int]:
-    def product(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    operator: str,
+    values: Bounded,
+    weight: Bounded,
+    bias: Bounded | None,
+    shape: Sequence[int],
+    windows: Windows,
+    groups: int,
+) -> Bounded:
+    def product(values: np.ndarray, weight: np.ndarray, windows: Windows = windows) -> np.ndarray:
         return formulas.spread(values, weight, shape, windows, groups)
 
-    count = len(weight) // groups * math.prod(weight.shape[2:])
-    return _sum_of_products(product, values, weight, count), count
+    taps, channels = weight.shape[2:], len(weight) // groups
+    result = _sum_of_products(product, values, weight, channels * math.prod(taps))
+    if winograd.applies(operator, weight, windows):
+        before = [count - 1 - w.before for count, w in zip(taps, windows, strict=True)]
+        peaks = winograd.peaks(values, taps, before, shape[2:])
+        size = product(peaks, winograd.filter_sizes(weight), _pointwise(windows))
+        result = winograd.widened(result, size, operator, taps, channels)
+    return _with_bias(result, bias, channels * math.prod(taps)).stored()
 
 
 def convolution_backward(
@@ -83,13 +110,20 @@ def convolution_backward(
     def product(dy: np.ndarray, x: np.ndarray) -> np.ndarray:
         return formulas.weight_gradient(dy, x, weight.shape, windows, groups)
 
-    dx, _ = _spread(dy, weight, x.shape, windows, groups)
+    dx = _spread(FORWARD, dy, weight, None, x.shape, windows, groups)
     if not parameter_gradients:
-        return dx.stored(), None, None
-    count, axes = dy.size // len(weight), (0, *range(2, dy.ndim))
-    error = (dy.error + _adding(dy.dtype, count) * np.abs(dy.value)).sum(axes)
-    dbias = _result(dy.value.sum(axes), error, dy.dtype, count)
-    return dx.stored(), _sum_of_products(product, dy, x, count).stored(), dbias.stored()
+        return dx, None, None
+    taps, count, sizes = weight.shape[2:], dy.size // len(weight), np.abs(dy.value)
+    dweight = _sum_of_products(product, dy, x, count)
+    if winograd.applies(FORWARD, weight, windows):
+        peaks = winograd.peaks(x, taps, [w.before for w in windows], dy.shape[2:])
+        one_tap = (*weight.shape[:2], *[1] * len(taps))
+        size = formulas.weight_gradient(sizes, peaks, one_tap, _pointwise(windows), groups)
+        dweight = winograd.widened(dweight, size, FORWARD, taps, count)
+    axes = (0, *range(2, dy.ndim))
+    error = pairwise_sum(dy.error + _adding(dy.dtype, count) * sizes, axes)
+    dbias = _result(pairwise_sum(dy.value, axes), error, dy.dtype, count)
+    return dx, dweight.stored(), dbias.stored()
 
 
 def transposed_convolution(
@@ -101,8 +135,7 @@ def transposed_convolution(
     output_padding: Sequence[int],
 ) -> Bounded:
     shape = formulas.transposed_shape(x.shape, weight.shape, windows, groups, output_padding)
-    y, count = _spread(x, weight, shape, windows, groups)
-    return _with_bias(y, bias, count)
+    return _spread(TRANSPOSED, x, weight, bias, shape, windows, groups)
 
 
 def unfold(x: Bounded, taps: Sequence[int], windows: Windows) -> Bounded:

@@ -18,6 +18,7 @@ from conformance.harness.kit import Kit, Timer, environment
 from conformance.model.clause import Case
 from conformance.model.outcome import NO_ROOM, Outcome, Status
 from conformance.numerics.checks import Mismatch, NotMeasured, bounded, shown
+from conformance.numerics.precisions import allowing
 from spec_ref import Backend, UnsupportedOperator
 from spec_ref.core import ranks
 
@@ -47,7 +48,12 @@ def run_kit(kit: Kit) -> Outcome:
     )
     cell = None
     try:
-        with watching, warnings.catch_warnings(), environment("ONEFLOW_ENABLE_NHWC", None):
+        with (
+            watching,
+            allowing(backend.precisions),
+            warnings.catch_warnings(),
+            environment("ONEFLOW_ENABLE_NHWC", None),
+        ):
             warnings.simplefilter("ignore")
             case.clause.check(kit, **case.arguments)
             kit.finish()

@@ -60,6 +60,7 @@ class Description:
     versions: dict[str, str]
     channels_last: list[str] = field(default_factory=list)
     absent_kernels: list[str] = field(default_factory=list)
+    precisions: dict[str, list[str]] = field(default_factory=dict)
 
     def declares(self, operator: str, dtype: str) -> bool:
         """For this operator, or without one for any."""

@@ -48,6 +48,7 @@ def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
             "device": backend.device,
             "device_name": backend.device_name,
             "emulated": backend.emulated,
+            **({"precisions": backend.precisions} if backend.precisions else {}),
         },
         "versions": {
             "system": platform.platform(),

@@ -177,6 +177,9 @@ def _notes(ledger: Ledger) -> list[str]:
             if m["peer_note"]
         }
     )
+    if declared := ledger.backend.precisions:
+        uses = (f"{operator} uses {' and '.join(names)}" for operator, names in declared.items())
+        notes.append(f"declared precisions, for which float32 is allowed more: {'; '.join(uses)}")
     for pattern in ledger.stale_known_failures():
         notes.append(f"ERROR: every case of the known failure {pattern!r} passes; remove it")
     if total := len(ledger.backend.kernel_variants):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -18,7 +18,7 @@ from conformance.model.outcome import Description
 from conformance.numerics.checks import bounded
 from conformance.runner.processes import Child, Lost, log_of, watchdog
 from spec_ref import Backend, BackendUnavailable, DeviceKernels
-from spec_ref.backend import ENTRY_POINT_GROUP, KERNELS, OPERATORS
+from spec_ref.backend import ENTRY_POINT_GROUP, KERNELS, OPERATORS, PRECISIONS
 
 COPIED_DTYPES = ("float32", "uint8", "int8", "int64")
 # Odd, and past a page and a thread block, since copies go wrong at their ends.
@@ -34,9 +34,16 @@ class Choice:
     device: str | None
     preload: list[str]
     peer: str | None = None
+    precisions: list[str] = field(default_factory=list)
+    """Beyond the backend's own. Each is ``NAME`` or ``OPERATOR:NAME``."""
 
     def load(self) -> Backend:
-        return spec_ref.load_backend(self.name, self.device, self.preload)
+        added = [pair for text in self.precisions for pair in _precisions_named(text)]
+        backend = spec_ref.load_backend(self.name, self.device, self.preload)
+        precisions = dict(backend.precisions)
+        for operator, name in added:
+            precisions[operator] = {*precisions.get(operator, ()), name}
+        return replace(backend, precisions=precisions) if added else backend
 
     def load_peer(self) -> Backend | None:
         """``NAME`` or ``NAME@DEVICE``."""
@@ -47,6 +54,14 @@ class Choice:
         if peer.emulated:
             raise BackendUnavailable(f"--peer: {name} is emulated, so it has no speed to compare")
         return peer
+
+
+def _precisions_named(text: str) -> list[tuple[str, str]]:
+    every = {f"{o}:{name}": (o, name) for o, names in PRECISIONS.items() for name in names}
+    if found := [pair for spelling, pair in every.items() if text in (spelling, pair[1])]:
+        return found
+    choices = dict.fromkeys([*(name for _, name in every.values()), *every])
+    raise BackendUnavailable(f"--precision must be one of {', '.join(choices)}, got {text!r}")
 
 
 def _name(text: object) -> str:
@@ -73,6 +88,11 @@ def describe(backend: Backend) -> Description:
         versions=_library_versions() | {_name(k): _name(v) for k, v in backend.versions.items()},
         channels_last=[kernel for kernel in KERNELS if backend.takes_channels_last(kernel)],
         absent_kernels=_absent_kernels(backend),
+        precisions={
+            operator: [name for name in names if name in backend.precisions[operator]]
+            for operator, names in PRECISIONS.items()
+            if backend.precisions.get(operator)
+        },
     )
 
 

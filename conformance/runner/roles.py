@@ -39,7 +39,9 @@ MOST_WORKERS = 4
 def assume(config: pytest.Config) -> int | None:
     """The run's exit status, if another process has done all of it."""
     option, plugins = config.option, config.pluginmanager
-    choice = Choice(option.backend or "reference", option.device, option.preload, option.peer)
+    choice = Choice(
+        option.backend or "reference", option.device, option.preload, option.peer, option.precision
+    )
     _check_plugins(plugins)
     _check_options(option)
     if option.case:

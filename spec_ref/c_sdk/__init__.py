@@ -33,6 +33,7 @@ def backend(name: str, device: str, package: Path) -> Backend:
         device=device,
         synchronize=found.synchronize,
         dtypes=found.dtypes,
+        precisions=found.precisions,
         device_name=found.name,
         emulated=found.emulated,
         isolate=not found.one_process,

@@ -40,6 +40,7 @@ DTYPE_NAMES = (
 )
 DTYPE_FLAGS = {name: 1 << place for place, name in enumerate(DTYPE_NAMES)}
 CHANNELS_LAST = 1 << 30
+PRECISION_FLAGS = {"tf32": 1 << 29, "winograd": 1 << 28}
 
 
 class Tensor(ctypes.Structure):

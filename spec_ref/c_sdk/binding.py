@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from spec_ref.backend import ALL_FLOAT_DTYPES
+from spec_ref.backend import ALL_FLOAT_DTYPES, PRECISIONS
 from spec_ref.c_sdk import abi, results
 from spec_ref.c_sdk.library import Entry, LibraryMemory
 from spec_ref.kernels.arrays import from_channels_last_order
@@ -25,6 +25,7 @@ class LibraryKernels(LibraryMemory):
         super().__init__(path)
         declared = self._entry("features", c_char_p, returns=c_int32) or (lambda name: 0)
         self.dtypes: dict[str, list[str]] = {}
+        self.precisions: dict[str, set[str]] = {}
         channels_last = []
         for operator in OPERATORS.values():
             for kernel in operator.kernels:
@@ -37,6 +38,9 @@ class LibraryKernels(LibraryMemory):
                 setattr(self, kernel.name, method)
                 if features & abi.CHANNELS_LAST:
                     channels_last.append(kernel.name)
+                for precision in PRECISIONS.get(operator.name, ()):
+                    if features & abi.PRECISION_FLAGS[precision]:
+                        self.precisions.setdefault(operator.name, set()).add(precision)
                 if kernel is operator.forward:
                     names = (name for name in ALL_FLOAT_DTYPES if features & abi.DTYPE_FLAGS[name])
                     self.dtypes[operator.name] = list(names)

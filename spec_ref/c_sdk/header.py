@@ -80,5 +80,6 @@ def text() -> str:
         out_of_memory=hex(abi.OUT_OF_MEMORY),
         dtypes="\n".join(dtypes),
         channels_last=hex(abi.CHANNELS_LAST),
+        **{name: hex(flag) for name, flag in abi.PRECISION_FLAGS.items()},
         kernels="\n\n".join(_declarations()),
     )

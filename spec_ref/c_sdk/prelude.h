@@ -61,10 +61,16 @@ ofc_status ofc_describe(ofc_description *description);
 typedef int32_t ofc_dtype;
 $dtypes
 #define OFC_CHANNELS_LAST $channels_last
+#define OFC_TF32 $tf32
+#define OFC_WINOGRAD $winograd
 
 /* What a kernel, such as "resample_forward", takes besides contiguous float32: any of OFC_FLOAT16,
  * OFC_BFLOAT16, OFC_FLOAT64 and OFC_CHANNELS_LAST, joined by |. The kit gives it nothing else, but
- * for the integers that its comment names. Left out: 0 for every kernel. */
+ * for the integers that its comment names. Left out: 0 for every kernel.
+ *
+ * Add OFC_TF32 for a matmul or convolution kernel that cuts float32 operands to TF32, and
+ * OFC_WINOGRAD for a convolution kernel that uses Winograd's method. The operator's float32 results
+ * are then allowed larger errors, in both directions, and the report says so. */
 int32_t ofc_features(const char *kernel);
 
 /* ---- Memory ----
@@ -98,8 +104,9 @@ ofc_status ofc_synchronize(void);
  *
  * The tensors of a call are on one device, and not empty. The floating ones share one dtype.
  * Compute float16 and bfloat16 in float32 or wider, and round to nearest even on the store. Add
- * long sums in pairs or in blocks, since one running sum drifts too far. NaN and infinities spread
- * as in IEEE 754. The comments write shapes and arithmetic as NumPy does. */
+ * long sums in pairs or in blocks, since one running sum drifts too far; a matmul or a convolution
+ * may add in any order. NaN and infinities spread as in IEEE 754. The comments write shapes and
+ * arithmetic as NumPy does. */
 
 typedef struct {
     /* The first element lies `offset` bytes into `memory`. */

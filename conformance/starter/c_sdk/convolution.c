@@ -1,5 +1,5 @@
-/* Convolution, as matrix products. For one sample and group, a tile of output positions has a
- * patch: a row for each input channel and tap, and a column for each position. */
+/* Convolution and its transpose, as matrix products. For one sample and group, a tile of output
+ * positions has a patch: a row for each input channel and tap, and a column for each position. */
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,7 +13,7 @@
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 #endif
 
-enum { TILE = 16, FILTERS_AT_ONCE = 8 };
+enum { TILE = 16, ROWS_AT_ONCE = 8 };
 
 typedef struct {
     /* Of one group. A filter makes one output channel, and has `depth` weights. */
@@ -22,7 +22,8 @@ typedef struct {
     int64_t inputs, positions, tiles;
     /* By tile, tap and position: the input that is met, or -1 for the padding. */
     int64_t *met;
-    double *weights, *x, *y, *patch;
+    /* One group of one sample, and one tile of it: the patch, and a row for each filter. */
+    double *weights, *x, *y, *patch, *rows;
 } plan;
 
 static int64_t input_met(const ofc_tensor *x, const ofc_tensor *weight, const ofc_window *windows,
@@ -56,7 +57,7 @@ static bool prepare(plan *p, const ofc_tensor *x, const ofc_tensor *weight,
     p->tiles = (p->positions + TILE - 1) / TILE;
     p->met = malloc((size_t)(p->tiles * p->taps * TILE) * sizeof *p->met);
     int64_t x_size = p->channels * p->inputs, y_size = p->filters * p->positions;
-    p->weights = doubles(weight->size + x_size + y_size + p->depth * TILE);
+    p->weights = doubles(weight->size + x_size + y_size + (p->depth + p->filters) * TILE);
     if (!p->met || !p->weights) {
         release(p);
         return false;
@@ -64,6 +65,7 @@ static bool prepare(plan *p, const ofc_tensor *x, const ofc_tensor *weight,
     p->x = p->weights + weight->size;
     p->y = p->x + x_size;
     p->patch = p->y + y_size;
+    p->rows = p->patch + p->depth * TILE;
     load(weight, 0, weight->size, p->weights);
     int64_t *met = p->met;
     for (int64_t tile = 0; tile < p->tiles; tile++)
@@ -82,20 +84,47 @@ static void fill_patch(const plan *p, int64_t tile) {
     }
 }
 
-/* A few filters share each row of the patch, and keep their sums in registers. */
-static void apply_filters(const plan *p, const double *weights, int64_t first, int64_t tile) {
-    int64_t count = least(FILTERS_AT_ONCE, p->filters - first);
+/* Windows overlap, so each adds to what the others have left. */
+static void add_patch(const plan *p, int64_t tile, double *x) {
+    const int64_t *met = p->met + tile * p->taps * TILE, count = p->taps * TILE;
+    for (int64_t c = 0; c < p->channels; c++)
+        for (int64_t i = 0; i < count; i++)
+            if (met[i] >= 0) x[c * p->inputs + met[i]] += p->patch[c * count + i];
+}
+
+static void fill_rows(const plan *p, int64_t tile) {
     size_t size = (size_t)least(TILE, p->positions - tile * TILE) * sizeof(double);
-    double sums[FILTERS_AT_ONCE][TILE] = {{0}};
-    const double *filters[FILTERS_AT_ONCE];
-    for (int f = 0; f < FILTERS_AT_ONCE; f++)
-        filters[f] = weights + (first + least(f, count - 1)) * p->depth;
-    for (int64_t k = 0; k < p->depth; k++)
-        for (int i = 0; i < TILE; i++)
-            for (int f = 0; f < FILTERS_AT_ONCE; f++)
-                sums[f][i] = MULTIPLY_ADD(filters[f][k], p->patch[k * TILE + i], sums[f][i]);
-    for (int f = 0; f < count; f++)
-        memcpy(p->y + (first + f) * p->positions + tile * TILE, sums[f], size);
+    memset(p->rows, 0, (size_t)p->filters * TILE * sizeof(double));
+    for (int64_t f = 0; f < p->filters; f++)
+        memcpy(p->rows + f * TILE, p->y + f * p->positions + tile * TILE, size);
+}
+
+/* `product` is a (height, depth) matrix times `tile`, which is (depth, TILE). A few of the matrix's
+ * rows share each row of the tile, and keep their sums in registers. */
+static inline void multiply(const double *matrix, int64_t height, int64_t row_step, int64_t depth,
+                            int64_t step, const double *tile, double *product) {
+    for (int64_t first = 0; first < height; first += ROWS_AT_ONCE) {
+        int64_t count = least(ROWS_AT_ONCE, height - first);
+        double sums[ROWS_AT_ONCE][TILE] = {{0}};
+        const double *rows[ROWS_AT_ONCE];
+        for (int r = 0; r < ROWS_AT_ONCE; r++)
+            rows[r] = matrix + (first + least(r, count - 1)) * row_step;
+        for (int64_t k = 0; k < depth; k++)
+            for (int i = 0; i < TILE; i++)
+                for (int r = 0; r < ROWS_AT_ONCE; r++)
+                    sums[r][i] = MULTIPLY_ADD(rows[r][k * step], tile[k * TILE + i], sums[r][i]);
+        memcpy(product + first * TILE, sums, (size_t)count * sizeof sums[0]);
+    }
+}
+
+static void store_with_bias(const ofc_tensor *y, int64_t part, int64_t count, double *planes,
+                            const ofc_tensor *bias) {
+    int64_t size = plane_size(y);
+    for (int64_t plane = part * count; plane < (part + 1) * count; plane++, planes += size) {
+        double shift = load_one(bias, plane % y->shape[1], 0);
+        for (int64_t i = 0; i < size; i++) planes[i] += shift;
+        store_plane(y, plane, planes);
+    }
 }
 
 ofc_status ofc_convolution(const ofc_tensor *x, const ofc_tensor *weight, const ofc_tensor *bias,
@@ -105,40 +134,43 @@ ofc_status ofc_convolution(const ofc_tensor *x, const ofc_tensor *weight, const 
     plan p;
     if (!prepare(&p, x, weight, windows, groups, y)) return OFC_OUT_OF_MEMORY;
     for (int64_t part = 0; part < x->shape[0] * groups; part++) {
-        int64_t first_filter = part % groups * p.filters;
+        const double *weights = p.weights + part % groups * p.filters * p.depth;
         load(x, part * p.channels * p.inputs, p.channels * p.inputs, p.x);
         for (int64_t tile = 0; tile < p.tiles; tile++) {
+            size_t size = (size_t)least(TILE, p.positions - tile * TILE) * sizeof(double);
             fill_patch(&p, tile);
-            for (int64_t f = 0; f < p.filters; f += FILTERS_AT_ONCE)
-                apply_filters(&p, p.weights + first_filter * p.depth, f, tile);
+            multiply(weights, p.filters, p.depth, p.depth, 1, p.patch, p.rows);
+            for (int64_t f = 0; f < p.filters; f++)
+                memcpy(p.y + f * p.positions + tile * TILE, p.rows + f * TILE, size);
         }
-        for (int64_t f = 0; f < p.filters; f++) {
-            double shift = load_one(bias, first_filter + f, 0), *plane = p.y + f * p.positions;
-            for (int64_t i = 0; i < p.positions; i++) plane[i] += shift;
-            store_plane(y, part * p.filters + f, plane);
-        }
+        store_with_bias(y, part, p.filters, p.y, bias);
     }
     release(&p);
     return OFC_OK;
 }
 
-/* Adds one tile's terms to the gradients of a group's inputs and weights. `p->y` holds dy. */
-static inline void add_gradients(const plan *p, const double *weights, int64_t tile, double *dx,
-                                 double *dweights) {
-    int64_t count = least(TILE, p->positions - tile * TILE);
-    for (int64_t k = 0; k < p->depth; k++) {
-        double spread[TILE] = {0}, terms[TILE];
-        for (int64_t f = 0; f < p->filters; f++) {
-            const double *dy = p->y + f * p->positions + tile * TILE;
-            for (int64_t i = 0; i < count; i++) {
-                spread[i] += weights[f * p->depth + k] * dy[i];
-                terms[i] = p->patch[k * TILE + i] * dy[i];
+/* From `p->y` back to `p->x`, through the transposed weights of one group. */
+static void spread(const plan *p, const double *weights) {
+    memset(p->x, 0, (size_t)(p->channels * p->inputs) * sizeof *p->x);
+    for (int64_t tile = 0; tile < p->tiles; tile++) {
+        fill_rows(p, tile);
+        multiply(weights, p->depth, 1, p->filters, p->depth, p->rows, p->patch);
+        add_patch(p, tile, p->x);
+    }
+}
+
+/* `p->y` holds dy. */
+static void add_weight_gradients(const plan *p, double *dweights) {
+    for (int64_t tile = 0; tile < p->tiles; tile++) {
+        fill_patch(p, tile);
+        fill_rows(p, tile);
+        for (int64_t f = 0; f < p->filters; f++)
+            for (int64_t k = 0; k < p->depth; k++) {
+                double total = 0;
+                for (int i = 0; i < TILE; i++)
+                    total += p->rows[f * TILE + i] * p->patch[k * TILE + i];
+                dweights[f * p->depth + k] += total;
             }
-            dweights[f * p->depth + k] += sum(terms, count);
-        }
-        const int64_t *met = p->met + (tile * p->taps + k % p->taps) * TILE;
-        for (int64_t i = 0; i < count; i++)
-            if (met[i] >= 0) dx[k / p->taps * p->inputs + met[i]] += spread[i];
     }
 }
 
@@ -149,33 +181,47 @@ ofc_status ofc_convolution_backward(const ofc_tensor *dy, const ofc_tensor *x,
     (void)windows_count;
     plan p;
     if (!prepare(&p, x, weight, windows, groups, dy)) return OFC_OUT_OF_MEMORY;
-    int64_t samples = x->shape[0], x_size = p.channels * p.inputs, y_size = p.filters * p.positions;
-    size_t room = (size_t)(weight->size + x_size + samples * dy->shape[1]);
-    double *dweights = calloc(room, sizeof *dweights);
+    double *dweights = calloc((size_t)(weight->size + dy->shape[1]), sizeof *dweights);
     if (!dweights) {
         release(&p);
         return OFC_OUT_OF_MEMORY;
     }
-    double *slopes = dweights + weight->size, *plane_sums = slopes + x_size;
+    double *dbiases = dweights + weight->size;
+    int64_t x_size = p.channels * p.inputs, y_size = p.filters * p.positions;
 
-    for (int64_t part = 0; part < samples * groups; part++) {
-        int64_t first_filter = part % groups * p.filters, first_weight = first_filter * p.depth;
-        load(x, part * x_size, x_size, p.x);
+    for (int64_t part = 0; part < x->shape[0] * groups; part++) {
+        int64_t first_filter = part % groups * p.filters;
         load(dy, part * y_size, y_size, p.y);
-        memset(slopes, 0, (size_t)x_size * sizeof *slopes);
-        for (int64_t tile = 0; tile < p.tiles; tile++) {
-            fill_patch(&p, tile);
-            add_gradients(&p, p.weights + first_weight, tile, slopes, dweights + first_weight);
+        spread(&p, p.weights + first_filter * p.depth);
+        store(dx, part * x_size, x_size, p.x);
+        if (dweight) {
+            load(x, part * x_size, x_size, p.x);
+            add_weight_gradients(&p, dweights + first_filter * p.depth);
         }
-        store(dx, part * x_size, x_size, slopes);
         for (int64_t f = 0; f < p.filters; f++)
-            plane_sums[(first_filter + f) * samples + part / groups] =
-                sum(p.y + f * p.positions, p.positions);
+            dbiases[first_filter + f] += sum(p.y + f * p.positions, p.positions);
     }
     if (dweight) store(dweight, 0, weight->size, dweights);
-    for (int64_t f = 0; f < dy->shape[1]; f++)
-        store_one(dbias, f, sum(plane_sums + f * samples, samples));
+    if (dbias) store(dbias, 0, dbias->size, dbiases);
     free(dweights);
+    release(&p);
+    return OFC_OK;
+}
+
+/* The plan is that of the convolution from y to x. */
+ofc_status ofc_transposed_convolution(const ofc_tensor *x, const ofc_tensor *weight,
+                                      const ofc_tensor *bias, const ofc_window *windows,
+                                      int64_t windows_count, int64_t groups,
+                                      const int64_t *output_padding, int64_t output_padding_count,
+                                      const ofc_tensor *y) {
+    (void)windows_count, (void)output_padding, (void)output_padding_count;
+    plan p;
+    if (!prepare(&p, y, weight, windows, groups, x)) return OFC_OUT_OF_MEMORY;
+    for (int64_t part = 0; part < x->shape[0] * groups; part++) {
+        load(x, part * p.filters * p.positions, p.filters * p.positions, p.y);
+        spread(&p, p.weights + part % groups * p.filters * p.depth);
+        store_with_bias(y, part, p.channels, p.x, bias);
+    }
     release(&p);
     return OFC_OK;
 }
