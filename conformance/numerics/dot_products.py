@@ -1,7 +1,7 @@
 """The rounding error of a dot product whose terms are added in any order.
 
 The worst case is one rounding of the whole sum for each term. To allow that always would let TF32
-through on long rows, so it is allowed as far as the operands let roundings pile up in one direction.
+through on long rows, so it is allowed only as far as the operands let roundings pile up.
 """
 
 from __future__ import annotations

@@ -68,7 +68,10 @@ def _differentiable(function: str, of_left: Partial, of_right: Partial) -> Calla
 
         def backward(*tensors: Tensor) -> list[Tensor | None]:
             wide = [widened(tensor) for tensor in tensors]
-            return [summed_to(of(*wide), shape) if needs else None for of, needs, shape in wanted]
+            return [
+                summed_to(of(*wide).to(tensors[0].dtype), shape) if needs else None
+                for of, needs, shape in wanted
+            ]
 
         # A dividend may change afterwards, unless the divisor needs a gradient.
         reads = (b if function == "divide" and not b.requires_grad else a, b)

@@ -14,6 +14,7 @@ from spec_ref.core.tape import record
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.functions.arithmetic import maximum, minimum, where
 from spec_ref.functions.declaring import method, on_whole_tensors, with_gradient
+from spec_ref.functions.indexing import gather
 from spec_ref.functions.operands import reshaped_result, widened
 from spec_ref.kernels import arithmetic as kernels
 
@@ -24,12 +25,14 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "cumsum",
     "max",
     "mean",
     "min",
     "norm",
     "std",
     "sum",
+    "topk",
     "var",
 ]
 
@@ -152,7 +155,7 @@ def norm(
     return (amax if order > 0 else amin)(sums, axes, keepdim)
 
 
-def reduced_lines(x: Tensor, axes: Sequence[int], function: str, count: int = 1) -> Tensor:
+def _along(x: Tensor, axes: Sequence[int], function: str, count: int = 1) -> Tensor:
     """The `reduce` kernel's result, with no gradient, along these axes taken as one."""
     axes, shape = sorted(axes), x.shape
     first = axes[0] if axes else 0
@@ -174,10 +177,10 @@ def _extreme(function: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
 
     def backward(dy: Tensor, x: Tensor) -> list[Tensor]:
         # Found again, so that the result may be changed in place.
-        hits = x.eq(reduced_lines(x, axes, function).reshape(kept)) | x.isnan()
+        hits = x.eq(_along(x, axes, function).reshape(kept)) | x.isnan()
         return [where(hits, widened(dy).reshape(kept) / sum(hits, axes, keepdim=True), 0)]
 
-    y = reduced_lines(input, axes, function)
+    y = _along(input, axes, function)
     y = reshaped_result(y, _reduced_shape(input.shape, axes, keepdim))
     return with_gradient(function, y, [input], backward, reads=[input])
 
@@ -200,7 +203,7 @@ def _place(function: str, input: Tensor, dim: int | None, keepdim: bool) -> Tens
         raise TypeError(f"{function} takes one dim, got {dim}")
     axes = _axes(input, dim)
     shape = _reduced_shape(input.shape, axes, keepdim and dim is not None)
-    return reshaped_result(reduced_lines(input, axes, function), shape)
+    return reshaped_result(_along(input, axes, function), shape)
 
 
 @method()
@@ -240,6 +243,38 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     if dim is None:
         return amin(input)
     return Extremes(amin(input, dim, keepdim), argmin(input, dim, keepdim))
+
+
+@method()
+@on_whole_tensors
+def topk(
+    input: Tensor, k: int, dim: int | None = None, largest: bool = True, sorted: bool = True
+) -> Extremes:
+    """The `k` largest or smallest elements along `dim`, by default the last, and their places.
+
+    They are always sorted, the most extreme first, in the order of `argmax` or `argmin`.
+    """
+    if k < 0:
+        raise RuntimeError(f"k must be at least 0, got {k}")
+    axes = _axes(input, -1 if dim is None else dim)
+    places = _along(input, axes, "argmax" if largest else "argmin", k)
+    places = reshaped_result(places, [k if a in axes else n for a, n in enumerate(input.shape)])
+    return Extremes(gather(input, axes[0] if axes else 0, places), places)
+
+
+@method()
+@on_whole_tensors
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running sums along `dim`, which are int64 for integers and bool, unless `dtype` says."""
+    axes = _axes(input, dim)
+    x = input.to(dtype or (input.dtype if input.is_floating_point() else dtypes.int64))
+    if x.dtype is dtypes.bool_:
+        raise RuntimeError("cumsum cannot give bool")
+
+    def sums(terms: Tensor) -> Tensor:
+        return reshaped_result(_along(terms, axes, "cumsum", _count(terms, dim)), terms.shape)
+
+    return with_gradient("cumsum", sums(x), [x], lambda dy: [sums(dy.flip(axes)).flip(axes)])
 
 
 @method()

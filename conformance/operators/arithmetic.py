@@ -1,0 +1,439 @@
+"""Functions of two or three tensors, element by element."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from conformance.model.layer_spec import Example, Form, LayerSpec, Raises
+from conformance.model.spaces import FINITE, NON_FINITE, Extent, Noise, Point, Sample, Space
+from spec_ref.kernels import arithmetic as kernels
+
+SINGLE, WITH_HALF = ("float32",), ("float16", "float32")
+LENGTHS = {
+    "batch": Extent(2, 1, 4096),
+    "rows": Extent(3, 2, 8192),
+    "columns": Extent(5, 4, 2**16),
+}
+# Each operand's axes: the batch, the rows, the columns, or one of length 1. None is a number.
+ARRANGEMENTS = {
+    "alike": ("brc", "brc"),
+    "number": ("brc", None),
+    "row": ("brc", "c"),
+    "number-first": (None, "brc"),
+    "both-broadcast": ("1r1", "b1c"),
+    "column": ("b1rc", "b1r1"),
+    "0-d": ("brc", ""),
+    "0-d-first": ("", "rc"),
+}
+OF_TENSORS = [name for name, axes in ARRANGEMENTS.items() if None not in axes]
+Draw = Callable[[Noise, Sequence[int]], np.ndarray]
+
+
+def shape_of(axes: str, point: Point) -> list[int]:
+    lengths = {name[0]: point[name] for name in LENGTHS} | {"1": 1}
+    return [lengths[axis] for axis in axes]
+
+
+def _normal(noise: Noise, shape: Sequence[int]) -> np.ndarray:
+    return noise.normal(shape, spread=3)
+
+
+def _positive(noise: Noise, shape: Sequence[int]) -> np.ndarray:
+    return noise.array(np.abs(noise.normal(shape)) + 0.5)
+
+
+def _divisor(noise: Noise, shape: Sequence[int]) -> np.ndarray:
+    values = noise.normal(shape).astype(np.float64)
+    return noise.array(values + np.copysign(0.5, values))
+
+
+def _pairs(left: Draw, right: Draw) -> Callable[[Point, Noise], Sample]:
+    def build(point: Point, noise: Noise) -> Sample:
+        first, second = ARRANGEMENTS[point["operands"]]
+        x, other = (
+            left(noise, shape_of(first or "", point)),
+            right(noise, shape_of(second or "", point)),
+        )
+        if first is None:
+            return Sample({"number": float(x), "reflected": True}, {"x": other})
+        if second is None:
+            return Sample({"number": float(other)}, {"x": x})
+        return Sample({}, {"x": x, "other": other})
+
+    return build
+
+
+def _broadcast_elements(options: Mapping[str, Any], step: Mapping[str, Any]) -> int:
+    """No shapes can broadcast to more, even if the call turns out to be refused."""
+    shapes = [value.shape[::-1] for value in step.values() if isinstance(value, np.ndarray)]
+    axes = range(max(map(len, shapes), default=0))
+    return math.prod(max(shape[axis] for shape in shapes if axis < len(shape)) for axis in axes)
+
+
+def _spelled(spelling: Callable[..., Any]) -> Form:
+    """``spelling(flow, left, right, **options)`` as a form of the tensors."""
+
+    def form(
+        flow: Any, x: Any, other: Any, number: Any = None, reflected: bool = False, **options: Any
+    ) -> Any:
+        operands = (x, number if other is None else other)
+        return spelling(flow, *operands[:: -1 if reflected else 1], **options)
+
+    return form
+
+
+def _forms(name: str, symbol: str, in_place: bool) -> dict[str, Form | None]:
+    """Where a spelling does not apply, such as a method of a number, the function stands in."""
+
+    def on_tensor(spelling: Callable[[Any, Any], Any], overwrites: bool) -> Form:
+        def call(flow: Any, left: Any, right: Any) -> Any:
+            shapes = [tuple(getattr(operand, "shape", ())) for operand in (left, right)]
+            if isinstance(left, float) or (
+                overwrites and np.broadcast_shapes(*shapes) != shapes[0]
+            ):
+                return _function(name)(flow, left, right)
+            if not overwrites:
+                return spelling(left, right)
+            spelling(target := left.clone(), right)
+            return target
+
+        return _spelled(call)
+
+    forms: dict[str, Form | None] = {
+        f"Tensor.{name}": on_tensor(lambda a, b: getattr(a, name)(b), overwrites=False)
+    }
+    if symbol:
+        forms[f"Tensor.__{symbol}__"] = _spelled(lambda flow, a, b: getattr(operator, symbol)(a, b))
+    if in_place:
+        forms[f"Tensor.{name}_"] = on_tensor(lambda a, b: getattr(a, f"{name}_")(b), True)
+        forms[f"Tensor.__i{symbol}__"] = on_tensor(getattr(operator, f"i{symbol}"), True)
+    return forms
+
+
+def _function(name: str) -> Callable[..., Any]:
+    return lambda flow, left, right, **options: getattr(flow, name)(left, right, **options)
+
+
+def _binary(
+    name: str,
+    statement: str,
+    worked: Mapping[str, Example],
+    *,
+    symbol: str = "",
+    in_place: bool = False,
+    draws: tuple[Draw, Draw] = (_normal, _normal),
+    operands: Sequence[str] = tuple(ARRANGEMENTS),
+    specials: Mapping[str, Any] | None = None,
+    space: Mapping[str, Any] | None = None,
+    **more: Any,
+) -> None:
+    """`symbol` is its operator's name in Python's `operator`."""
+    usual = {"operator": kernels.binary, "brief": True, "dtypes": SINGLE}
+    LayerSpec(
+        path=name,
+        profile="tensor",
+        is_module=False,
+        statement=f"{statement} The operands broadcast.",
+        inputs=("x", "other"),
+        gradients=("x", "other"),
+        axes=tuple(LENGTHS),
+        call=_spelled(_function(name)),
+        forms=_forms(name, symbol, in_place),
+        worked=worked,
+        elements_made=_broadcast_elements,
+        space=Space(
+            build=_pairs(*draws),
+            choices={"operands": list(operands), **LENGTHS},
+            specials=specials or {},
+            **space or {},
+        ),
+        **usual | more,
+    )
+
+
+def _pair(x: Any, other: Any, **options: Any) -> Sample:
+    return Sample(options, {"x": x, "other": other})
+
+
+def _tied(sample: Sample, noise: Noise) -> None:
+    for values in sample.operands().values():
+        values.flat[::2] = 2
+
+
+ALL_VALUES = FINITE + NON_FINITE
+MISMATCH = {"shapes": Raises(RuntimeError, _pair([1, 2, 3], [1, 2]))}
+MATRIX, ROW, DY = [[1, 2], [3, 4]], [4, -8], [1, 2, 3, 4]
+PLUMBING = {"operator": None, "in_place": True, "specials": {"other": ALL_VALUES}}
+EVERY_DTYPE = LayerSpec.dtypes
+
+_binary(
+    "add",
+    "The result is x + alpha * other.",
+    {"alpha": Example(_pair(MATRIX, ROW, alpha=2), DY, y=[9, -14, 11, -12], dx=DY, dother=[8, 12])},
+    symbol="add",
+    dtypes=EVERY_DTYPE,
+    errors=MISMATCH,
+    **PLUMBING,
+)
+_binary(
+    "sub",
+    "The result is x - alpha * other.",
+    {"alpha": Example(_pair(MATRIX, ROW, alpha=2), DY, y=[-7, 18, -5, 20], dother=[-8, -12])},
+    symbol="sub",
+    **PLUMBING,
+)
+_binary(
+    "mul",
+    "The result is x * other.",
+    {"row": Example(_pair(MATRIX, ROW), DY, y=[4, -16, 12, -32], dother=[10, 20])},
+    symbol="mul",
+    dtypes=EVERY_DTYPE,
+    **PLUMBING,
+)
+_binary(
+    "div",
+    "The result is x / other.",
+    {
+        "row": Example(
+            _pair(MATRIX, ROW),
+            DY,
+            y=[0.25, -0.25, 0.75, -0.5],
+            dx=[0.25, -0.25, 0.75, -0.5],
+            dother=[-0.625, -0.3125],
+        )
+    },
+    symbol="truediv",
+    in_place=True,
+    draws=(_normal, _divisor),
+    specials={"other": (1.0, -1.0, 0.25, "large")},
+    space={"huge": {"rows": {"rows": 64, "columns": 64}}},
+    brief=False,
+    dtypes=EVERY_DTYPE,
+    variant=lambda function: function.replace("_", "-"),
+    errors=MISMATCH,
+)
+_binary(
+    "floor_divide",
+    "The result is x / other, rounded down. Next to a whole number that the quotient does not "
+    "equal, either side is allowed.",
+    {"signs": Example(_pair([7, -7, 7, 6, 49], [2, 2, -2, -3, 7]), y=[3, -4, -4, -2, 7])},
+    symbol="floordiv",
+    draws=(_normal, _divisor),
+    operands=[name for name in ARRANGEMENTS if name != "number-first"],
+    specials={"x": FINITE, "other": (1.0, -1.0, "large")},
+    differentiable=False,
+)
+_binary(
+    "fmod",
+    "The result is the remainder of x / other, with the sign of x. So is that of %.",
+    {"signs": Example(_pair([7, -7, 7], [2, 2, -3]), 1, y=[1, -1, 1], dother=[-3, 3, 2])},
+    symbol="mod",
+    draws=(_normal, _divisor),
+    operands=[name for name in ARRANGEMENTS if name != "number-first"],
+    specials={"x": (0.0, 1.0, -1.0, "tiny"), "other": (1.0, -1.0, "large")},
+)
+_binary(
+    "pow",
+    "The result is x to the power of other.",
+    {
+        "powers": Example(
+            _pair([2, 4, 1], [3, -0.5, 7]),
+            1,
+            y=[8, 0.5, 1],
+            dx=[12, -0.0625, 7],
+            dother=[8 * math.log(2), math.log(2), 0],
+        ),
+        "negative-base": Example(
+            Sample({"number": 3.0}, {"x": [-2, 0, 0.5]}), 1, y=[-8, 0, 0.125], dx=[12, 0, 0.75]
+        ),
+    },
+    symbol="pow",
+    in_place=True,
+    draws=(_positive, _divisor),
+    specials={"x": (1.0, 2.0, 0.5), "other": (0.0, 1.0, -1.0, 2.0, 0.5)},
+    dtypes=WITH_HALF,
+)
+for _name, _word, _y, _dx in (
+    ("maximum", "larger", [2, 2, 3], [0, 1, 2]),
+    ("minimum", "smaller", [1, 2, 2], [2, 1, 0]),
+):
+    _binary(
+        _name,
+        f"The result is the {_word} of x and other. At a tie each gets half of the gradient.",
+        {"tie": Example(_pair([1, 2, 3], [2, 2, 2]), 2, y=_y, dx=_dx, dother=_dx[::-1])},
+        operands=OF_TENSORS,
+        specials={"x": (*FINITE, np.inf, -np.inf), "ties": _tied},
+        dtypes=WITH_HALF if _name == "maximum" else SINGLE,
+    )
+
+
+def elementwise(name: str, statement: str, build: Any, choices: Any, **more: Any) -> None:
+    """A function whose inputs are tensors, and whose method is spelt as it is."""
+    space = Space(build=build, choices={**choices, **LENGTHS}, specials=more.pop("specials", {}))
+    usual: dict[str, Any] = {"brief": True, "dtypes": SINGLE, "elements_made": _broadcast_elements}
+    method = {f"Tensor.{name}": lambda flow, x, *rest, **named: getattr(x, name)(*rest, **named)}
+    LayerSpec(
+        path=name,
+        profile="tensor",
+        is_module=False,
+        statement=statement,
+        axes=tuple(LENGTHS),
+        space=space,
+        **usual | more | {"forms": method | more.get("forms", {})},
+    )
+
+
+def _overwriting(name: str) -> Form:
+    def form(flow: Any, x: Any, *rest: Any, **named: Any) -> Any:
+        getattr(target := x.clone(), f"{name}_")(*rest, **named)
+        return target
+
+    return form
+
+
+def _one_operand(point: Point, noise: Noise) -> Sample:
+    return Sample(
+        dict(point.get("options", {})), {"x": _divisor(noise, shape_of(point["x"], point))}
+    )
+
+
+for _name, _statement, _y, _dx in (
+    ("neg", "The result is -x.", [-2, 4], [-1, -1]),
+    ("reciprocal", "The result is 1 / x.", [0.5, -0.25], [-0.25, -0.0625]),
+    ("square", "The result is x * x.", [4, 16], [4, -8]),
+):
+    elementwise(
+        _name,
+        _statement,
+        _one_operand,
+        {"x": ["brc", ""]},
+        operator=kernels.binary if _name == "reciprocal" else None,
+        worked={"signs": Example(Sample({}, {"x": [2, -4]}), 1, y=_y, dx=_dx)},
+        specials={"x": (1.0, -1.0, "tiny", "large", np.inf, np.nan)},
+        forms={"Tensor.__neg__": lambda flow, x: -x} if _name == "neg" else {},
+    )
+
+
+def _clamped(point: Point, noise: Noise) -> Sample:
+    low, high = point["ends"]
+    options = {name: end for name, end in (("min", low), ("max", high)) if end is not None}
+    return Sample(options, {"x": noise.normal(shape_of(point["x"], point))})
+
+
+def _by_each_end(flow: Any, x: Any, min: Any = None, max: Any = None) -> Any:
+    raised = x if min is None else flow.clamp_min(x, min)
+    return raised if max is None else flow.clamp_max(raised, max)
+
+
+elementwise(
+    "clamp",
+    "Each element is raised to min and then lowered to max. The gradient passes where the value is "
+    "kept, which includes both ends.",
+    _clamped,
+    {"ends": [(-1.0, 1.0), (0, None), (None, 0.5), (1.0, -1.0)], "x": ["brc", ""]},
+    operator=kernels.select,
+    worked={
+        "ends": Example(
+            Sample({"min": 0, "max": 1}, {"x": [-1, 0, 0.5, 1, 2]}),
+            1,
+            y=[0, 0, 0.5, 1, 1],
+            dx=[0, 1, 1, 1, 0],
+        )
+    },
+    errors={"no-ends": Raises((RuntimeError, TypeError, ValueError), Sample({}, {"x": [1]}))},
+    specials={"x": (*FINITE, np.inf, -np.inf)},
+    forms={"clip": None, "clamp_min": _by_each_end, "Tensor.clamp_": _overwriting("clamp")},
+)
+
+
+def _mask(noise: Noise, shape: Sequence[int]) -> np.ndarray:
+    return np.array(noise.random.randint(2, size=shape), bool)
+
+
+def _choice(point: Point, noise: Noise) -> Sample:
+    x, other, condition = (shape_of(axes, point) for axes in point["operands"])
+    inputs = {"x": _normal(noise, x), "other": _normal(noise, other)}
+    return Sample({}, inputs | {"condition": _mask(noise, condition)})
+
+
+def _masked(point: Point, noise: Noise) -> Sample:
+    x, mask = _normal(noise, shape_of("brc", point)), _mask(noise, shape_of(point["mask"], point))
+    return Sample({"value": point["value"]}, {"x": x, "mask": mask})
+
+
+MASK = np.array([True, False])
+
+elementwise(
+    "where",
+    "The result is x where the condition holds, and other elsewhere. All three broadcast. What is "
+    "not chosen has no effect, and gets a gradient of 0.",
+    _choice,
+    {"operands": [("brc",) * 3, ("brc", "", "rc"), ("c", "br1", "b1c"), ("", "", "brc")]},
+    operator=kernels.select,
+    brief=False,
+    dtypes=EVERY_DTYPE,
+    inputs=("x", "other", "condition"),
+    gradients=("x", "other"),
+    call=lambda flow, x, other, condition: flow.where(condition, x, other),
+    forms={"Tensor.where": lambda flow, x, other, condition: condition.where(x, other)},
+    worked={
+        "row": Example(
+            Sample({}, {"x": [[1, math.nan], [3, 4]], "other": [math.inf, 8], "condition": MASK}),
+            DY,
+            y=[1, 8, 3, 8],
+            dx=[1, 0, 3, 0],
+            dother=[0, 6],
+        )
+    },
+    specials={"other": ALL_VALUES},
+)
+elementwise(
+    "masked_fill",
+    "The result is value where the mask holds, and x elsewhere. The mask broadcasts.",
+    _masked,
+    {"mask": ["brc", "rc", "b1c"], "value": [-100.0, 0, -1e9]},
+    operator=kernels.select,
+    inputs=("x", "mask"),
+    worked={
+        "infinite": Example(
+            Sample({"value": -math.inf}, {"x": MATRIX, "mask": MASK}),
+            DY,
+            y=[-math.inf, 2, -math.inf, 4],
+            dx=[0, 2, 0, 4],
+        )
+    },
+    forms={"Tensor.masked_fill_": _overwriting("masked_fill")},
+)
+
+
+def _three_operands(point: Point, noise: Noise) -> Sample:
+    x, first, second = (shape_of(axes, point) for axes in ("brc", *point["operands"]))
+    inputs = {"x": _normal(noise, x), "tensor1": _normal(noise, first)}
+    return Sample({"value": point["value"]}, inputs | {"tensor2": _divisor(noise, second)})
+
+
+for _name, _sign, _y, _dx in (("addcmul", "*", [25], [3]), ("addcdiv", "/", [7], [0.75])):
+    elementwise(
+        _name,
+        f"The result is x + value * tensor1 {_sign} tensor2. The operands broadcast.",
+        _three_operands,
+        {"operands": [("brc", "brc"), ("c", "br1")], "value": [1, -0.3]},
+        operator=kernels.binary if _sign == "/" else None,
+        inputs=("x", "tensor1", "tensor2"),
+        gradients=("x", "tensor1", "tensor2"),
+        worked={
+            "value": Example(
+                Sample({"value": 1.5}, {"x": [1], "tensor1": [8], "tensor2": [2]}),
+                1,
+                y=_y,
+                dtensor1=_dx,
+            )
+        },
+        specials={"x": FINITE, "tensor2": (1.0, -1.0, "large")},
+        forms={f"Tensor.{_name}_": _overwriting(_name)},
+    )
