@@ -19,12 +19,14 @@ from conformance.corpus.cases import cases_by_id, cases_in
 from conformance.harness.kernel_calls import KernelCalls
 from conformance.harness.kit import Kit, environment
 from conformance.model import footprints
+from conformance.model.clause import Case
 from conformance.numerics.checks import listener
 from conformance.numerics.digests import digest
 from conformance.timing.bandwidth import usable_cores
 from spec_ref.core import tensor
 from spec_ref.core.devices import kernels_for
 from spec_ref.core.values import Values
+from spec_ref.kernels.operators import OPERATORS
 
 # Other clauses' files hold images or checkpoints, whose bytes depend on a library's version.
 WITH_PLAIN_FILES = ("reader.", "raw-decoder.", "bytes-decoder.")
@@ -62,9 +64,15 @@ class _Needs:
         ):
             yield
 
-    def text(self, dtype: str) -> str:
-        cells, others = frozenset(self._calls.cells), frozenset(self._dtypes - {"float32", dtype})
-        return footprints.Footprint(cells, others, self._has_gradients).text(dtype)
+    def text(self, case: Case) -> str:
+        """A case of the default run is not about the plumbing that it happens to use."""
+        cells = frozenset(
+            cell
+            for cell in self._calls.cells
+            if case.subject.is_of_a_family or not OPERATORS[cell.operator].plumbing
+        )
+        others = frozenset(self._dtypes - {"float32", case.dtype})
+        return footprints.Footprint(cells, others, self._has_gradients).text(case.dtype)
 
 
 def transcript(case_id: str) -> Transcript:
@@ -91,7 +99,7 @@ def transcript(case_id: str) -> Transcript:
             if path.is_file()
         ]
     return Transcript(
-        digest([case.arguments, kit.inputs, files]), digest(expected), needs.text(case.dtype)
+        digest([case.arguments, kit.inputs, files]), digest(expected), needs.text(case)
     )
 
 

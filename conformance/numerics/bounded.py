@@ -17,6 +17,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from conformance.numerics.dot_products import rounding_error
 from conformance.numerics.elementary import ROUNDINGS, RULES_BY_NAME
 from conformance.numerics.tolerances import Expected, storage, summation, unit
+from spec_ref.kernels.summation import pairwise_sum
 
 
 def _spread(part: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -114,6 +115,10 @@ class Bounded(NDArrayOperatorsMixin):
 
     def sum(self, axis: Any = None, keepdims: bool = False) -> Bounded:
         value = self.value.sum(axis, keepdims=keepdims)
+        if self.dtype == np.float64 and axis is not None:
+            # NumPy's running sum along an outer axis would drift past the allowance.
+            axes = [a % self.ndim for a in np.atleast_1d(axis).astype(int).tolist()]
+            value = pairwise_sum(self.value, axes).reshape(value.shape)
         adding = summation(self.dtype, self.size // max(value.size, 1))
         error = (self.error + adding * np.abs(self.value)).sum(axis, keepdims=keepdims)
         return Bounded(value, error, self.dtype)

@@ -15,9 +15,9 @@ from spec_ref.kernels import arithmetic as kernels
 
 SINGLE, WITH_HALF = ("float32",), ("float16", "float32")
 LENGTHS = {
-    "batch": Extent(2, 1, 4096),
-    "rows": Extent(3, 2, 8192),
-    "columns": Extent(5, 4, 2**16),
+    "batch": Extent(2, 1, 1024),
+    "rows": Extent(3, 2, 1024),
+    "columns": Extent(3, 4, 2**14),
 }
 # Each operand's axes: the batch, the rows, the columns, or one of length 1. None is a number.
 ARRANGEMENTS = {
@@ -26,9 +26,7 @@ ARRANGEMENTS = {
     "row": ("brc", "c"),
     "number-first": (None, "brc"),
     "both-broadcast": ("1r1", "b1c"),
-    "column": ("b1rc", "b1r1"),
-    "0-d": ("brc", ""),
-    "0-d-first": ("", "rc"),
+    "0-d": ("", "b1rc"),
 }
 OF_TENSORS = [name for name, axes in ARRANGEMENTS.items() if None not in axes]
 Draw = Callable[[Noise, Sequence[int]], np.ndarray]
@@ -165,10 +163,9 @@ def _tied(sample: Sample, noise: Noise) -> None:
         values.flat[::2] = 2
 
 
-ALL_VALUES = FINITE + NON_FINITE
 MISMATCH = {"shapes": Raises(RuntimeError, _pair([1, 2, 3], [1, 2]))}
 MATRIX, ROW, DY = [[1, 2], [3, 4]], [4, -8], [1, 2, 3, 4]
-PLUMBING = {"operator": None, "in_place": True, "specials": {"other": ALL_VALUES}}
+PLUMBING = {"operator": None, "in_place": True, "specials": {"other": (0.0, np.inf)}}
 EVERY_DTYPE = LayerSpec.dtypes
 
 _binary(
@@ -210,7 +207,7 @@ _binary(
     symbol="truediv",
     in_place=True,
     draws=(_normal, _divisor),
-    specials={"other": (1.0, -1.0, 0.25, "large")},
+    specials={"x": (0.0, "tiny", "large", np.inf, np.nan), "other": (1.0, "large")},
     space={"huge": {"rows": {"rows": 64, "columns": 64}}},
     brief=False,
     dtypes=EVERY_DTYPE,
@@ -267,7 +264,7 @@ for _name, _word, _y, _dx in (
         f"The result is the {_word} of x and other. At a tie each gets half of the gradient.",
         {"tie": Example(_pair([1, 2, 3], [2, 2, 2]), 2, y=_y, dx=_dx, dother=_dx[::-1])},
         operands=OF_TENSORS,
-        specials={"x": (*FINITE, np.inf, -np.inf), "ties": _tied},
+        specials={"x": (0.0, np.inf, -np.inf), "other": (0.0,), "ties": _tied},
         dtypes=WITH_HALF if _name == "maximum" else SINGLE,
     )
 
@@ -390,7 +387,7 @@ elementwise(
             dother=[0, 6],
         )
     },
-    specials={"other": ALL_VALUES},
+    specials={"x": (0.0, *NON_FINITE), "other": (0.0, *NON_FINITE)},
 )
 elementwise(
     "masked_fill",

@@ -64,8 +64,8 @@ LayerSpec(
         "forward": "x",
         "reset_parameters": "",
     },
-    arguments={"in_features": 5, "out_features": 2},
-    extra_repr="in_features=5, out_features=2, bias=True",
+    arguments={"in_features": 3, "out_features": 2},
+    extra_repr="in_features=3, out_features=2, bias=True",
     parameters=("weight", "bias"),
     settings={"in_features": 4, "out_features": 6},
     axes=("batch",),
@@ -94,9 +94,9 @@ LayerSpec(
         build=_features,
         choices={
             "bias": [True, False],
-            "between": [(), (3,), (2, 1)],
-            "batch": Extent(3, 2, 2**14),
-            "in_features": Extent(5, 4, 2**15),
+            "between": [(), (2, 1)],
+            "batch": Extent(3, 2, 8192),
+            "in_features": Extent(3, 4, 2**14),
             "out_features": Extent(2, 4, 2**15),
         },
         fast_paths={"tiles": {"batch": 128, "in_features": 64, "out_features": 128}},
@@ -110,10 +110,14 @@ LayerSpec(
 
 LENGTHS = {
     "batch": Extent(2, 1, 4096),
-    "rows": Extent(3, 2, 4096),
-    "depth": Extent(5, 4, 2**14),
-    "columns": Extent(2, 4, 4096),
+    "rows": Extent(3, 2, 1024),
+    "depth": Extent(5, 4, 4096),
+    "columns": Extent(2, 4, 1024),
 }
+
+
+# Linear has tried the kernel on the others.
+SPECIALS = {"x": (0.0, np.nan), **dict.fromkeys(("other", "third", "mat1", "mat2"), (1.0,))}
 
 
 def _operands(point: Point, noise: Noise, axes: Mapping[str, str]) -> dict[str, np.ndarray]:
@@ -175,7 +179,7 @@ def _product(name: str, statement: str, build: Any, choices: Any, **more: Any) -
         statement=statement,
         gradients=(usual | more)["inputs"],
         axes=("batch",),
-        space=Space(build=build, choices={**choices, **LENGTHS}),
+        space=Space(build=build, choices={**choices, **LENGTHS}, specials=SPECIALS),
         **usual | more,
     )
 

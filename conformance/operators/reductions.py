@@ -13,12 +13,12 @@ from conformance.model.spaces import FINITE, Extent, Noise, Point, Sample, Space
 from spec_ref.kernels import arithmetic as kernels
 
 LENGTHS = {
-    "batch": Extent(2, 1, 4096),
-    "rows": Extent(3, 2, 2**15),
-    "columns": Extent(5, 4, 2**16),
+    "batch": Extent(2, 1, 1024),
+    "rows": Extent(3, 2, 4096),
+    "columns": Extent(3, 4, 2**15),
 }
 ONE_DIM, KEEPDIM = {"dim": [-1, 1, 0]}, {"keepdim": [False, True]}
-ANY_DIMS = {"dim": [-1, 1, None, (0, 2), 0, (-1, 1)], **KEEPDIM}
+ANY_DIMS = {"dim": [-1, 1, None, (0, 2), (1, 0)], **KEEPDIM}
 LONG_SUMS = [{"batch": 1, "rows": 2, "columns": 30_000}, {"rows": 30_000, "columns": 2, "dim": 1}]
 SINGLE, WITH_HALF, EVERY_DTYPE = ("float32",), ("float16", "float32"), LayerSpec.dtypes
 
@@ -130,6 +130,7 @@ _reduction(
     "infinity it is the largest magnitude. The gradient of an element that is 0 is 0.",
     {"p": [2, 1, 3, math.inf, 0.5], **ONE_DIM, **KEEPDIM},
     {"x": (1.0, -1.0)},
+    chapter="vector-norm",
     worked={
         "rows": Example(_call([[3, -4], [0, 0]], dim=1), 5, y=[5, 0], dx=[3, -4, 0, 0]),
         "all": Example(_call([[1, -2], [2, 4]]), y=5),

@@ -11,7 +11,7 @@ import numpy as np
 
 from spec_ref.core import dtypes
 from spec_ref.core.placement import Layout
-from spec_ref.core.values import Index, Values, broadcast_shape
+from spec_ref.core.values import Index, Values
 
 FLOATS = (float, np.floating, dtypes.bfloat16.numpy.type)
 
@@ -34,40 +34,25 @@ class Result:
     """If `values` is a piece of a global tensor."""
 
 
-def add(left: Values, right: Values) -> Result:
-    a, b = _promoted(left, right)
+# The operands of these three have one dtype.
+
+
+def add(a: Values, b: Values) -> Result:
     return Result("add", a.add(b), lambda g: (g.sum_to(a.shape), g.sum_to(b.shape)))
 
 
-def subtract(left: Values, right: Values) -> Result:
-    a, b = _promoted(left, right)
+def subtract(a: Values, b: Values) -> Result:
     return Result(
         "sub", a.add(b.negate()), lambda g: (g.sum_to(a.shape), g.negate().sum_to(b.shape))
     )
 
 
-def multiply(left: Values, right: Values) -> Result:
-    a, b = _promoted(left, right)
+def multiply(a: Values, b: Values) -> Result:
 
     def backward(g: Values) -> tuple[Values, Values]:
         return g.multiply(b).sum_to(a.shape), g.multiply(a).sum_to(b.shape)
 
     return Result("mul", a.multiply(b), backward, reads=(a, b), read_for=(1, 0))
-
-
-def equal(left: Values, right: Values) -> Result:
-    return _compared(np.equal, left, right)
-
-
-def not_equal(left: Values, right: Values) -> Result:
-    return _compared(np.not_equal, left, right)
-
-
-def _compared(test: np.ufunc, left: Values, right: Values) -> Result:
-    """On the host, since devices have no kernel for it."""
-    a, b = _promoted(left, right)
-    truth = Values.from_host(test(a.host(), b.host()), a.device)
-    return Result(test.__name__, truth, lambda g: (None, None))
 
 
 def scalar_operand(number: float, other: Values) -> Values:
@@ -79,14 +64,6 @@ def scalar_operand(number: float, other: Values) -> Values:
     elif dtype is dtypes.bool_ and not isinstance(number, (bool, np.bool_)):
         dtype = dtypes.int64
     return Values.full((), number, dtype, other.device)
-
-
-def _promoted(left: Values, right: Values) -> tuple[Values, Values]:
-    left.require_numeric("compute with")
-    right.require_numeric("compute with")
-    broadcast_shape(left.shape, right.shape)
-    dtype = dtypes.promote(left.dtype, right.dtype)
-    return left.cast(dtype), right.cast(dtype)
 
 
 def total(x: Values, dim: int | Sequence[int] | None, keepdim: bool) -> Result:

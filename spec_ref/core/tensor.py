@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -26,7 +26,6 @@ from spec_ref.kernels import dlpack
 T = TypeVar("T", bound="Tensor")
 Number: TypeAlias = builtins.float
 Operand: TypeAlias = "Tensor | Number"
-Binary: TypeAlias = Callable[[Values, Values], Result]
 NUMBERS = (int, np.integer, np.bool_, *operations.FLOATS)
 
 
@@ -40,10 +39,24 @@ class Tensor(TensorBase["Tensor"]):
 
         def __getattr__(self, name: str) -> Any: ...
 
+        __add__: Callable[[Any], Tensor]
+        __radd__: Callable[[Any], Tensor]
+        __sub__: Callable[[Any], Tensor]
+        __rsub__: Callable[[Any], Tensor]
+        __mul__: Callable[[Any], Tensor]
+        __rmul__: Callable[[Any], Tensor]
         __truediv__: Callable[[Any], Tensor]
         __rtruediv__: Callable[[Any], Tensor]
         __floordiv__: Callable[[Any], Tensor]
         __pow__: Callable[[Any], Tensor]
+        __rpow__: Callable[[Any], Tensor]
+        __mod__: Callable[[Any], Tensor]
+        __and__: Callable[[Any], Tensor]
+        __or__: Callable[[Any], Tensor]
+        __neg__: Callable[[], Tensor]
+        __invert__: Callable[[], Tensor]
+        __eq__: Callable[[Any], Any]
+        __ne__: Callable[[Any], Any]
         __matmul__: Callable[[Any], Tensor]
         __lt__: Callable[[Any], Tensor]
         __le__: Callable[[Any], Tensor]
@@ -330,7 +343,7 @@ class Tensor(TensorBase["Tensor"]):
             return global_tensors.gathered(lambda whole: whole._viewed(operation, how), self)
         return record(operation(self._values, how), self, step=(operation, how))
 
-    # Arithmetic
+    # Operands
 
     def _operand(self, other: Operand) -> Tensor:
         if isinstance(other, NUMBERS):
@@ -344,49 +357,8 @@ class Tensor(TensorBase["Tensor"]):
         layout = replace(self._layout.copied(), shape=values.shape)
         return Tensor._of(redistribution.own_piece(values, layout), layout)
 
-    def _combine(self, operation: Binary, other: Operand, reflected: bool = False) -> Tensor:
-        left, right = (self._operand(other), self) if reflected else (self, self._operand(other))
-        require_together(left=left, right=right)
-        if self._layout is not None:
-            return global_tensors.elementwise(lambda a, b: a._combine(operation, b), left, right)
-        return record(operation(left._values, right._values), left, right)
-
-    def __add__(self, other: Operand) -> Tensor:
-        return self._combine(operations.add, other)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return self._combine(operations.subtract, other)
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return self._combine(operations.subtract, other, reflected=True)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return self._combine(operations.multiply, other)
-
-    def __neg__(self) -> Tensor:
-        return self * -1
-
-    def __eq__(self, other: Any) -> Any:
-        return False if other is None else self._compare(operations.equal, other)
-
-    def __ne__(self, other: Any) -> Any:
-        return True if other is None else self._compare(operations.not_equal, other)
-
-    def _compare(self, operation: Binary, other: Operand) -> Tensor:
-        if isinstance(other, (int, np.integer)) and not self.is_floating_point():
-            # In this tensor's dtype the number could wrap, and 300 would equal a uint8's 44.
-            other = self._copies_of(Values.full((), other, dtypes.int64, self._values.device))
-        return self._combine(operation, other)
-
     def __contains__(self, element: Any) -> bool:
         return bool(np.asarray(self == element).any())
-
-    __radd__, __rmul__, __hash__ = __add__, __mul__, object.__hash__
-
-    def sum(self, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
-        if self._layout is not None:
-            return global_tensors.total(self, dim, keepdim)
-        return record(operations.total(self._values, dim, keepdim), self)
 
     # Changes in place
 
@@ -416,33 +388,11 @@ class Tensor(TensorBase["Tensor"]):
             )
         return global_tensors.redistributed(source, layout)
 
-    _tracks_change = views.tracks_change
-
     def fill_(self: T, value: Operand) -> T:
         return self.copy_(self._operand(value))
 
     def zero_(self: T) -> T:
         return self.fill_(0)
-
-    def _update(self: T, operation: Binary, other: Operand) -> T:
-        operand = self._operand(other)
-        # A recorded operation may need the old values, which are about to be overwritten.
-        old = self.clone() if self._tracks_change(operand) else self
-        result = old._combine(operation, old if operand is self else operand)
-        if result.is_floating_point() and not self.is_floating_point():
-            raise RuntimeError(f"a result of {result.dtype} cannot be stored in {self.dtype}")
-        return self.copy_(result)
-
-    def add_(self: T, other: Operand) -> T:
-        return self._update(operations.add, other)
-
-    def sub_(self: T, other: Operand) -> T:
-        return self._update(operations.subtract, other)
-
-    def mul_(self: T, other: Operand) -> T:
-        return self._update(operations.multiply, other)
-
-    __iadd__, __isub__, __imul__ = add_, sub_, mul_
 
     def __setitem__(self, key: Any, value: Operand | np.ndarray) -> None:
         source: Any = value if isinstance(value, np.ndarray) else self._operand(value)

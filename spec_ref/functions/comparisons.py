@@ -59,6 +59,16 @@ def ne(input: Operand, other: Operand) -> Tensor:
     return _compared("not_equal", input, other)
 
 
+@method("__eq__")
+def _equals(input: Tensor, other: Operand | None) -> Tensor | bool:
+    return False if other is None else eq(input, other)
+
+
+@method("__ne__")
+def _differs(input: Tensor, other: Operand | None) -> Tensor | bool:
+    return True if other is None else ne(input, other)
+
+
 @method("lt", "__lt__")
 def lt(input: Operand, other: Operand) -> Tensor:
     """``input < other``. Like the other orderings, it is false if either is NaN."""
