@@ -1,6 +1,6 @@
 """An executable specification of part of ``oneflow.nn``: ``import spec_ref as flow``."""
 
-from spec_ref import autograd, cuda, env, nn, optim, sbp, utils
+from spec_ref import autograd, cuda, env, jit, nn, optim, sbp, utils
 from spec_ref import functions as _functions
 from spec_ref.backend import Backend, BackendUnavailable, load_backend
 from spec_ref.checkpoints import load, save
@@ -89,6 +89,7 @@ __all__ = [
     "int32",
     "int64",
     "is_grad_enabled",
+    "jit",
     "load",
     "load_backend",
     "long",

@@ -162,7 +162,9 @@ def _padded(kit: Kit, x: np.ndarray, amounts: Any, mode: str, *value: Any) -> No
     widths = [(0, 0)] * (x.ndim - len(amounts) // 2) + np.reshape(amounts, (-1, 2))[::-1].tolist()
     named: Any = {"constant_values": value[0]} if value else {}
     due = np.pad(x, widths, mode.replace("replicate", "edge"), **named)  # type: ignore[call-overload]
-    kit.expect(kit.run(kit.nn.functional.pad, kit.input(x), amounts, mode, *value), due, x.dtype.name)
+    kit.expect(
+        kit.run(kit.nn.functional.pad, kit.input(x), amounts, mode, *value), due, x.dtype.name
+    )
 
 
 @constant("any-rank", "forward", dtypes=FLOATS)
@@ -183,7 +185,11 @@ def any_rank_backward(kit: Kit) -> None:
     kit.expect(x.grad, dy[1:, 2:5, :, 1:6])
 
 
-@constant("integers", "forward", cases={d: params(dtype=d) for d in ("bool", "uint8", "int8", "int32", "int64")})
+@constant(
+    "integers",
+    "forward",
+    cases={d: params(dtype=d) for d in ("bool", "uint8", "int8", "int32", "int64")},
+)
 def integers(kit: Kit, dtype: str) -> None:
     """functional.pad fills in a value around integers and bool, which it copies exactly."""
     _padded(kit, _integers(kit, dtype), (1, 2, 3, 0), "constant", 1 if dtype == "bool" else 100)

@@ -17,6 +17,7 @@ from conformance.runner.processes import interruptible
 # Each is a module here, with `describe(parser)` and `main(options)`.
 COMMANDS = {
     "run": "test a backend's behaviour and then its speed",
+    "model": "check your own network: the kernels that it needs, and each call that it makes",
     "list": "show the installed backends, and whether each can start",
     "new": "write a starter backend",
     "replay": "run one saved failure again, and show the difference",

@@ -25,7 +25,7 @@ def chosen_profiles(names: Sequence[str]) -> list[str]:
         raise CommandError(f"--profile: {error}") from None
 
 
-def describe_backend(parser: argparse.ArgumentParser, purpose: str = "") -> None:
+def describe_device(parser: argparse.ArgumentParser, purpose: str = "") -> None:
     """With a `purpose`, the backend is optional."""
     add = parser.add_argument
     add("--backend", metavar="NAME", required=not purpose, help=purpose or None)
@@ -34,7 +34,11 @@ def describe_backend(parser: argparse.ArgumentParser, purpose: str = "") -> None
     if not purpose:
         spelling = "[OPERATOR:]NAME"
         add("--precision", metavar=spelling, action="append", default=[], help="as for run")
-    add(
+
+
+def describe_backend(parser: argparse.ArgumentParser, purpose: str = "") -> None:
+    describe_device(parser, purpose)
+    parser.add_argument(
         "--known-failures",
         metavar="FILE",
         type=Path,

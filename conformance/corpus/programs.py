@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from conformance.audit import replaying
 from conformance.harness import runs
 from conformance.harness.kit import Kit
 from conformance.model.clause import Case, Clause
@@ -40,6 +41,9 @@ def _elements(value: Any) -> int:
 def checked(program: Program) -> Case:
     """The case of a program from a file. A ValueError says that it is none, or too large."""
     try:
+        if replaying.is_call(program):
+            replaying.require_replayable(program)
+            return case_for(program)
         name, dtype, options, steps = (program[k] for k in ("class", "dtype", "options", "steps"))
         layer = drawable().get(name)
         known: Any = layer and (layer.run or runs.Run)
@@ -69,6 +73,8 @@ def is_replayable(program: Program) -> bool:
 
 
 def case_for(program: Program) -> Case:
+    if replaying.is_call(program):
+        return replaying.case_for(program)
     name, dtype, options, steps = (program[k] for k in ("class", "dtype", "options", "steps"))
 
     def check(kit: Kit) -> None:

@@ -72,7 +72,7 @@ def run_kit(kit: Kit) -> Outcome:
             )
         kit.error = error
         status, message = Status.FAILED, _explain(error, case, kit.last_call)
-        cell = calls.suspect() if case.judges_values else calls.raised
+        cell = calls.suspect(case.subject.operator_name) if case.judges_values else calls.raised
     else:
         status, message = Status.PASSED if _is_own_work(kit, calls) else Status.INHERITED, ""
     launched = [
@@ -118,9 +118,13 @@ def _drain(backend: Backend) -> None:
 
 def failure_message(case: Case, /, **lines: str) -> str:
     pinned = [f"{e.id}: {e.upstream}" for e in case.errata]
-    labelled = {"clause": case.clause.statement, **lines, "erratum": " ".join(pinned)}
-    rows = [f"{case.class_name}.{case.member} breaks {case.clause.id}"]
-    for label, text in labelled.items():
+    every = {"clause": case.clause.statement, **lines, "erratum": " ".join(pinned)}
+    return labelled(f"{case.class_name}.{case.member} breaks {case.clause.id}", every)
+
+
+def labelled(heading: str, lines: dict[str, str]) -> str:
+    rows = [heading]
+    for label, text in lines.items():
         if text:
             body = textwrap.fill(text, 86) if label in ("clause", "erratum") else bounded(text)
             rows.append(f"  {label + ':':<10}" + textwrap.indent(body, " " * 12).lstrip())

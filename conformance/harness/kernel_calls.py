@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -30,7 +30,7 @@ def has_own(kernels: DeviceKernels, name: str) -> bool:
     """Whether the device supplies this kernel, instead of lacking it or inheriting the oracle's."""
     method = getattr(kernels, name)
     function = getattr(method, "__func__", method)
-    return all(function is not vars(base)[name] for base in (DeviceKernels, OracleKernels))
+    return all(function is not getattr(base, name) for base in (DeviceKernels, OracleKernels))
 
 
 @cache
@@ -61,12 +61,13 @@ class KernelCalls:
         self._variants: dict[Operator, str] = {}
         self._depth = 0
 
-    def suspect(self) -> Cell | None:
-        """The call to blame for a wrong result. Training can spoil any call that follows it."""
-        training = [cell for cell in self.cells if cell.is_training]
-        return self.raised or next(reversed(training or self.cells), None)
+    def suspect(self, operator: str) -> Cell | None:
+        """The operator's call to blame for a wrong result. Training can spoil any that follows."""
+        own = [cell for cell in self.cells if cell.operator == operator]
+        training = [cell for cell in own if cell.is_training]
+        return self.raised or next(reversed(training or own), None)
 
-    def _cell(self, operator: Operator, kernel: Kernel, arguments: tuple[Any, ...]) -> Cell:
+    def cell(self, operator: Operator, kernel: Kernel, arguments: tuple[Any, ...]) -> Cell:
         named = dict(zip(kernel.parameters, arguments, strict=False))
         variant, parameters = _variant_of(operator)
         # A backward kernel that lacks these arguments belongs to the latest forward call.
@@ -88,7 +89,7 @@ class KernelCalls:
                 return method(*arguments, **named)
             self.names.add(name)
             if owner is not None:
-                self.cells.append(self._cell(*owner, arguments))
+                self.cells.append(self.cell(*owner, arguments))
                 self.raised = self.cells[-1]
             self._depth += 1
             try:
@@ -100,15 +101,21 @@ class KernelCalls:
 
         return watched
 
-    @contextmanager
-    def watching(self, kernels: DeviceKernels) -> Iterator[None]:
-        names = _kernel_names()
-        attributes = vars(kernels)
-        before = {name: attributes[name] for name in names & attributes.keys()}
-        attributes.update({name: self._watched(name, getattr(kernels, name)) for name in names})
-        try:
-            yield
-        finally:
-            for name in names:
-                attributes.pop(name, None)
-            attributes.update(before)
+    def watching(self, kernels: DeviceKernels) -> AbstractContextManager[None]:
+        return wrapping(kernels, _kernel_names(), self._watched)
+
+
+@contextmanager
+def wrapping(
+    kernels: DeviceKernels, names: Collection[str], wrap: Callable[[str, Any], Any]
+) -> Iterator[None]:
+    """For a while, ``wrap(name, method)`` stands for each of these methods."""
+    attributes = vars(kernels)
+    before = {name: attributes[name] for name in attributes.keys() & names}
+    attributes.update({name: wrap(name, getattr(kernels, name)) for name in names})
+    try:
+        yield
+    finally:
+        for name in names:
+            attributes.pop(name, None)
+        attributes.update(before)

@@ -21,7 +21,7 @@ from conformance.harness.kit import Kit
 from conformance.model.spaces import Noise, Sample
 from conformance.numerics.bounded import Bounded
 from conformance.numerics.checks import Mismatch, equal, holds
-from conformance.numerics.tolerances import compare
+from conformance.numerics.tolerances import Expected, compare
 
 Step = dict[str, Any]
 Gradient = np.ndarray | Mapping[str, Any]
@@ -127,20 +127,23 @@ def _leaves(module: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
     return {f"d{name}": leaf for name, leaf in (*inputs.items(), *module.named_parameters())}
 
 
+def expected_of(got: np.ndarray, bounds: Any, literal: Any = None) -> Expected:
+    """`bounds` is from the bounds device. Where that leaves a choice, `got` has made it."""
+    if not isinstance(bounds, Bounded):
+        return Expected(bounds).worked(literal)
+    expected = bounds.expected().worked(literal)
+    if (is_lost := np.isinf(bounds.error)).any():
+        expected = expected.or_non_finite(got, is_lost)
+    if (is_open := bounds.undefined()).any() and got.shape == is_open.shape:
+        expected = expected._replace(values=np.where(is_open, got, expected.values))
+    return expected
+
+
 def expect(kit: Kit, name: str, tensor: Any, bounds: Any, literal: Any = None) -> None:
     """`bounds` is what `Reference` gave for it."""
     try:
-        if isinstance(bounds, Bounded):
-            expected = bounds.expected().worked(literal)
-            if (is_lost := np.isinf(bounds.error)).any():
-                expected = expected.or_non_finite(kit.host(tensor), is_lost)
-            if (is_open := bounds.undefined()).any() and tuple(tensor.shape) == is_open.shape:
-                values = np.where(is_open, kit.host(tensor), expected.values)
-                expected = expected._replace(values=values)
-            kit.expect(tensor, expected)
-        else:
-            values = bounds if literal is None else np.reshape(literal, bounds.shape)
-            kit.expect(tensor, values, bounds.dtype.name)
+        dtype = "" if isinstance(bounds, Bounded) else bounds.dtype.name
+        kit.expect(tensor, expected_of(kit.host(tensor), bounds, literal), dtype)
     except Mismatch as mismatch:
         raise Mismatch(mismatch.difference, output=name, **mismatch.lines) from None
 

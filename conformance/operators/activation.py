@@ -278,7 +278,12 @@ _activation(
 _activation(
     "SiLU",
     "Each element becomes x * sigmoid(x).",
-    [(-1, -1 / (1 + e), 1 / (1 + e) - SLOPE_1), (0, 0, 0.5), (1, SIGMOID_1, SIGMOID_1 + SLOPE_1), *RAMP],
+    [
+        (-1, -1 / (1 + e), 1 / (1 + e) - SLOPE_1),
+        (0, 0, 0.5),
+        (1, SIGMOID_1, SIGMOID_1 + SLOPE_1),
+        *RAMP,
+    ],
     spellings("silu", EVERYWHERE),
     IN_PLACE,
 )

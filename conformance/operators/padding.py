@@ -112,7 +112,9 @@ _padding(
     1,
     Example(_call(ROW, (2, -1), value=9), y=[9, 9, 1, 2], dy=POWERS[:4], dx=[4, 8, 0]),
     errors={
-        "odd-amounts": Raises((AssertionError, RuntimeError, ValueError), _call(ROW, (1,), value=0)),
+        "odd-amounts": Raises(
+            (AssertionError, RuntimeError, ValueError), _call(ROW, (1,), value=0)
+        ),
         "cropping-too-much": Raises(RuntimeError, _call(ROW, (-2, -2), value=0)),
     },
 )
@@ -150,9 +152,7 @@ _padding(
 _padding(
     "Reflection",
     2,
-    Example(
-        _call(SQUARE, (-2, 1, 1, 0)), y=[6, 5, 3, 2, 6, 5], dy=POWERS, dx=[0, 8, 4, 0, 34, 17]
-    ),
+    Example(_call(SQUARE, (-2, 1, 1, 0)), y=[6, 5, 3, 2, 6, 5], dy=POWERS, dx=[0, 8, 4, 0, 34, 17]),
     brief=False,
     variant=_variant,
     errors={
@@ -178,7 +178,5 @@ _padding(
 _padding(
     "Replication",
     2,
-    Example(
-        _call(SQUARE, (-2, 1, 1, 0)), y=[3, 3, 3, 3, 6, 6], dy=POWERS, dx=[0, 0, 15, 0, 0, 48]
-    ),
+    Example(_call(SQUARE, (-2, 1, 1, 0)), y=[3, 3, 3, 3, 6, 6], dy=POWERS, dx=[0, 0, 15, 0, 0, 48]),
 )

@@ -6,7 +6,6 @@ import json
 import platform
 import shlex
 import sys
-from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from conformance import corpus
 from conformance.files.text import cause, parsed, read_listing
 from conformance.model.cells import CHANNELS_LAST
 from conformance.model.clause import INFERENCE, Case
-from conformance.model.outcome import Status
+from conformance.model.outcome import Description, Status
 from conformance.numerics.checks import shown
 from conformance.report import support, triage
 from conformance.report.ledger import Ledger
@@ -32,12 +31,12 @@ SCHEMA = Path(__file__).with_name("report.schema.json")
 Report = dict[str, Any]
 
 
-def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
-    backend = ledger.backend
+def heading(backend: Description, corpus_hash: str, complete: bool, problem: str) -> Report:
+    """What any report says of its run."""
     return {
         "version": FORMAT_VERSION,
         "suite_version": spec_ref.__version__,
-        "corpus_hash": corpus.fingerprint(ledger.profiles),
+        "corpus_hash": corpus_hash,
         "complete": complete,
         "problem": problem,
         "written": datetime.now(timezone.utc).isoformat(timespec="seconds"),
@@ -55,13 +54,16 @@ def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
             "python": platform.python_version(),
             **backend.versions,
         },
-        "support": [
-            {**cell._asdict(), "verdict": support.verdict_of(counts), "counts": _counts(counts)}
-            for cell, counts in support.counts(ledger).items()
-        ],
+    }
+
+
+def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
+    backend = ledger.backend
+    return heading(backend, corpus.fingerprint(ledger.profiles), complete, problem) | {
+        "support": support.entries(support.counts(ledger)),
         "verdicts": ledger.verdicts(),
         "profile_counts": {
-            p: _counts(ledger.statuses(ledger.counted_in(p))) for p in ledger.profiles
+            p: support.by_name(ledger.statuses(ledger.counted_in(p))) for p in ledger.profiles
         },
         "grades": ledger.grades(),
         "required": support.shortfalls(ledger),
@@ -74,10 +76,6 @@ def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
         "clauses": {case.clause.id: case.clause.statement for case in ledger.cases.values()},
         "cases": [_entry(ledger, case) for case in ledger.cases.values()],
     }
-
-
-def _counts(statuses: Mapping[Status, int]) -> dict[str, int]:
-    return {status.value: count for status, count in statuses.items()}
 
 
 def _command() -> str:

@@ -37,8 +37,8 @@ def headline(backend: Description) -> str:
     return f"backend {backend.name} on {backend.device}{hardware}{label}"
 
 
-def render(ledger: Ledger, groups: Sequence[Group], width: int, colour: bool) -> str:
-    console = Console(
+def plain_console(width: int, colour: bool) -> Console:
+    return Console(
         width=max(width, 140),
         force_terminal=colour,
         no_color=not colour,
@@ -47,6 +47,10 @@ def render(ledger: Ledger, groups: Sequence[Group], width: int, colour: bool) ->
         emoji=False,
         highlight=False,
     )
+
+
+def render(ledger: Ledger, groups: Sequence[Group], width: int, colour: bool) -> str:
+    console = plain_console(width, colour)
     with console.capture() as capture:
         console.print(
             Text(headline(ledger.backend)), _support_table(ledger), _class_table(ledger), sep="\n"
@@ -149,7 +153,7 @@ def _notes(ledger: Ledger) -> list[str]:
     notes = []
     if failed:
         members = Counter(f"{case.class_name}.{case.member}" for case in failed)
-        notes.append(f"members to fix: {_some([f'{m} ({n})' for m, n in members.items()])}")
+        notes.append(f"members to fix: {some([f'{m} ({n})' for m, n in members.items()])}")
     if known:
         origins = Counter(map(ledger.known_origin, known))
         notes.append(
@@ -184,12 +188,12 @@ def _notes(ledger: Ledger) -> list[str]:
         notes.append(f"ERROR: every case of the known failure {pattern!r} passes; remove it")
     if total := len(ledger.backend.kernel_variants):
         idle = ledger.idle_kernel_variants()
-        rest = f"; not executed: {_some(idle)}" if 0 < len(idle) <= NAMES_SHOWN else ""
+        rest = f"; not executed: {some(idle)}" if 0 < len(idle) <= NAMES_SHOWN else ""
         notes.append(f"kernel variants executed: {total - len(idle)} of {total}{rest}")
     return notes
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
     return ", ".join(names[:NAMES_SHOWN]) + more
 
@@ -227,7 +231,7 @@ def _verdicts(ledger: Ledger) -> list[Text]:
 
 def _required(ledger: Ledger) -> Iterator[Text]:
     for name, unmet in support.shortfalls(ledger).items():
-        why = _some([f"{key} is {word}" for key, word in unmet.items()])
+        why = some([f"{key} is {word}" for key, word in unmet.items()])
         yield Text(
             printable(
                 f"ERROR: --require={name} is not met: {why}"

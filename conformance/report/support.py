@@ -68,6 +68,18 @@ def verdict_of(statuses: Counter[Status]) -> str:
     return UNSUPPORTED if word == NOT_RUN and statuses[Status.UNSUPPORTED] else word
 
 
+def by_name(statuses: Counter[Status]) -> dict[str, int]:
+    return {status.value: count for status, count in statuses.items()}
+
+
+def entries(cells: dict[Cell, Counter[Status]]) -> list[dict[str, object]]:
+    """For a report."""
+    return [
+        {**cell._asdict(), "verdict": verdict_of(statuses), "counts": by_name(statuses)}
+        for cell, statuses in cells.items()
+    ]
+
+
 def verdicts(ledger: Ledger) -> dict[Cell, str]:
     return {cell: verdict_of(statuses) for cell, statuses in counts(ledger).items()}
 

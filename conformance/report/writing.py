@@ -29,7 +29,10 @@ def why_unwritten(error: OSError) -> str:
 
 
 def write(ledger: Ledger, folder: Path, complete: bool, problem: str = "") -> None:
-    report = document.of(ledger, complete, problem)
+    write_report(document.of(ledger, complete, problem), folder)
+
+
+def write_report(report: document.Report, folder: Path) -> None:
     for name, text in [
         (document.FILE_NAME, json.dumps(report, indent=1) + "\n"),
         (JUNIT, junit.render(report)),

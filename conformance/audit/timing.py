@@ -1,0 +1,193 @@
+"""Timing each distinct call of a network: its leaf modules, and the kernels outside them."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from conformance.audit.calls import Call, Listener
+from conformance.audit.instances import Instance
+from conformance.audit.kernel_call import KernelCall, arrays_in
+from conformance.audit.leaf_call import LeafCall
+from conformance.harness.kernel_calls import OWNERS, kernels_of, wrapping
+from conformance.model.cells import BACKWARD, FORWARD
+from conformance.model.outcome import Outcome, Status
+from conformance.numerics.checks import bounded
+from conformance.timing import bandwidth
+from conformance.timing.contestant import clocked, let_threads_rest
+from conformance.timing.estimates import FEWEST_SAMPLES, Estimate, estimate
+from conformance.timing.measurement import Measurement
+from spec_ref import UnsupportedOperator
+
+Work = Callable[[], Any]
+
+CALL_SECONDS, SAMPLE_SECONDS, MOST_SAMPLES, MOST_IN_A_ROW = 0.1, 2e-3, 15, 100
+COPIED_BYTES = 2**27
+MATRIX_SIDES = {True: 1024, False: 4096}
+"""By whether the device is the host."""
+
+
+def _products(name: str, given: dict[str, Any], y: Any) -> int:
+    """How many a kernel must form, if it is bound by them."""
+    if name == "matmul":
+        return math.prod(y.shape) * given["x"].shape[1 if given["transpose_x"] else 2]
+    if name == "convolution_backward":
+        return _products("convolution", given, given["dy"]) * (1 + given["parameter_gradients"])
+    if name in ("convolution", "transposed_convolution"):
+        positions = y if name == "convolution" else given["x"]
+        return math.prod(positions.shape) * math.prod(given["weight"].shape[1:])
+    return 0
+
+
+def _samples(work: Work, synchronize: Callable[[], None]) -> tuple[float, list[float]]:
+    """The time of the first call, and those of later ones."""
+    let_threads_rest()
+    first, began = clocked(work, synchronize), time.perf_counter()
+    count = min(math.ceil(SAMPLE_SECONDS / clocked(work, synchronize)), MOST_IN_A_ROW)
+    seconds: list[float] = []
+    while len(seconds) < FEWEST_SAMPLES or (
+        len(seconds) < MOST_SAMPLES and time.perf_counter() - began < CALL_SECONDS
+    ):
+        seconds.append(clocked(lambda: [work() for _ in range(count)], synchronize) / count)
+    return first, seconds
+
+
+def _leaf_work(leaf: LeafCall, backward: bool, instance: Instance) -> Work:
+    call, leaves = leaf.ready(instance, backward)
+    in_place = getattr(instance.modules[leaf.path], "inplace", False) and backward
+    flow, seeds = instance.kit.flow, list[Any]()
+
+    def work() -> Any:
+        with nullcontext() if leaves else flow.no_grad():
+            result = call(in_place)
+        if outputs := [y for y in instance.tensors(result) if y.requires_grad and leaves]:
+            seeds[:] = seeds or [flow.ones_like(outputs[0])]
+            outputs[0].backward(seeds[0])
+        return result
+
+    return work
+
+
+def _kernel_work(call: KernelCall, instance: Instance) -> Work:
+    if (kernels := kernels_of(instance.kit.backend)) is None:
+        raise UnsupportedOperator("a whole framework has no such kernel to call")
+    arguments = call.ready_on(kernels, instance.kit.tensor([0]).device.index)
+    return lambda: getattr(kernels, call.name)(*arguments.values())
+
+
+class Timings:
+    def __init__(self, own: Instance, reference: Instance, peer: Instance | None, backward: bool):
+        self._own, self._reference, self._peer, self._backward = own, reference, peer, backward
+        self._calls: dict[str, tuple[Call, LeafCall | KernelCall]] = {}
+        self._counts: Counter[str] = Counter()
+
+    @property
+    def count(self) -> int:
+        return len(self._calls)
+
+    def add_leaf(self, leaf: LeafCall | None) -> None:
+        if leaf is not None:
+            layer, name = type(self._own.modules[leaf.path]).__name__, FORWARD
+            name += f" and {BACKWARD}" * self._backward
+            self._add(Call(leaf.path, layer, name, leaf.text(self._own)), leaf)
+
+    def add_kernel(self, call: Call, own: KernelCall) -> None:
+        self._add(replace(call, program=None), own)
+
+    def _add(self, call: Call, own: LeafCall | KernelCall) -> None:
+        self._calls.setdefault(call.text, (call, own))
+        self._counts[call.text] += 1
+
+    def _work(self, own: LeafCall | KernelCall, instance: Instance) -> Work:
+        if isinstance(own, KernelCall):
+            return _kernel_work(own, instance)
+        return _leaf_work(own, self._backward, instance)
+
+    def _time(self, own: LeafCall | KernelCall, instance: Instance) -> tuple[float, Estimate]:
+        with instance.file.running():
+            first, seconds = _samples(self._work(own, instance), instance.kit.synchronize)
+        return first, estimate(seconds)
+
+    @cached_property
+    def _seconds_a_byte(self) -> Estimate:
+        kit = self._own.kit
+        with bandwidth.copy_timer(kit, COPIED_BYTES, kit.backend.uses_host_memory()) as timer:
+            return estimate([timer(1) / COPIED_BYTES for _ in range(MOST_SAMPLES)])
+
+    @cached_property
+    def _seconds_a_product(self) -> Estimate:
+        """In a large float32 matrix product: by BLAS on the host, and else by the device."""
+        kit = self._own.kit
+        side = MATRIX_SIDES[on_host := kit.backend.uses_host_memory()]
+        values = np.ones((side, side), np.float32)
+        matrix = values if on_host else kit.uploaded(values)
+        _, seconds = _samples(lambda: matrix @ matrix, kit.synchronize)
+        return estimate([each / side**3 for each in seconds])
+
+    def _survey(self, own: LeafCall | KernelCall) -> tuple[float, int, int]:
+        """From one call on the reference: its time, its compulsory bytes and its products."""
+        products, kernels = [0], kernels_of(self._reference.kit.backend)
+        assert kernels is not None
+
+        def counted(name: str, method: Any, *arguments: Any) -> Any:
+            y = method(*arguments)
+            given = dict(zip(OWNERS[name][1].parameters, arguments, strict=True))
+            products[0] += _products(name, given, y)
+            return y
+
+        work, results = self._work(own, self._reference), list[Any]()
+        with (
+            self._reference.file.running(),
+            wrapping(kernels, OWNERS, lambda name, method: partial(counted, name, method)),
+        ):
+            seconds = clocked(lambda: results.append(work()), kernels.synchronize)
+        if isinstance(own, KernelCall):
+            arrays = [*arrays_in(own.arguments | own.outputs(results[0])).values()]
+            return seconds, sum(array.nbytes for array in arrays), products[0]
+        outputs = self._reference.on_host(self._reference.tensors(results))
+        moved = sum(array.nbytes for array in (*own.arrays, *own.state.values(), *outputs))
+        return seconds, moved * (1 + self._backward), products[0]
+
+    def _measured(self, own: LeafCall | KernelCall) -> Measurement:
+        first, seconds = self._time(own, self._own)
+        reference, moved, products = self._survey(own)
+        limits = [Estimate(*(moved * each for each in self._seconds_a_byte))]
+        if products:
+            limits.append(Estimate(*(products * each for each in self._seconds_a_product)))
+        peer_speedup, peer_note = None, ""
+        if self._peer is not None:
+            try:
+                peer_speedup = self._time(own, self._peer)[1].over(seconds)
+            except Exception as error:  # A peer's failure is not the backend's.
+                peer_note = bounded(str(error).partition("\n")[0], 300)
+        return Measurement(
+            compulsory_bytes=moved,
+            rounds=FEWEST_SAMPLES,
+            first_call=first,
+            seconds=seconds,
+            speedup=estimate([reference]).over(seconds),
+            share=max(limits).over(seconds) if moved else None,
+            peer=self._peer.kit.backend.name if self._peer else "",
+            peer_speedup=peer_speedup,
+            peer_note=peer_note,
+        )
+
+    def measured(self, listener: Listener, spoilt: set[str]) -> Iterator[tuple[Call, Outcome]]:
+        """Modules at the paths in `spoilt` are passed over."""
+        for text, (call, own) in self._calls.items():
+            if call.path in spoilt and isinstance(own, LeafCall):
+                continue
+            try:
+                with listener.during(call):
+                    found = self._measured(own).as_json() | {"calls": self._counts[text]}
+                yield call, Outcome(Status.PASSED, measurement=found)
+            except Exception as error:
+                yield call, Outcome(Status.NOT_RUN, bounded(f"not measured: {error}"))
