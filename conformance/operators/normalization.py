@@ -1,4 +1,4 @@
-"""The instance norms, and BatchNorm2d."""
+"""The instance norms."""
 
 from __future__ import annotations
 
@@ -10,10 +10,9 @@ import numpy as np
 
 from conformance.harness.kit import Kit
 from conformance.model.cells import TRACKING
-from conformance.model.layer_spec import Example, LayerSpec, Raises, Workloads
+from conformance.model.layer_spec import LayerSpec, Workloads
 from conformance.model.spaces import Extent, Noise, Point, Sample, Space
 from conformance.timing.layer_workload import LayerWorkload
-from spec_ref.kernels.batch_norm import batch_norm
 from spec_ref.kernels.instance_norm import instance_norm_forward
 
 AXES = ("depth", "height", "width")
@@ -39,7 +38,7 @@ MODES: dict[str, Point] = {
 }
 
 
-def _sample(point: Point, noise: Noise) -> Sample:
+def norm_sample(point: Point, noise: Noise) -> Sample:
     batch, channels, plane = (
         point["batch"],
         point["channels"],
@@ -70,9 +69,9 @@ def _sample(point: Point, noise: Noise) -> Sample:
     return Sample(options, {"x": x}, state, point["training"])
 
 
-def _space(modes: Mapping[str, Point], **plane: Extent) -> Space:
+def norm_space(modes: Mapping[str, Point], **plane: Extent) -> Space:
     return Space(
-        build=_sample,
+        build=norm_sample,
         choices={
             "affine": [True, False],
             "eps": [2.0**-17, 0.25],
@@ -142,7 +141,7 @@ _instance_norm(
     variant=lambda running: (
         "plain" if running is None else "frozen" if running.frozen else TRACKING
     ),
-    space=_space(MODES, **PLANE, side=Extent(0, 0, 1024, costly=True)),
+    space=norm_space(MODES, **PLANE, side=Extent(0, 0, 1024, costly=True)),
     workloads=Workloads(
         AffineNorm,
         large={
@@ -166,87 +165,12 @@ _instance_norm(
     12,
     settings=SETTINGS,
     chapter="norm-1d",
-    space=_space({"plain": MODES["plain"]}, width=Extent(5, 8, 65536)),
+    space=norm_space({"plain": MODES["plain"]}, width=Extent(5, 8, 65536)),
 )
 _instance_norm(
     "InstanceNorm3d",
     *(2, 3, 2),
     settings=SETTINGS,
     chapter="norm-3d",
-    space=_space({"plain": MODES["plain"]}, **dict.fromkeys(AXES, Extent(2, 2, 1024))),
-)
-
-# One channel of mean 1 and variance 4, whose unbiased variance is 5.
-BATCH = {"x": [[[[0]]], [[[0]]], [[[0]]], [[[0]]], [[[5]]]]}
-EXACT = {"num_features": 1, "eps": 2.0**-60, "momentum": 0.25}
-
-LayerSpec(
-    path="nn.BatchNorm2d",
-    profile="normalization",
-    operator=batch_norm,
-    has_channels=True,
-    chapter="batch-norm",
-    variant=lambda running_mean, training: (
-        "plain" if running_mean is None else TRACKING if training else "frozen"
-    ),
-    statement=(
-        "Each channel becomes (x - mean) / sqrt(variance + eps) * weight + bias. Training uses the "
-        "batch's mean and biased variance, blends the mean and the unbiased variance into the "
-        "running statistics by the momentum, and counts the batch. Eval mode uses the running "
-        "statistics, if there are any."
-    ),
-    signatures={
-        "__init__": "num_features, eps=1e-05, momentum=0.1, affine=True, track_running_stats=True",
-        "forward": "x",
-    },
-    **STATE,
-    typical_inputs=lambda kit: (kit.input(kit.normal((2, 2, 3, 4))),),
-    settings=SETTINGS,
-    worked={
-        "training": Example(
-            Sample(EXACT, BATCH, {"weight": [2], "bias": [3]}),
-            y=[2, 2, 2, 2, 7],
-            running_mean=[0.25],
-            running_var=[2],
-            num_batches_tracked=1,
-            dy=[1, 0, 0, 0, 0],
-            dx=[0.75, -0.25, -0.25, -0.25, 0],
-            dweight=[-0.5],
-            dbias=[1],
-        ),
-        "eval": Example(
-            Sample(EXACT, BATCH, {"running_mean": [-1], "running_var": [16]}, training=False),
-            y=[0.25, 0.25, 0.25, 0.25, 1.5],
-            running_mean=[-1],
-            num_batches_tracked=0,
-        ),
-        "tenths": Example(
-            Sample(EXACT | {"eps": 0.1, "momentum": 0.1}, BATCH),
-            y=np.divide([-1, -1, -1, -1, 4], math.sqrt(4.1)),
-            running_mean=[0.1],
-            running_var=[1.4],
-        ),
-        "large-mean": Example(
-            Sample(EXACT, {"x": np.add(BATCH["x"], 2000).tolist()}), y=[-0.5, -0.5, -0.5, -0.5, 2]
-        ),
-        "no-momentum": Example(
-            Sample(EXACT | {"momentum": None}, BATCH, {"num_batches_tracked": np.array(3)}),
-            running_mean=[0.25],
-            running_var=[2],
-            num_batches_tracked=4,
-        ),
-    },
-    errors={
-        "three-axes": Raises(ValueError, Sample({"num_features": 1}, {"x": [[[1, 2]]]})),
-        "other-channels": Raises((ValueError, RuntimeError), Sample({"num_features": 2}, BATCH)),
-        "one-value": Raises(ValueError, Sample({"num_features": 2}, {"x": [[[[1]], [[2]]]]})),
-    },
-    space=_space(MODES, **PLANE),
-    workloads=Workloads(
-        AffineNorm,
-        large={
-            "56x56": {"shape": (32, 64, 56, 56)},
-            "56x56-backward": {"shape": (32, 64, 56, 56), "backward": True},
-        },
-    ),
+    space=norm_space({"plain": MODES["plain"]}, **dict.fromkeys(AXES, Extent(2, 2, 1024))),
 )
