@@ -19,6 +19,7 @@ OWN_BOUNDS: dict[str, Callable[..., Any]] = {
     for operator in OPERATORS.values()
     for kernel in operator.kernels
     for module in _MODULES
-    if kernel.name in vars(module)
+    # Not a mere import of that name, such as functools.reduce.
+    if getattr(vars(module).get(kernel.name), "__module__", "").startswith("conformance.")
 }
 """A function here with a kernel's name is that kernel on `Bounded` arrays, which are exact."""
