@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,7 +143,7 @@ def _divisors(
         else:
             first, last = window.ends(length)
             counts.append(last - first + 1)
-    return np.asarray(divisor or reduce(np.multiply.outer, counts))
+    return np.asarray(divisor or functools.reduce(np.multiply.outer, counts))
 
 
 def _no_averages(x: Any, windows: Any, *_: Any) -> np.ndarray:
