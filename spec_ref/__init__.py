@@ -42,7 +42,7 @@ dtype = _dtypes.DType
 bool = _dtypes.bool_
 uint8 = _dtypes.uint8
 int8 = _dtypes.int8
-int32 = _dtypes.int32
+int32 = int = _dtypes.int32
 int64 = long = _dtypes.int64
 float16 = half = _dtypes.float16
 bfloat16 = _dtypes.bfloat16
@@ -85,6 +85,7 @@ __all__ = [
     "from_dlpack",
     "half",
     "inference_mode",
+    "int",
     "int8",
     "int32",
     "int64",

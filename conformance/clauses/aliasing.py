@@ -33,7 +33,7 @@ VIEWS: dict[str, tuple[Function, Callable[[np.ndarray], Any]]] = {
 }
 # Calls that leave the values as they are, so that returning the input is tempting.
 COPIES: dict[str, Function] = {
-    "clone": lambda flow, x: flow.clone(x),
+    "clone": lambda flow, x: x.clone(),
     "stack": lambda flow, x: flow.stack([x])[0],
     "cat": lambda flow, x: flow.cat([x]),
     "repeat": lambda flow, x: x.repeat(1, 1, 1),

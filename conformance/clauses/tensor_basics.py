@@ -80,7 +80,7 @@ def returned(kit: Kit) -> None:
 def several(kit: Kit) -> None:
     """autograd.backward adds the gradients from several outputs into the leaves' grad."""
     a, _, product, square = _graph(kit)
-    kit.flow.autograd.backward([square.sum(), product], [None, kit.tensor([1, 2])])
+    kit.flow.autograd.backward([square, product], [kit.tensor([1, 1]), kit.tensor([1, 2])])
     kit.expect(a.grad, [21, 110])
 
 
@@ -117,11 +117,11 @@ def description(kit: Kit) -> None:
     """size, numel, nelement, ndimension, element_size, is_cuda, is_tensor and is_floating_point
     describe a tensor. A shape can be sliced, joined to a tuple and given as another's."""
     flow, x = kit.flow, kit.input(kit.normal((2, 3, 4)))
-    equal((x.size(0), x.size(-1), x.size(dim=1), tuple(x.size())), (2, 4, 3, (2, 3, 4)))
+    equal((x.size(0), x.size(-1), x.size(1), tuple(x.size())), (2, 4, 3, (2, 3, 4)))
     equal((flow.numel(x), x.nelement(), x.ndimension(), x.element_size()), (24, 24, 3, 4))
     equal((flow.is_tensor(x), flow.is_tensor([1]), flow.is_floating_point(x)), (True, False, True))
     same(x.is_cuda, x.device.type == "cuda")
-    equal(x.shape[1:].numel(), 12)
+    equal((x.shape[1:] + (2,)).numel(), 24)  # noqa: RUF005
     equal(tuple(x.view(x.size()[:-1] + (2, 2)).shape), (2, 3, 2, 2))  # noqa: RUF005
 
 

@@ -12,12 +12,13 @@ Shape = tuple[int, ...]
 PAIR = ("x", "other")
 
 declare(
-    "clone",
+    "Tensor.clone",
     "The result is a copy, through which the gradient passes.",
     {},
     lambda point, shape: ({}, [shape]),
     {"matrix": example(MATRIX, MATRIX)},
-    forms=as_method("clone"),
+    call=lambda flow, x: x.clone(),
+    forms={"clone": None},
 )
 
 
@@ -88,7 +89,6 @@ declare(
     {"grown": [(0,), (1,), (0, 2), ()], "leading": [(), (3,), (1,)], "marks_kept": [True, False]},
     _expanding,
     {"column": example([[1, 1, 1], [0, 0, 0]], [[6], [15]], x=[[1], [0]], size=(-1, 3))},
-    dtypes=ALL_FLOAT_DTYPES,
     call=lambda flow, x, size: x.expand(*size),
     errors={
         "longer-axis": refusal(size=(4, 3)),
@@ -157,7 +157,7 @@ declare(
     {
         "options": [
             {"shifts": (-1, 2), "dims": (1, 2)},
-            {"shifts": 11, "dims": -1},
+            {"shifts": 11, "dims": 2},
             {"shifts": 0, "dims": 0},
             {"shifts": -7},
         ]
@@ -165,6 +165,7 @@ declare(
     lambda point, shape: (point["options"], [shape]),
     {
         "columns": example([[3, 1, 2], [6, 4, 5]], [[2, 3, 1], [5, 6, 4]], shifts=1, dims=1),
+        "negative-dim": example([[2, 3, 1], [5, 6, 4]], [[3, 1, 2], [6, 4, 5]], shifts=2, dims=-1),
         "flat": example([[2, 3, 4], [5, 6, 1]], [[6, 1, 2], [3, 4, 5]], shifts=-1),
     },
     errors={"too-few-shifts": refusal(shifts=(1,), dims=(0, 1))},

@@ -140,9 +140,11 @@ declare(
 
 def _narrowing(point: Point, shape: Shape) -> Any:
     total = shape[point["dim"]]
-    start, length = {"middle": (total // 3, (total + 1) // 2), "last": (-1, 1), "all": (0, total)}[
-        point["part"]
-    ]
+    start, length = {
+        "middle": (total // 3, (total + 1) // 2),
+        "last": (total - 1, 1),
+        "all": (0, total),
+    }[point["part"]]
     return {"dim": point["dim"], "start": start, "length": length}, [shape]
 
 
@@ -151,7 +153,10 @@ declare(
     "The result is length entries along dim, from start, which may count from the end.",
     {"dim": [1, 0, -1], "part": ["middle", "last", "all"]},
     _narrowing,
-    {"columns": example([[2, 3], [5, 6]], [[0, 1, 2], [0, 3, 4]], dim=1, start=1, length=2)},
+    {
+        "columns": example([[2, 3], [5, 6]], [[0, 1, 2], [0, 3, 4]], dim=1, start=1, length=2),
+        "from-the-end": example([[3], [6]], [[0, 0, 1], [0, 0, 2]], dim=1, start=-1, length=1),
+    },
     errors={"past-the-end": refusal(dim=1, start=2, length=2)},
     forms=as_method("narrow"),
 )

@@ -18,6 +18,9 @@ class Size(tuple[int, ...]):
         item = super().__getitem__(key)
         return Size(item) if isinstance(key, slice) else item
 
+    def __add__(self, other: Any) -> Any:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
     def __repr__(self) -> str:
         return f"oneflow.Size({list(self)})"
 

@@ -24,7 +24,10 @@ def record(
     values = result.values
     output = first._of(values, result.layout)
     if values.storage is first._values.storage:
-        output._become_view_of(first, step if is_grad_enabled() else None)
+        is_followed = step is not None and is_grad_enabled()
+        if is_followed and first._view_of is not None:
+            gradient_edge(first)  # Brings it up to date, so that the new view rests on it.
+        output._become_view_of(first, step if is_followed else None)
     inputs = (first, *others)
     for tensor in inputs:
         if tensor is not None and (tensor._requires_grad or tensor._history or tensor._view_of):

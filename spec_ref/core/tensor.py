@@ -222,10 +222,9 @@ class Tensor(TensorBase["Tensor"]):
 
     @property
     def grad_fn(self) -> Node | None:
-        edge = None if self.is_leaf else self._history
-        if self._view_of is not None and self._view_of.steps and not self.is_leaf:
-            edge = gradient_edge(self)
-        return edge and edge.node
+        follows_base = self._view_of is not None and self._view_of.steps and not self.is_leaf
+        edge = gradient_edge(self) if follows_base else None if self.is_leaf else self._history
+        return None if edge is None else edge.node
 
     def retain_grad(self) -> None:
         """Have backward passes fill ``grad`` of this tensor, though it is not a leaf."""

@@ -74,7 +74,8 @@ class TensorBase(Generic[T]):
             raise RuntimeError("a global tensor has a placement, not a device")
         return self._values.device
 
-    def size(self, dim: int | None = None) -> Any:
+    def size(self, dim: int | None = None, *, idx: int | None = None) -> Any:
+        dim = idx if dim is None else dim  # OneFlow's name for it.
         return self.shape if dim is None else self.shape[operations.axis_number(dim, self.ndim)]
 
     def dim(self) -> int:
