@@ -101,7 +101,7 @@ def separate(kit: Kit) -> None:
 
 @Chapter("aliasing", ["Identity"], vectors=False)("identity", "__init__", "forward")
 def identity(kit: Kit) -> None:
-    """Identity ignores its constructor's arguments, and returns the very object that it is given."""
+    """Identity ignores its constructor's arguments, and returns the very object it is given."""
     x, _ = _numbered(kit)
     same(kit.make(54, unused="anything")(x), x)
 
@@ -111,7 +111,7 @@ PARTS: dict[str, Callable[[Any], Any]] = {
     "chunk": lambda x: x.chunk(3, dim=2),
     "unbind": lambda x: x.unbind(0) + x.unbind(1),
 }
-PLACES = {
+PLACES: dict[str, list[Any]] = {
     "split": [np.s_[:, :1], np.s_[:, 1:3], np.s_[:, 3:]],
     "chunk": [np.s_[..., :2], np.s_[..., 2:4], np.s_[..., 4:]],
     "unbind": [0, 1, *(np.s_[:, row] for row in range(4))],

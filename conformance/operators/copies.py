@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
+
+import numpy as np
 
 from conformance.model.spaces import Point
 from conformance.operators.structural import MATRIX, as_method, declare, example, refusal
@@ -10,6 +13,24 @@ from spec_ref.backend import ALL_FLOAT_DTYPES
 
 Shape = tuple[int, ...]
 PAIR = ("x", "other")
+
+
+def _size(step: Any, name: str = "x") -> int:
+    return int(np.size(step.get(name, ())))
+
+
+def _joined_size(options: Any, step: Any) -> int:
+    return len(options.get("order", "xo")) * max(_size(step), _size(step, "other"))
+
+
+def _expanded_size(options: Any, step: Any) -> int:
+    own = dict(enumerate(reversed(np.shape(step.get("x")))))
+    return math.prod(max(n, own.get(axis, 1)) for axis, n in enumerate(reversed(options["size"])))
+
+
+def _repeated_size(options: Any, step: Any) -> int:
+    return _size(step) * math.prod(map(abs, options.get("counts") or options.get("dims", ())))
+
 
 declare(
     "Tensor.clone",
@@ -47,6 +68,7 @@ declare(
     },
     inputs=PAIR,
     dtypes=ALL_FLOAT_DTYPES,
+    elements_made=_joined_size,
     call=lambda flow, x, other, dim, order="xo": flow.cat(_in_order(order, x, other), dim=dim),
     errors={
         "other-lengths": refusal((2, 3), (2, 2), dim=0),
@@ -70,6 +92,7 @@ declare(
     },
     inputs=PAIR,
     call=lambda flow, x, other, dim, order="xo": flow.stack(_in_order(order, x, other), dim=dim),
+    elements_made=_joined_size,
     errors={"other-shape": refusal((2, 3), (2, 2), dim=0)},
 )
 
@@ -89,6 +112,7 @@ declare(
     {"grown": [(0,), (1,), (0, 2), ()], "leading": [(), (3,), (1,)], "marks_kept": [True, False]},
     _expanding,
     {"column": example([[1, 1, 1], [0, 0, 0]], [[6], [15]], x=[[1], [0]], size=(-1, 3))},
+    elements_made=_expanded_size,
     call=lambda flow, x, size: x.expand(*size),
     errors={
         "longer-axis": refusal(size=(4, 3)),
@@ -107,6 +131,7 @@ declare(
     {"counts": [(2, 1, 1), (1, 3, 2), (2, 1, 1, 5), (1, 1, 1)]},
     lambda point, shape: ({"counts": point["counts"]}, [shape]),
     {"new-axis": example([[1, 0, 1, 0], [1, 0, 1, 0]], [16, 20], x=[1, 0], counts=(2, 2))},
+    elements_made=_repeated_size,
     call=lambda flow, x, counts: x.repeat(*counts),
     errors={"too-few-counts": refusal(counts=(2,)), "negative-count": refusal(counts=(1, -1))},
 )
@@ -117,6 +142,7 @@ declare(
     {"dims": [(2,), (3, 1), (2, 1, 1, 2)]},
     lambda point, shape: ({"dims": point["dims"]}, [shape]),
     {"last-axis": example([[1, 1], [0, 0]], [[3], [7]], x=[[1], [0]], dims=(2,))},
+    elements_made=_repeated_size,
     forms={"Tensor.tile": lambda flow, x, dims: x.tile(*dims)},
 )
 
@@ -137,6 +163,7 @@ declare(
     },
     inputs=PAIR,
     gradients=("x",),
+    elements_made=lambda options, step: 2 * _size(step) * _size(step, "other"),
     errors={"matrix": refusal((2, 3), (2,), indexing="ij")},
 )
 

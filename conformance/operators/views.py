@@ -140,11 +140,8 @@ declare(
 
 def _narrowing(point: Point, shape: Shape) -> Any:
     total = shape[point["dim"]]
-    start, length = {
-        "middle": (total // 3, (total + 1) // 2),
-        "last": (total - 1, 1),
-        "all": (0, total),
-    }[point["part"]]
+    parts = {"middle": (total // 3, (total + 1) // 2), "last": (total - 1, 1), "all": (0, total)}
+    start, length = parts[point["part"]]
     return {"dim": point["dim"], "start": start, "length": length}, [shape]
 
 
@@ -204,6 +201,7 @@ declare(
     {"fewer": example([1, 2], [1, 2, 0, 0], x=[1, 2, 3, 4], more={"y1": [3, 4]}, chunks=3)},
     errors={"no-chunks": refusal(chunks=0)},
     forms=as_method("chunk"),
+    elements_made=lambda options, step: max(options["chunks"], 0),  # Parts may be empty.
 )
 
 

@@ -100,5 +100,5 @@ def pieces(whole: TensorBase[T], axis: int, parts: Sequence[int | slice]) -> tup
     for place, (part, output) in enumerate(zip(parts, outputs, strict=True)):
         step = operations.select, (*[slice(None)] * axis, part)
         output._become_view_of(whole, step if is_recording else None)
-        output._history = node and Edge(node, place)
+        output._history = None if node is None else Edge(node, place)
     return outputs
