@@ -17,7 +17,7 @@ from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.observer import Observation
 from spec_ref.kernels.quantization import Scheme
 from spec_ref.kernels.resample import Axis
-from spec_ref_onnxruntime import loss, normalization, observer, quantization, resample
+from spec_ref_onnxruntime import activation, loss, normalization, observer, quantization, resample
 from spec_ref_onnxruntime.crop_mirror_normalize import normalized_crop
 from spec_ref_onnxruntime.graph import Graph, Value, op
 from spec_ref_onnxruntime.providers import Provider
@@ -45,6 +45,7 @@ COUNTED_OPERATORS = (
     "QuantizeLinear",
     "Relu",
     "Resize",
+    "Softmax",
     "SoftmaxCrossEntropyLoss",
 )
 
@@ -193,8 +194,11 @@ class OnnxRuntimeKernels(HostMemory):
     def relu(self, x: np.ndarray) -> np.ndarray:
         return self._run(op("Relu", _input(x)))[0]
 
-    def hardswish(self, x: np.ndarray) -> np.ndarray:
-        return self._run(op("HardSwish", _input(x)))[0]
+    def activation(self, x: np.ndarray, function: str, alpha: float, beta: float) -> np.ndarray:
+        return self._run(activation.activated(_input(x), function, alpha, beta))[0]
+
+    def softmax(self, x: np.ndarray, log: bool) -> np.ndarray:
+        return self._run(op("LogSoftmax" if log else "Softmax", _input(x), axis=1))[0]
 
     def convolution(
         self,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from operator import attrgetter
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from conformance.harness.kit import Kit
 from conformance.model.clause import Chapter
 from conformance.model.spaces import Sample
 from conformance.numerics.checks import equal, holds
+from conformance.numerics.tolerances import Expected
 from conformance.operators import SUBJECTS
 from conformance.operators.activation_along_axis import AXES, along_axis
 from conformance.operators.unary import STEPS
@@ -37,9 +40,18 @@ softmaxes = Chapter("softmax", ["Softmax", "LogSoftmax"], vectors=False)
 relu = Chapter("relu", ["ReLU"], vectors=False)
 prelu = Chapter("prelu", ["PReLU"], vectors=False)
 plain = Chapter("unary", PLAIN, vectors=False)
+erfinv = Chapter("erfinv", ["erfinv"], vectors=False)
 plain_in_place = Chapter("unary", ["erfinv", "floor", "sin"], vectors=False)
 
-REFUSALS = (RuntimeError, IndexError, ValueError, TypeError)
+
+@contextmanager
+def _or_refused() -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedOperator:
+        raise
+    except (RuntimeError, IndexError, ValueError):
+        pass
 
 
 def _due(kit: Kit, options: dict[str, Any], x: np.ndarray) -> tuple[runs.Reference, Any]:
@@ -67,6 +79,16 @@ def step_backward(kit: Kit) -> None:
     x = kit.input([-1.5, -1, 0, 0.25, 0.5], gradient=True)
     kit.backward(kit.run(kit.cls, x), kit.normal(5))
     kit.expect(x.grad, np.zeros(5))
+
+
+@erfinv("slope-backward", "forward")
+def erfinv_backward(kit: Kit) -> None:
+    """The gradient is sqrt(pi) / 2 * exp(erfinv(x)^2), or else an exception is raised."""
+    y = np.array([-1.25, 0, 0.5])
+    x, due = kit.input(list(map(math.erf, y)), gradient=True), math.sqrt(math.pi) * np.exp(y**2)
+    with _or_refused():
+        kit.backward(kit.run(kit.cls, x), kit.array([2, 2, 2]))
+        kit.expect(x.grad, Expected(due, 1e-5 * due))
 
 
 @overwriting("in-place", "forward")
@@ -120,13 +142,9 @@ def plain_integers(kit: Kit) -> None:
     """Integers keep their dtype and are exact in abs, floor, ceil and round. In the others they
     give float32. But floor, ceil, round and erfinv may refuse them."""
     values = [-2, 0, 2**60 + 1] if kit.class_name in KEEPING_INTEGERS else [0, 1, 3]
-    try:
+    may_refuse = kit.class_name in ("floor", "ceil", "round", "erfinv")
+    with _or_refused() if may_refuse else nullcontext():
         runs.check(kit, Sample({}, {"x": np.array(values, np.int64)}))
-    except UnsupportedOperator:
-        raise
-    except RuntimeError:
-        if kit.class_name not in ("floor", "ceil", "round", "erfinv"):
-            raise
 
 
 @plain_in_place("in-place", "forward")
@@ -134,7 +152,7 @@ def plain_overwriting(kit: Kit) -> None:
     """A method whose name ends in an underscore overwrites its tensor, which may be a view."""
     x = kit.noise.uniform((2, 5), -0.9, 0.9)
     base = kit.tensor(x)
-    attrgetter(f"{kit.class_name}_")(base[1])()
+    getattr(base[1], f"{kit.class_name}_")()
     kit.expect(base[0], x[0])
     runs.expect(kit, "x", base[1], _due(kit, {}, x[1])[1])
 
@@ -157,13 +175,15 @@ def softmax_of_nothing(kit: Kit) -> None:
 @softmaxes("scalar", "forward")
 def softmax_of_a_scalar(kit: Kit) -> None:
     """A 0-d input is a row of one element, or else raises an exception."""
-    _right_or_refused(kit, Sample({"dim": 0}, {"x": kit.array(3)}))
+    with _or_refused():
+        runs.check(kit, Sample({"dim": 0}, {"x": kit.array(3)}))
 
 
 @prelu("vector-backward", "forward")
 def prelu_of_a_vector(kit: Kit) -> None:
     """An input without a channel axis has its gradients, or else raises an exception."""
-    _right_or_refused(kit, Sample({}, {"x": kit.array([-2, 3])}), dy=kit.array([1, 2]))
+    with _or_refused():
+        runs.check(kit, Sample({}, {"x": kit.array([-2, 3])}), dy=kit.array([1, 2]))
 
 
 @prelu("initial-state", "__init__")
@@ -173,12 +193,3 @@ def initial_slopes(kit: Kit) -> None:
     module = kit.make(3, -0.5)
     kit.expect(module.weight, [-0.5] * 3)
     equal((list(module.state_dict()), module.weight.requires_grad), (["weight"], True))
-
-
-def _right_or_refused(kit: Kit, sample: Sample, **call: Any) -> None:
-    try:
-        runs.check(kit, sample, **call)
-    except UnsupportedOperator:
-        raise
-    except REFUSALS:
-        pass

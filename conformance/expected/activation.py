@@ -158,8 +158,9 @@ def softmax(x: Bounded, log: bool) -> Bounded:
     powers: Any = np.exp(shifted)
     total = _row_sums(powers)
     y = shifted - np.log(total) if log else powers / total
-    # A row with +inf may have 0, or -inf, in the place of NaN at its finite elements.
-    return _left_open(_with_exact_infinities(y, x), np.isposinf(top) & (x.value < top)).stored()
+    # NaN and +inf must give NaN, but need not spread it along their row.
+    is_open = ~(top < np.inf) & (x.value < np.inf)
+    return _left_open(_with_exact_infinities(y, x), is_open).stored()
 
 
 def softmax_backward(dy: Any, y: Any, log: bool) -> Bounded:

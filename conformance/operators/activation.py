@@ -69,7 +69,10 @@ def _activation(
         variant=(lambda function: function) if name == "Hardswish" else None,
         chapter=name.lower(),
         statement=statement,
-        signatures={"__init__": init, "forward": "input" if name in ("GELU", "Tanh") else "x"},
+        signatures={
+            "__init__": init,
+            "forward": "input" if name in ("GELU", "Tanh", "Threshold") else "x",
+        },
         arguments=options[0],
         settings=options[-1] | ({"inplace": True} if "inplace" in init else {}),
         worked={"values": worked_rows(*rows, **options[0]), **(worked or {})},
@@ -269,8 +272,10 @@ _activation(
 _activation(
     "LogSigmoid",
     "Each element becomes -log(1 + exp(-x)), which is finite for every finite x.",
-    [(-1024, -1024, 1), (0, -log(2), 0.5), (1, 1 - log(1 + e), 1 / (1 + e)), (1024, 0, 0)],
+    [(-64, -64, 1), (0, -log(2), 0.5), (1, 1 - log(1 + e), 1 / (1 + e)), (1024, 0, 0)],
     spellings("logsigmoid"),
+    reach=(-88, inf),
+    worked={"far": worked_rows((-89, -89, 1), (-1024, -1024, 1), (-1e4, -1e4, 1))},
 )
 
 # Those that are x times a gate
@@ -325,5 +330,5 @@ _activation(
     spellings("mish", EVERYWHERE),
     IN_PLACE,
     reach=(-inf, 88),
-    worked={"large": worked_rows((89, 89, 1), (1024, 1024, 1), (2**15, 2**15, 1))},
+    worked={"large": worked_rows((89, 89, 1), (1024, 1024, 1), (1e4, 1e4, 1))},
 )

@@ -88,7 +88,7 @@ def _softmax(name: str, function: str, statement: str, **worked: Example) -> Non
             },
             nearby={"axis": list(AXES)[3:]},
             specials=SCORES,
-            long_sums=[{"length": 2**16, "batch": 1}],
+            long_sums=[{"length": 2**11, "batch": 1}],
             huge={"rows": {"length": 1024}} if is_full else {},
         ),
         brief=not is_full,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from conformance.model.clause import FLOAT32, FLOATS
-from conformance.model.layer_spec import Form, LayerSpec
+from conformance.model.layer_spec import Example, Form, LayerSpec
 from conformance.model.spaces import FINITE, NON_FINITE, Extent, Noise, Point, Sample, Space
 from conformance.operators.elementwise import ROWS, Row, across, shape_at, spellings, worked_rows
 from spec_ref.kernels.unary import unary
@@ -20,7 +20,6 @@ SWEPT_IN_FULL = "sqrt"
 SHAPES = {"axes": [True], "batch": 3, "width": Extent(7, 16, 2**16)}
 WITH_A_FORM_IN_PLACE = ("sin", "erfinv", "floor", "ceil", "round")
 STEPS = ("sign", "floor", "ceil", "round")
-"""Their gradient is 0, which needs one clause and no sweep."""
 HALVES = [whole + 0.5 for whole in (-3, -2, -1, 0, 1, 2)]
 
 
@@ -40,6 +39,7 @@ def _function(
     reach: tuple[float, float] = (-inf, inf),
     kinks: Sequence[float] = (),
     specials: Sequence[Any] = (*FINITE, *NON_FINITE),
+    **worked: Example,
 ) -> None:
     def sample(point: Point, noise: Noise) -> Sample:
         return Sample({}, {"x": draw(noise, shape_at(point))})
@@ -57,7 +57,7 @@ def _function(
         operator=unary,
         variant=(lambda function: function) if is_full else None,
         statement=statement,
-        worked={"values": worked_rows(*rows)},
+        worked={"values": worked_rows(*rows), **worked},
         forms=forms,
         space=Space(
             build=sample,
@@ -67,7 +67,7 @@ def _function(
         ),
         brief=not is_full,
         dtypes=FLOATS if is_full else FLOAT32,  # `unary.other-dtypes` has the rest.
-        differentiable=name not in STEPS,
+        differentiable=name not in (*STEPS, "erfinv"),  # These have clauses of their own.
     )
 
 
@@ -122,6 +122,8 @@ _function(
     "abs",
     "Each element becomes its magnitude. The gradient at 0 is 0.",
     *[(-2.5, 2.5, -1), (0, 0, 0), (3, 3, 1)],
+    specials=(*FINITE, inf, -inf),  # The gradient at NaN is left open.
+    nan=Example(Sample({}, {"x": [np.nan]}), y=[np.nan]),
 )
 _function(
     "sign",

@@ -13,8 +13,9 @@ def softmax(x: np.ndarray, log: bool) -> np.ndarray:
 
     With `log`, `y` is the logarithm of that. No finite `x` may overflow, and no logarithm may
     become -inf because its exponential underflows. An element of -inf gives 0, or with `log` -inf.
-    A row that holds NaN or +inf, or nothing but -inf, gives NaN. If `inner` is 1, sum in pairs or
-    in blocks. Otherwise one running sum will do.
+    A row of nothing but -inf gives NaN. So does an element of NaN or +inf, and the rest of its row
+    may then be anything. If `inner` is 1, sum in pairs or in blocks. Otherwise one running sum will
+    do.
     """
     shifted = x - x.max(1, keepdims=True)
     powers = np.exp(shifted)

@@ -113,9 +113,9 @@ class Threshold(_Activation):
         super().__init__()
         self.threshold, self.value = threshold, value
 
-    def forward(self, x: Tensor) -> Tensor:
-        """`x` has any shape."""
-        return functional.threshold(x, self.threshold, self.value)
+    def forward(self, input: Tensor) -> Tensor:
+        """`input` has any shape."""
+        return functional.threshold(input, self.threshold, self.value)
 
 
 class Hardshrink(_InPlace):
