@@ -40,6 +40,11 @@ def _kept(kit: Kit, x: np.ndarray, p: float, y: Any) -> np.ndarray:
     return check_dropout(x, p, kit.host(y), spatial_axes=_axes(kit))
 
 
+def _function(kit: Kit) -> Any:
+    name = kit.class_name.lower()
+    return kit.named(getattr(kit.nn.functional, name), name)
+
+
 def _ones(kit: Kit, samples: int, channels: int) -> Any:
     """One element for each draw."""
     shape = (samples, channels, *[1] * _axes(kit))
@@ -112,11 +117,12 @@ def settings(kit: Kit) -> None:
         _kept(kit, x, p * training, kit.run(module, kit.input(x)))
 
 
-@dropout("independence", "forward")
-def independence(kit: Kit) -> None:
+@dropout("independence", "forward", cases={"calls": params(), "modules": params(modules=2)})
+def independence(kit: Kit, modules: int = 1) -> None:
     """Draws are independent between elements, channels, samples, calls and modules: at no distance
     do they repeat or correlate."""
-    first, second, x = kit.make(), kit.make(), _ones(kit, 16, 1024)
+    first, x = kit.make(), _ones(kit, 16, 1024)
+    second = first if modules == 1 else kit.make()
     calls = [(first, x), (first, x), (second, x), (first, _ones(kit, 3, 4099)), (second, x)]
     require_independent(np.concatenate([_flips(kit, *call) for call in calls]))
 
@@ -146,11 +152,11 @@ def every_place(kit: Kit) -> None:
         require_share(f"calls that kept one place of {length}", counts, calls, 0.5)
 
 
-@dropout("seed", "forward")
-def seed(kit: Kit) -> None:
+@dropout("seed", "forward", cases={"module": params(), "function": params(as_function=True)})
+def seed(kit: Kit, as_function: bool = False) -> None:
     """After manual_seed the masks repeat, even in a module made before it. Other seeds give masks
     that are independent of them."""
-    module, x = kit.make(), _ones(kit, 4, 1024)
+    module, x = _function(kit) if as_function else kit.make(), _ones(kit, 4, 1024)
     seeding.require_repeatable(kit, lambda: kit.run(module, x))
     with seeding.reseeding(kit):
         masks = []
@@ -269,7 +275,7 @@ def addend_backward(kit: Kit) -> None:
 def function(kit: Kit) -> None:
     """functional.dropout, dropout1d, dropout2d and dropout3d do as the classes do. They take p and
     training, which are 0.5 and True by default."""
-    call, x = getattr(kit.nn.functional, kit.class_name.lower()), _values(kit, 31)
+    call, x = _function(kit), _values(kit, 31)
     _kept(kit, x, 0.5, kit.run(call, kit.input(x)))
     _kept(kit, x, 0.2, kit.run(call, kit.input(x), p=0.2, training=True))
     kit.expect(kit.run(call, kit.input(x), 0.2, False), x)

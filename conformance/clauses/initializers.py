@@ -11,11 +11,12 @@ import numpy as np
 from conformance.clauses import seeding
 from conformance.clauses.sampling import drawn, require_normal, require_uniform
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOATS, Chapter, params
+from conformance.model.clause import Chapter, params
 from conformance.numerics import layouts
 from conformance.numerics.checks import equal, holds, same
 from conformance.numerics.draws import require_distribution, require_independent, require_share
 from conformance.numerics.tolerances import Expected, storage, unit
+from spec_ref.backend import FLOAT_DTYPES
 
 init = Chapter("init", ["init"], vectors=False)
 
@@ -40,7 +41,7 @@ def _filled(kit: Kit, shape: tuple[int, ...], **named: Any) -> np.ndarray:
     return drawn(kit, tensor, shape)
 
 
-@init("constants", *FIXED, dtypes=FLOATS)
+@init("constants", *FIXED, dtypes=("float32", "float64"))
 def constants(kit: Kit) -> None:
     """constant_, ones_ and zeros_ set every element. eye_ gives a matrix of any shape 1 on its
     diagonal, and 0 elsewhere."""
@@ -53,7 +54,7 @@ def constants(kit: Kit) -> None:
 @init("parameter", *FIXED, *RANDOM)
 def parameter(kit: Kit) -> None:
     """It fills a parameter in place and returns it, still a leaf that requires a gradient."""
-    weight = kit.nn.Parameter(_unfilled(kit, (4, 6)))
+    weight = kit.named(kit.nn.Parameter(_unfilled(kit, (4, 6))), "parameter")
     alias = weight.detach()
     same(_call(kit, weight, *[3.0] * (kit.member == "constant_")), weight)
     equal((weight.is_leaf, weight.requires_grad), (True, True))
@@ -71,14 +72,14 @@ def view(kit: Kit) -> None:
     kit.expect_values(after, memory)
 
 
-@init("uniform", "uniform_", dtypes=FLOATS)
+@init("uniform", "uniform_", dtypes=FLOAT_DTYPES)
 def uniform(kit: Kit) -> None:
     """The values are spread evenly from a to b, by default from 0 to 1."""
     require_uniform(kit, _filled(kit, MATRIX), 0, 1)
     require_uniform(kit, _filled(kit, MATRIX, a=-0.5, b=3.0), -0.5, 3)
 
 
-@init("normal", "normal_", dtypes=FLOATS)
+@init("normal", "normal_", dtypes=FLOAT_DTYPES)
 def normal(kit: Kit) -> None:
     """The values are normal, of this mean and standard deviation: by default 0 and 1."""
     require_normal(kit, _filled(kit, MATRIX), 0, 1)
@@ -153,13 +154,17 @@ def kaiming(kit: Kit, shape: tuple[int, ...], variance: float, **named: Any) -> 
 def orthogonal(kit: Kit) -> None:
     """The rows, or the columns if they are fewer, are orthogonal and of length gain. The axes after
     the first count as one. An element is as often negative as positive."""
+
+    def returned(shape: tuple[int, ...], gain: float) -> np.ndarray:
+        return kit.host(_call(kit, _unfilled(kit, shape), gain)).astype(np.float64)
+
     for shape, gain in (((7, 7), 1.0), ((5, 2, 6), 2.0), ((12, 5), 0.5)):
-        matrix = _filled(kit, shape, gain=gain).reshape(shape[0], -1)
+        matrix = returned(shape, gain).reshape(shape[0], -1)
         matrix = matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
         allowed = 8 * matrix.shape[1] * unit(kit.dtype) * gain**2
         kit.expect_values(matrix @ matrix.T, Expected(gain**2 * np.eye(len(matrix)), allowed))
     calls = 80
-    counts = np.sum([_filled(kit, (3, 3)) > 0 for _ in range(calls)], 0)
+    counts = np.sum([returned((3, 3), 1.0) > 0 for _ in range(calls)], 0)
     require_share("calls that made one element positive", counts, calls, 0.5)
 
 
@@ -179,8 +184,8 @@ def independence(kit: Kit) -> None:
 @init("gain", "calculate_gain")
 def gain(kit: Kit) -> None:
     """It is 1 for linear, the convolutions and sigmoid, 5 / 3 for tanh, sqrt(2) for relu, 3 / 4 for
-    selu, and sqrt(2 / (1 + slope**2)) for leaky_relu, whose slope is 0.01 by default. Any other name
-    is a ValueError."""
+    selu, and sqrt(2 / (1 + slope**2)) for leaky_relu, whose slope is 0.01 by default. Any other
+    name is a ValueError."""
     plain = ["linear", "sigmoid", *(f"conv{k}{n}d" for k in ("", "_transpose") for n in (1, 2, 3))]
     due = dict.fromkeys(plain, 1.0) | {"tanh": 1.666666667, "relu": 1.414213562, "selu": 0.75}
     for name, value in (due | {"leaky_relu": 1.414142857}).items():

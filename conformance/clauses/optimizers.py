@@ -44,8 +44,8 @@ def _state(kit: Kit, stepper: Any, number: int) -> dict[str, np.ndarray]:
     """A lone tensor is SGD's buffer, whatever its name. Another clause judges the names."""
     entries = stepper.state_dict()["state"].get(number, {})
     tensors = {n: t for n, t in entries.items() if n != "step" and t is not None}
-    if kit.class_name == "SGD":
-        tensors = {"momentum_buf": tensor for tensor in tensors.values()}
+    if kit.class_name == "SGD" and len(tensors) == 1:
+        tensors = {"momentum_buf": tensors.popitem()[1]}
     for tensor in tensors.values():
         kit.on_device(tensor)
     return {name: kit.host(tensor).astype(np.float64) for name, tensor in tensors.items()}

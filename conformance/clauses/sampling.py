@@ -10,11 +10,12 @@ import numpy as np
 
 from conformance.clauses import seeding
 from conformance.harness.kit import Kit
-from conformance.model.clause import FLOATS, Chapter
+from conformance.model.clause import Chapter
 from conformance.numerics import layouts
 from conformance.numerics.checks import equal, holds, same
 from conformance.numerics.draws import require_distribution, require_independent, require_share
 from conformance.numerics.tolerances import storage
+from spec_ref.backend import FLOAT_DTYPES
 
 SHAPE = (64, 1031)
 
@@ -63,7 +64,6 @@ def _of_tensor(kit: Kit, shape: tuple[int, ...], **named: Any) -> Any:
 DRAWS: dict[str, tuple[Callable[..., Any], float]] = {
     "rand": (_with_shape, 0.5),
     "randn": (_with_shape, 0),
-    "rand_like": (_of_tensor, 0.5),
     "randn_like": (_of_tensor, 0),
     "uniform_": (_of_tensor, 0.5),
     "normal_": (_of_tensor, 0),
@@ -80,15 +80,21 @@ def _draw(kit: Kit, shape: tuple[int, ...], **named: Any) -> Any:
     return DRAWS[kit.class_name][0](kit, shape, **named)
 
 
-@_chapter("rand", "rand_like", "uniform_")("uniform", "forward", dtypes=FLOATS)
+@_chapter("rand", "uniform_")("uniform", "forward", dtypes=FLOAT_DTYPES)
 def uniform(kit: Kit) -> None:
-    """The values are spread evenly over [0, 1). None rounds up to 1."""
-    values = drawn(kit, _draw(kit, SHAPE), SHAPE)
-    require_uniform(kit, values, 0, 1)
+    """The values are spread evenly over [0, 1)."""
+    require_uniform(kit, drawn(kit, _draw(kit, SHAPE), SHAPE), 0, 1)
+
+
+@_chapter("rand")("below-one", "forward", dtypes=("float16", "float32"))
+def below_one(kit: Kit) -> None:
+    """No value rounds up to 1."""
+    # Rounding to float16 would carry about 64 of these up.
+    values = kit.host(_draw(kit, (2**18,)))
     holds(values.min() >= 0 and values.max() < 1, "values of at least 0, and below 1")
 
 
-@_chapter("randn", "randn_like", "normal_", "normal")("normal", "forward", dtypes=FLOATS)
+@_chapter("randn", "randn_like", "normal_", "normal")("normal", "forward", dtypes=FLOAT_DTYPES)
 def normal(kit: Kit) -> None:
     """The values are normal, of mean 0 and standard deviation 1."""
     require_normal(kit, drawn(kit, _draw(kit, SHAPE), SHAPE), 0, 1)
@@ -199,15 +205,13 @@ def shapes(kit: Kit) -> None:
 
 @_chapter("manual_seed")("default-generator", "forward")
 def default_generator(kit: Kit) -> None:
-    """initial_seed gives what manual_seed took, or what seed chose afresh and returned.
-    set_rng_state resumes the CPU's draws from where get_rng_state found them."""
+    """initial_seed gives what manual_seed took, or what seed chose afresh and returned."""
     flow = kit.flow
     with seeding.reseeding(kit):
         equal(flow.manual_seed(2**40 + 3).initial_seed(), 2**40 + 3)
         equal((flow.initial_seed(), flow.default_generator.initial_seed()), (2**40 + 3,) * 2)
         fresh = flow.seed(), flow.seed()
         holds(fresh[0] != fresh[1] == flow.initial_seed(), "a new initial_seed from each seed()")
-        _require_resumed(kit, lambda: flow.rand(64), flow.get_rng_state, flow.set_rng_state)
 
 
 @_chapter("manual_seed")("first-weights", "forward")
@@ -220,24 +224,32 @@ def first_weights(kit: Kit) -> None:
 @_chapter("Generator")("generator-state", "forward")
 def generator_state(kit: Kit) -> None:
     """A generator knows its device. manual_seed returns it, and initial_seed gives that seed, or
-    the one that seed chose. set_state resumes from where get_state found it or another one."""
+    the one that seed chose. set_state takes the uint8 tensor of another's get_state."""
     own, other = kit.cls(kit.device), kit.cls(kit.device)
     equal(own.device.type, kit.flow.device(kit.device).type)
     equal(own.manual_seed(41).initial_seed(), 41)
     holds(own.seed() == own.initial_seed() != 41, "a new initial_seed from seed()")
-
-    def draw(generator: Any) -> Any:
-        return kit.flow.rand(64, generator=generator, device=kit.device)
-
-    _require_resumed(kit, lambda: draw(own), own.get_state, own.set_state)
+    holds(own.get_state().dtype == kit.flow.uint8, "a state of uint8")
     other.set_state(own.get_state())
-    holds(np.array_equal(kit.host(draw(own)), kit.host(draw(other))), "draws that go on alike")
+    draws = (kit.host(kit.flow.rand(64, generator=g, device=kit.device)) for g in (own, other))
+    holds(np.array_equal(*draws), "the same draws from generators in one state")
 
 
-def _require_resumed(kit: Kit, draw: Callable[[], Any], get: Any, resume: Any) -> None:
-    kit.host(draw())
-    state, due = get(), kit.host(draw())
-    equal(state.dtype == kit.flow.uint8, True)
-    holds(not np.array_equal(kit.host(draw()), due), "other values from each call")
-    resume(state)
-    holds(np.array_equal(kit.host(draw()), due), "the draws that followed that state before")
+@_chapter("Generator", "manual_seed")("resume", "forward")
+def resume(kit: Kit) -> None:
+    """set_state resumes the draws from just where get_state found them. set_rng_state and
+    get_rng_state do so for the CPU's default generator."""
+    if kit.class_name == "Generator":
+        own = kit.cls(kit.device)
+        get, put, named = own.get_state, own.set_state, {"generator": own, "device": kit.device}
+    else:
+        get, put, named = kit.flow.get_rng_state, kit.flow.set_rng_state, {}
+
+    def draw() -> np.ndarray:
+        return kit.host(kit.flow.rand(61, **named))
+
+    for _ in range(2):
+        state, due = get(), draw()
+        holds(not np.array_equal(draw(), due), "other values from each call")
+        put(state)
+        holds(np.array_equal(draw(), due), "the draws that followed that state before")

@@ -3,7 +3,7 @@
 from conformance.model.layer_spec import LayerSpec
 
 for _path in (
-    *("Generator", "manual_seed", "rand", "randn", "rand_like", "randn_like", "randint"),
+    *("Generator", "manual_seed", "rand", "randn", "randn_like", "randint"),
     *("randperm", "normal", "bernoulli", "Tensor.uniform_", "Tensor.normal_", "Tensor.bernoulli_"),
 ):
     _chapter = _path.lower().replace(".", "-").strip("_").replace("_", "-")

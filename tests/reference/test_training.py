@@ -61,6 +61,12 @@ def test_a_copy_of_a_generator_goes_on_alike():
     assert len({flow.rand(1, generator=twin).item() for twin in twins}) == 1
 
 
+def test_rand_like_keeps_the_dtype_and_stays_below_one():
+    drawn = flow.rand_like(flow.ones(4, 4096, dtype=flow.bfloat16))
+    assert (drawn.shape, drawn.dtype) == ((4, 4096), flow.bfloat16)
+    assert drawn.float().numpy().max() == 1 - 2**-8
+
+
 def test_seeding_cuda_leaves_the_draws_of_the_cpu_alone():
     before = flow.get_rng_state().tolist()
     flow.cuda.manual_seed_all(3)

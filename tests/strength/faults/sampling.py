@@ -6,7 +6,7 @@ import spec_ref as flow
 from tests.strength.faults import caught_by
 
 
-@caught_by("sampling.uniform", path="rand")
+@caught_by("sampling.below-one", path="rand")
 def rounds_up_to_one(*shape, dtype=None, **options):
     """It draws in float32, and rounds to the nearest value of the dtype."""
     return flow.rand(*shape, **options).to(dtype)
@@ -49,7 +49,7 @@ def rows_repeat(shape, **options):
     return flow.randn(shape[0] // 2, *shape[1:], **options).repeat(2, 1)
 
 
-@caught_by("sampling.default-generator", path="set_rng_state")
+@caught_by("sampling.resume", path="set_rng_state")
 def only_the_seed_restored(state):
     """It goes back to the seed, not to the state."""
     flow.manual_seed(flow.initial_seed())
