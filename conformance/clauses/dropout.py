@@ -180,7 +180,10 @@ def specials(kit: Kit) -> None:
     x, limits = _values(kit, 31), finfo(kit.dtype)
     unusual = [np.nan, np.inf, -np.inf, 0, float(limits.max), float(limits.smallest_normal)]
     x.flat[::5] = np.resize(kit.array(unusual), x.flat[::5].size)
-    _kept(kit, x, 0.5, kit.run(kit.make(), kit.input(x)))
+    _kept(kit, x, 0.5, y := kit.run(kit.make(), kit.input(x)))
+    # Those that are dropped may stay too, so only too few is wrong.
+    stayed = np.isnan(kit.host(y)[np.isnan(x)])
+    require_share("NaNs kept", min(stayed.sum(), stayed.size / 2), stayed.size, 0.5)
 
 
 @of_elements("large-scale", "forward", dtypes=("float16", "float32"))

@@ -47,7 +47,7 @@ def constants(kit: Kit) -> None:
     diagonal, and 0 elsewhere."""
     for shape in ((3, 5), (5, 3)):
         named = {"val": -2.5} if kit.member == "constant_" else {}
-        due = {"constant_": -2.5, "ones_": 1, "zeros_": 0, "eye_": np.eye(*shape)}[kit.member]
+        due: Any = {"constant_": -2.5, "ones_": 1, "zeros_": 0, "eye_": np.eye(*shape)}[kit.member]
         kit.expect_values(_filled(kit, shape, **named), np.broadcast_to(due, shape))
 
 

@@ -324,7 +324,7 @@ def state_names(kit: Kit) -> None:
     found = {
         key: value if key == "step" else sorted(value) for key, value in saved["state"].items()
     }
-    equal(found, {"step": 2, **dict.fromkeys(range(3), names)})
+    equal(found, {"step": 2, 0: names, 1: names, 2: names})
 
 
 @optimizer("resume", "load_state_dict", cases={"copy": params(), "file": params(saves=True)})

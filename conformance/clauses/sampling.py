@@ -231,8 +231,8 @@ def generator_state(kit: Kit) -> None:
     holds(own.seed() == own.initial_seed() != 41, "a new initial_seed from seed()")
     holds(own.get_state().dtype == kit.flow.uint8, "a state of uint8")
     other.set_state(own.get_state())
-    draws = (kit.host(kit.flow.rand(64, generator=g, device=kit.device)) for g in (own, other))
-    holds(np.array_equal(*draws), "the same draws from generators in one state")
+    draws = [kit.host(kit.flow.rand(64, generator=g, device=kit.device)) for g in (own, other)]
+    holds(np.array_equal(draws[0], draws[1]), "the same draws from generators in one state")
 
 
 @_chapter("Generator", "manual_seed")("resume", "forward")

@@ -36,7 +36,7 @@ def require_repeatable(kit: Kit, draw: Callable[[], Any]) -> None:
             runs.append([kit.host(draw()), kit.host(draw())])
     first, other, again = runs
     holds(np.array_equal(first, again), "the same draws after the same manual_seed")
-    holds(not np.array_equal(*first), "other values from each call")
+    holds(not np.array_equal(first[0], first[1]), "other values from each call")
     holds(not np.array_equal(first[0], other[0]), "other values after another seed")
 
 
@@ -53,5 +53,5 @@ def require_own_generator(kit: Kit, draw: Callable[[Any], Any]) -> None:
         holds(np.array_equal(after, kit.host(draw(None))), "a default generator that has not moved")
     first, again, other = runs
     holds(np.array_equal(first, again), "the same draws from generators with one seed")
-    holds(not np.array_equal(*first), "other values from each call with one generator")
+    holds(not np.array_equal(first[0], first[1]), "other values from each call with one generator")
     holds(not np.array_equal(first[0], other[0]), "other values from a generator with another seed")

@@ -107,8 +107,10 @@ class Optimizer:
         """Clip each group's gradients by its ``clip_grad_max_norm`` and ``clip_grad_norm_type``."""
         for group in self.param_groups:
             if group["_enable_clip_grad"]:
-                limits = (group[name] for name in _CLIPPING)
-                clip_grad_norm_(group["params"], *limits, error_if_nonfinite=error_if_nonfinite)
+                limit, order = (group[name] for name in _CLIPPING)
+                clip_grad_norm_(
+                    group["params"], limit, order, error_if_nonfinite=error_if_nonfinite
+                )
             else:
                 warnings.warn(
                     f"a group without {' and '.join(_CLIPPING)} is not clipped", stacklevel=2

@@ -51,7 +51,7 @@ class CoarseChance(OracleKernels):
 
 
 @caught_by("dropout.independence")
-class OffsetIgnored(OracleKernels):
+class SameMaskEachCall(OracleKernels):
     """Each call draws the same mask."""
 
     def dropout(self, x, p, seed, offset):
