@@ -274,8 +274,8 @@ _activation(
     "Each element becomes -log(1 + exp(-x)), which is finite for every finite x.",
     [(-64, -64, 1), (0, -log(2), 0.5), (1, 1 - log(1 + e), 1 / (1 + e)), (1024, 0, 0)],
     spellings("logsigmoid"),
-    reach=(-88, inf),
-    worked={"far": worked_rows((-89, -89, 1), (-1024, -1024, 1), (-1e4, -1e4, 1))},
+    reach=(-700, inf),
+    worked={"far": worked_rows((-1024, -1024, 1), (-1e4, -1e4, 1))},
 )
 
 # Those that are x times a gate

@@ -93,20 +93,22 @@ def _integer_magnitude(x: Tensor) -> Tensor:
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
-exp = _declared("exp", "The exponential.", lambda dy, x: dy * exp(x))
+exp: Function = _declared("exp", "The exponential.", lambda dy, x: dy * exp(x))
 # Frameworks form this gradient from the result, and its allowed error must leave room for that.
-expm1 = _declared("expm1", "``exp(x) - 1``.", lambda dy, x: dy * (expm1(x) + 1))
+expm1: Function = _declared("expm1", "``exp(x) - 1``.", lambda dy, x: dy * (expm1(x) + 1))
 log = _declared("log", "The natural logarithm.", lambda dy, x: dy / x)
 log1p = _declared("log1p", "``log(1 + x)``.", lambda dy, x: dy / (x + 1))
 log2 = _declared("log2", "The logarithm to base 2.", lambda dy, x: dy / (x * math.log(2)))
-sqrt = _declared("sqrt", "The square root.", lambda dy, x: dy / (sqrt(x) * 2))
-rsqrt = _declared("rsqrt", "``1 / sqrt(x)``.", lambda dy, x: dy * -0.5 * (y := rsqrt(x)) * y * y)
+sqrt: Function = _declared("sqrt", "The square root.", lambda dy, x: dy / (sqrt(x) * 2))
+rsqrt: Function = _declared(
+    "rsqrt", "``1 / sqrt(x)``.", lambda dy, x: dy * -0.5 * (y := rsqrt(x)) * y * y
+)
 abs = _declared("abs", "The magnitude.", lambda dy, x: dy * sign(x), _integer_magnitude)
-sign = _declared("sign", "-1, 0 or 1. That of NaN is 0.", None)
+sign: Function = _declared("sign", "-1, 0 or 1. That of NaN is 0.", None)
 sin = _declared("sin", "The sine.", lambda dy, x: dy * cos(x))
-cos = _declared("cos", "The cosine.", lambda dy, x: -dy * sin(x))
+cos: Function = _declared("cos", "The cosine.", lambda dy, x: -dy * sin(x))
 erf = _declared("erf", "The error function.", lambda dy, x: dy * exp(-x * x) * _ERF_SLOPE)
-erfinv = _declared(
+erfinv: Function = _declared(
     "erfinv", "The inverse of `erf`.", lambda dy, x: dy * exp((y := erfinv(x)) * y) / _ERF_SLOPE
 )
 floor = _declared("floor", "The nearest integer that is not larger.", None, Tensor.clone)

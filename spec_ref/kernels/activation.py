@@ -156,32 +156,30 @@ FUNCTIONS = {
 def activation(x: np.ndarray, function: str, alpha: float, beta: float) -> np.ndarray:
     """`function` of each element of `x`, which has any shape, 0-d too. NaN stays NaN.
 
-    A kernel raises `UnsupportedOperator` for a function that it lacks. A parameter that the
-    function does not use is 0.
+    For a function that it lacks, a kernel raises `UnsupportedOperator`, or in C returns
+    ``OFC_UNSUPPORTED``. A parameter that the function does not use is 0. `y` is:
 
-    | `function` | `y` |
-    |---|---|
-    | ``leaky_relu`` | `x` where ``x > 0``, else ``alpha * x`` |
-    | ``square_relu`` | ``max(x, 0) ** 2`` |
-    | ``threshold`` | `beta` where ``x <= alpha``, else `x` |
-    | ``hardtanh`` | ``clip(x, alpha, beta)`` |
-    | ``hardshrink`` | 0 where ``abs(x) <= alpha``, else `x` |
-    | ``softshrink`` | ``x - clip(x, -alpha, alpha)`` |
-    | ``hardsigmoid`` | ``clip(x / 6 + 0.5, 0, 1)`` |
-    | ``hardswish`` | ``x * hardsigmoid(x)`` |
-    | ``elu`` | `x` where ``x > 0``, else ``alpha * (exp(x) - 1)`` |
-    | ``celu`` | `x` where ``x > 0``, else ``alpha * (exp(x / alpha) - 1)`` |
-    | ``selu`` | 1.0507009873554805 times ``elu`` with an alpha of 1.6732632423543772 |
-    | ``sigmoid`` | ``1 / (1 + exp(-x))`` |
-    | ``tanh`` | ``tanh(x)`` |
-    | ``softsign`` | ``x / (1 + abs(x))`` |
-    | ``softplus`` | `x` where ``alpha * x > beta``, else ``log(1 + exp(alpha * x)) / alpha`` |
-    | ``logsigmoid`` | ``-log(1 + exp(-x))`` |
-    | ``silu`` | ``x * sigmoid(x)`` |
-    | ``quick_gelu`` | ``x * sigmoid(1.702 * x)`` |
-    | ``gelu`` | ``x * (1 + erf(x / sqrt(2))) / 2`` |
-    | ``gelu_tanh`` | ``x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2`` |
-    | ``mish`` | ``x * tanh(log(1 + exp(x)))`` |
+    - ``leaky_relu``: `x` where ``x > 0``, else ``alpha * x``
+    - ``square_relu``: ``max(x, 0) ** 2``
+    - ``threshold``: `beta` where ``x <= alpha``, else `x`
+    - ``hardtanh``: ``clip(x, alpha, beta)``
+    - ``hardshrink``: 0 where ``abs(x) <= alpha``, else `x`
+    - ``softshrink``: ``x - clip(x, -alpha, alpha)``
+    - ``hardsigmoid``: ``clip(x / 6 + 0.5, 0, 1)``
+    - ``hardswish``: ``x * hardsigmoid(x)``
+    - ``elu``: `x` where ``x > 0``, else ``alpha * (exp(x) - 1)``
+    - ``celu``: `x` where ``x > 0``, else ``alpha * (exp(x / alpha) - 1)``
+    - ``selu``: 1.0507009873554805 times ``elu`` with an alpha of 1.6732632423543772
+    - ``sigmoid``: ``1 / (1 + exp(-x))``
+    - ``tanh``: ``tanh(x)``
+    - ``softsign``: ``x / (1 + abs(x))``
+    - ``softplus``: `x` where ``alpha * x > beta``, else ``log(1 + exp(alpha * x)) / alpha``
+    - ``logsigmoid``: ``-log(1 + exp(-x))``
+    - ``silu``: ``x * sigmoid(x)``
+    - ``quick_gelu``: ``x * sigmoid(1.702 * x)``
+    - ``gelu``: ``x * (1 + erf(x / sqrt(2))) / 2``
+    - ``gelu_tanh``: ``x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2``
+    - ``mish``: ``x * tanh(log(1 + exp(x)))``
 
     An exponential that overflows must not spoil a finite result. At an infinity, `y` is the
     function's limit, but NaN will do for ``softsign``, for the last five, and for ``hardswish`` at

@@ -37,7 +37,7 @@ def unary(x: np.ndarray, function: str) -> np.ndarray:
     `function` is ``exp``, ``expm1``, ``log``, ``log1p``, ``log2``, ``sqrt``, ``rsqrt``, ``abs``,
     ``sign``, ``sin``, ``cos``, ``erf``, ``erfinv``, ``floor``, ``ceil`` or ``round``. Outside its
     domain the result is NaN, and at a pole an infinity. ``round`` takes a tie to the even integer.
-    NaN stays NaN, but its ``sign`` is 0. A kernel raises `UnsupportedOperator` for a function that
-    it lacks.
+    NaN stays NaN, but its ``sign`` is 0. For a function that it lacks, a kernel raises
+    `UnsupportedOperator`, or in C returns ``OFC_UNSUPPORTED``.
     """
     return FUNCTIONS[function](x)

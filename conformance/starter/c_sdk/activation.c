@@ -30,7 +30,10 @@ static inline ofc_status map(curve *f, double a, double b, const ofc_tensor *dy,
     return OFC_OK;
 }
 
-static double clip(double x, double low, double high) { return x < low ? low : x > high ? high : x; }
+static double clip(double x, double low, double high) {
+    return x < low ? low : x > high ? high : x;
+}
+
 static double square(double x) { return x * x; }
 static double logistic(double x) { return 1 / (1 + exp(-x)); }
 static double bell(double x) { return logistic(x) * logistic(-x); }
