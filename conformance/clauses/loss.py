@@ -22,6 +22,7 @@ NO_MASS = {
     "masked": params(x=-math.inf, target=0.0),
     "negative": params(x=-1.0, target=-1.0),
 }
+POS_WEIGHTS = {"plain": params(pos_weight=None), "pos-weight": params(pos_weight=[2.0, 0.5])}
 HALVES = [-math.log(2)] * 2
 BINARY = ["BCELoss", "BCEWithLogitsLoss"]
 ELEMENTWISE = ["L1Loss", "MSELoss", "SmoothL1Loss", "KLDivLoss", *BINARY]
@@ -142,6 +143,19 @@ def pos_weight_is_no_state(kit: Kit) -> None:
     module = kit.make(pos_weight=kit.tensor([1, 2]))
     equal(list(module.state_dict()), [])
     kit.expect(module.pos_weight, [1, 2])
+
+
+@with_logits("target-backward", "forward", cases=POS_WEIGHTS)
+def target_of_scores_backward(kit: Kit, pos_weight: list[float] | None) -> None:
+    """The gradient of the target is weight * (log(sigmoid(-x)) - pos_weight * log(sigmoid(x))),
+    times that of its loss."""
+    target, sigmoids = kit.input([0.25, 1], gradient=True), np.array([0.75, 0.2])
+    positive = pos_weight and kit.tensor(pos_weight)
+    module = kit.make(kit.tensor([2, 3]), reduction="none", pos_weight=positive)
+    scores = kit.input([math.log(3), -math.log(4)])
+    kit.backward(kit.run(module, scores, target), kit.array([4, -1]))
+    due = (np.log(1 - sigmoids) - np.log(sigmoids) * (pos_weight or 1)) * [8, -3]
+    kit.expect(target.grad, Expected(due, 1e-5 * np.abs(due)))
 
 
 @kl_div("no-mass", "forward", cases=NO_MASS, forward_too=True)

@@ -1,4 +1,4 @@
-"""The bounds of the gradients of the two binary cross entropies, where the formulas' own mislead."""
+"""The bounds of the binary cross entropies' gradients, where the formulas' own would mislead."""
 
 from __future__ import annotations
 

@@ -83,9 +83,7 @@ _composed(
     "nn.PairwiseDistance",
     ("x", "x2"),
     {"p": POWERS, "eps": [1e-6, 0.25], "keepdim": [False, True], "shared": [False, True]},
-    statement=(
-        "It is the p-norm of x1 - x2 + eps along the last axis. Where that is 0, so is its gradient."
-    ),
+    statement=("It is the p-norm of x1 - x2 + eps along the last axis. At 0, its gradient is 0."),
     signatures={"__init__": "p=2.0, eps=1e-06, keepdim=False", "forward": "x1, x2"},
     settings={"p": 1.0, "eps": 0.5, "keepdim": True},
     forms={"nn.functional.pairwise_distance": None},

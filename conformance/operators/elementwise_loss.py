@@ -88,7 +88,6 @@ def _loss(
         signatures={"__init__": init, "forward": "input, target"},
         settings={"reduction": "sum", **(settings or {})},
         inputs=("x", "target"),
-        gradients=("x", "target"),
         forms={f"nn.functional.{function}": None},
         errors={
             "reduction": Raises((*REFUSAL, AssertionError), _call([0.5], [0.5], "most")),
@@ -106,7 +105,7 @@ def _loss(
             if fields.get("brief", True)
             else {"rows": {"width": 4096, "reduction": "none"}},
         ),
-        **{"brief": True} | fields,
+        **{"brief": True, "gradients": ("x", "target")} | fields,
     )
 
 
@@ -197,6 +196,7 @@ _loss(
     "weight=None, reduction='mean', pos_weight=None",
     chapter="bce-with-logits-loss",
     brief=False,
+    gradients=("x",),  # That of the target has a clause of its own, because of NN-111.
     variant=lambda kind: kind.replace("_", "-"),
     draws=(_scores, _probabilities),
     choices={"weight": [False, True], "pos_weight": [False, True]},
@@ -207,7 +207,6 @@ _loss(
             y=[3 * LOG_2, 6 * LOG_2],
             dy=[1],
             dx=[-1.5, -2],
-            dtarget=[2 * LOG_2, 8 * LOG_2],
         ),
         "saturated": Example(
             _call([1000, -1000] * 2, [1, 0, 0, 1]), y=[0, 0, 1000, 1000], dy=[1], dx=[0, 0, 1, -1]

@@ -21,7 +21,7 @@ COPIED = dict.fromkeys(("x", "src", "value"), (0.0, np.nan, np.inf))
 INDICES = {"dim": [1, 0, -1], "index_dtype": ["int64", "int32"], "count": Extent(7, 4, 4096)}
 
 _function = partial(LayerSpec, profile="tensor", is_module=False, brief=True)
-_structural = partial(_function, dtypes=("float32",))
+structural = partial(_function, dtypes=("float32",))
 
 
 def longs(*values: Any) -> np.ndarray:
@@ -87,7 +87,7 @@ def _call(index: Any, dim: int = 1, **src: Any) -> Sample:
     return Sample({"dim": dim}, {"x": TABLE, "index": index, **src})
 
 
-def _every_pairing(options: Mapping[str, Any], step: Mapping[str, Any]) -> int:
+def every_pairing(options: Mapping[str, Any], step: Mapping[str, Any]) -> int:
     """Each index may name a whole slice, and the slice may be most of `x`."""
     x, index = np.shape(step["x"]), np.size(step["index"])
     length = x[options["dim"]] if "dim" in options and x else min(x, default=1)
@@ -133,7 +133,7 @@ _function(
     ),
 )
 
-_structural(
+structural(
     **_spellings("index_select"),
     operator=gather,
     statement="It takes the whole slices along dim that a vector of indices names, in its order.",
@@ -144,7 +144,7 @@ _structural(
         )
     },
     errors={"matrix": Raises(REFUSAL, _call(longs([0], [0])))},
-    elements_made=_every_pairing,
+    elements_made=every_pairing,
     space=Space(build=_selecting, choices={**INDICES, **LENGTHS}, specials=COPIED),
 )
 
@@ -179,7 +179,7 @@ _function(
     ),
 )
 
-_structural(
+structural(
     **_spellings("scatter", "scatter_"),
     operator=gather,
     statement=(
@@ -212,7 +212,7 @@ def _masking(point: Point, noise: Noise) -> Sample:
 
 ODD = np.array([True, False, True])
 
-_structural(
+structural(
     path="masked_select",
     operator=gather,
     statement="It gives a vector of the elements at which the mask holds. The two broadcast.",
@@ -236,7 +236,7 @@ def _sparse(point: Point, noise: Noise) -> Sample:
     return Sample({"as_tuple": point["as_tuple"]}, {"x": np.where(x > 0, x, x * 0).astype(x.dtype)})
 
 
-_structural(
+structural(
     path="nonzero",
     statement=(
         "It gives the int64 indices of the elements that are not 0, in order: a row for each "
@@ -263,7 +263,7 @@ def _classes(point: Point, noise: Noise) -> Sample:
     return Sample({"num_classes": point["classes"] + 1} if point["given"] else {}, {"x": x})
 
 
-_structural(
+structural(
     path="nn.functional.one_hot",
     statement=(
         "A new last axis has an int64 1 at each class, and 0 elsewhere. By default its length is "
@@ -280,108 +280,5 @@ _structural(
         build=_classes,
         choices={"given": [True, False], "index_dtype": "int64"}
         | {"batch": Extent(3, 2, 4096), "classes": Extent(5, 4, 4096)},
-    ),
-)
-
-# Each makes a key for an `x` of three axes, from indices `i` for its middle axis or a mask `m`.
-ALL = slice(None)
-KEYS: dict[str, Callable[[Any], Any]] = {
-    ":, i": lambda i: (ALL, i),
-    "..., i, 1:": lambda i: (..., i, slice(1, None)),
-    "None, -1, i": lambda i: (None, -1, i),
-    ":, i, [0]": lambda i: (ALL, i, [0]),
-    "i * 0, i": lambda i: (i * 0, i),
-    "m": lambda m: m,
-    ":, m": lambda m: (ALL, m),
-}
-MASKED_AXES = {"m": slice(0, 3), ":, m": slice(1, 2)}
-
-
-def _reading(point: Point, noise: Noise, once_each: bool = False) -> Sample:
-    shape, length = (point["batch"], point["length"], point["inner"] + 1), point["length"]
-    if point["key"] in MASKED_AXES:
-        index = noise.random.rand(*shape[MASKED_AXES[point["key"]]]) < 0.5
-        index.flat[-1] = True
-    elif once_each:
-        index = noise.random.permutation(length)[: point["count"]].astype(np.int64)
-    else:
-        index = noise.random.randint(-length, length, (point["count"], 2), np.int64)
-    return Sample({"key": point["key"]}, {"x": noise.normal(shape), "index": index})
-
-
-def _writing(point: Point, noise: Noise) -> Sample:
-    sample = _reading(point, noise, once_each=True)
-    shape = sample.inputs["x"][KEYS[point["key"]](sample.inputs["index"])].shape
-    sample.inputs["value"] = noise.normal(shape[-1:] if point["broadcast"] else shape)
-    return sample
-
-
-def _assigned(flow: Any, x: Any, index: Any, value: Any, key: str) -> Any:
-    y = x.clone()
-    y[KEYS[key](index)] = value
-    return y
-
-
-def _keyed(key: str, index: Any, **value: Any) -> Sample:
-    return Sample({"key": key}, {"x": TABLE, "index": index, **value})
-
-
-SUBSCRIPTS = {
-    "key": list(KEYS),
-    **LENGTHS,
-    "length": Extent(5, 4, 4096),
-    "count": Extent(3, 2, 1024),
-}
-
-_structural(
-    path="Tensor.__getitem__",
-    chapter="index-read",
-    operator=gather,
-    call=lambda flow, x, index, key: x[KEYS[key](index)],
-    statement=(
-        "x[key] with integer tensors or masks in the key is a copy, by NumPy's rules: the indices "
-        "broadcast, a negative one counts from the end, and a mask stands for the indices at which "
-        "it holds. Gradients of a repeated index add up."
-    ),
-    inputs=("x", "index"),
-    worked={
-        "indices": Example(
-            _keyed(":, i", longs(-1, 0, 2)), y=[3, 1, 3, 6, 4, 6], dy=[1, 2, 4], dx=[2, 0, 5] * 2
-        ),
-        "mask": Example(_keyed("m", np.array([ODD, ~ODD])), y=[1, 3, 5]),
-    },
-    errors={
-        "short-mask": Raises(REFUSAL, _keyed(":, m", ODD[:2])),
-        "too-many-indices": Raises(REFUSAL, _keyed(":, i, [0]", longs(0))),
-    },
-    elements_made=_every_pairing,
-    space=Space(build=_reading, choices=SUBSCRIPTS, specials=COPIED),
-)
-
-_structural(
-    path="Tensor.__setitem__",
-    chapter="index-write",
-    operator=gather,
-    call=_assigned,
-    statement=(
-        "x[key] = value replaces what x[key] would read, exactly. The value broadcasts. What is "
-        "replaced has no gradient, and the value has that of its places."
-    ),
-    inputs=("x", "index", "value"),
-    gradients=("x", "value"),
-    worked={
-        "indices": Example(
-            _keyed(":, i", longs(-1, 0), value=[7, 8]),
-            y=[8, 2, 7, 8, 5, 7],
-            dy=[1, 2, 3, 4, 5, 6],
-            dx=[0, 2, 0, 0, 5, 0],
-            dvalue=[9, 5],
-        ),
-        "mask": Example(_keyed("m", np.array([ODD, ~ODD]), value=[7, 8, 9]), y=[7, 2, 8, 4, 9, 6]),
-    },
-    errors={"long-value": Raises(REFUSAL, _keyed(":, i", longs(0, 1), value=[7, 8, 9]))},
-    elements_made=_every_pairing,
-    space=Space(
-        build=_writing, choices={**SUBSCRIPTS, "broadcast": [False, True]}, specials=COPIED
     ),
 )

@@ -5,19 +5,19 @@ from __future__ import annotations
 from spec_ref.core import dtypes
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import broadcast_shape
+from spec_ref.functions.operands import widened
 from spec_ref.nn import arguments
 
 __all__ = ["cosine_similarity", "normalize", "pairwise_distance"]
 
 
-def widened(**operands: Tensor) -> tuple[dtypes.DType, list[Tensor]]:
+def promoted(**operands: Tensor) -> tuple[dtypes.DType, list[Tensor]]:
     """The result's dtype, and the operands in float32 or wider, so that it is rounded once."""
     dtype = dtypes.promote(*(require_tensor(t, name).dtype for name, t in operands.items()))
     require_together(**operands)
     if not dtype.is_floating_point:
         raise RuntimeError(f"{' or '.join(operands)} must have a floating dtype, got {dtype}")
-    working = dtypes.promote(dtype, dtypes.float32)
-    return dtype, [tensor.to(working) for tensor in operands.values()]
+    return dtype, [tensor.to(widened(dtype)) for tensor in operands.values()]
 
 
 def distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool = False) -> Tensor:
@@ -29,13 +29,13 @@ def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """As `PairwiseDistance`."""
-    dtype, (x1, x2) = widened(x1=x1, x2=x2)
+    dtype, (x1, x2) = promoted(x1=x1, x2=x2)
     return distance(x1, x2, p, eps, keepdim).to(dtype)
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """As `CosineSimilarity`."""
-    dtype, operands = widened(x1=x1, x2=x2)
+    dtype, operands = promoted(x1=x1, x2=x2)
     shape, dim = broadcast_shape(tuple(x1.shape), tuple(x2.shape)), arguments.integer("dim", dim)
     x1, x2 = (x if x.shape == shape else x.expand(*shape) for x in operands)
     lengths = (x1.norm(2, dim) * x2.norm(2, dim)).clamp(min=arguments.real("eps", eps))
@@ -55,6 +55,6 @@ def normalize(
     >>> flow.nn.functional.normalize(flow.tensor([[3.0, 4.0]]))
     tensor([[0.6000, 0.8000]], dtype=oneflow.float32)
     """
-    dtype, (x,) = widened(input=input)
+    dtype, (x,) = promoted(input=input)
     lengths = x.norm(arguments.real("p", p), dim, True)
     return (x / lengths.clamp(min=arguments.real("eps", eps))).to(dtype)

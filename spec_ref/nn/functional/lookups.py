@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from spec_ref import functions
-from spec_ref.core import dtypes
 from spec_ref.core.autograd import no_grad
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.functions import gathering
 from spec_ref.functions.declaring import on_whole_tensors, with_gradient
+from spec_ref.functions.operands import widened
 from spec_ref.nn import arguments
-from spec_ref.nn.functional.distances import widened
+from spec_ref.nn.functional.distances import promoted
 
 __all__ = ["embedding", "one_hot"]
 
@@ -38,7 +38,7 @@ def _uses(index: Tensor, rows: int) -> Tensor:
 
 @on_whole_tensors
 def _shortened(weight: Tensor, index: Tensor, max_norm: float, norm_type: float) -> Tensor:
-    dtype, (rows,) = widened(weight=weight)
+    dtype, (rows,) = promoted(weight=weight)
     norms = rows.norm(norm_type, 1, True)
     shorter = functions.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
     return functions.where(_uses(index, len(rows)) > 0, shorter.to(dtype), weight)
@@ -50,7 +50,7 @@ def _looked_up(weight: Tensor, input: Tensor, padding: int | None, by_frequency:
 
     def backward(dy: Tensor, index: Tensor) -> list[Tensor]:
         # A sum may be past the range of float16, where the mean is not.
-        terms = dy.to(dtypes.promote(dy.dtype, dtypes.float32)) if by_frequency else dy
+        terms = dy.to(widened(dy.dtype)) if by_frequency else dy
         sums = gathering.scattered(terms, index, rows).reshape(rows, width)
         if padding is not None:
             sums[padding] = 0

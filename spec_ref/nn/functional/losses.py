@@ -16,7 +16,7 @@ from spec_ref.functions.declaring import on_whole_tensors
 from spec_ref.kernels import loss
 from spec_ref.kernels.elementwise_loss import elementwise_loss
 from spec_ref.nn import arguments
-from spec_ref.nn.functional.distances import distance, widened
+from spec_ref.nn.functional.distances import distance, promoted
 
 __all__ = [
     "binary_cross_entropy",
@@ -112,7 +112,7 @@ def nll_loss(
     if weight is None:
         weight = gathering.on_device_of(input, np.ones(classes, input.dtype.numpy))
     weights = functions.index_select(weight.detach(), 0, index.reshape(batch * rest))
-    _, (picked, weights) = widened(input=picked.reshape(target.shape), weight=weights)
+    _, (picked, weights) = promoted(input=picked.reshape(target.shape), weight=weights)
     weights = functions.where(counts, weights.reshape(target.shape), 0)
     # What an ignored target has picked may be -inf.
     losses = -functions.where(counts, picked, 0) * weights
@@ -215,7 +215,7 @@ def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str = "mean"
 ) -> Tensor:
     """As `MarginRankingLoss`."""
-    dtype, (first, second, sign) = widened(input1=input1, input2=input2, target=target)
+    dtype, (first, second, sign) = promoted(input1=input1, input2=input2, target=target)
     return _hinge((second - first) * sign, margin, reduction).to(dtype)
 
 
@@ -231,7 +231,7 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """As `TripletMarginLoss`."""
-    dtype, operands = widened(anchor=anchor, positive=positive, negative=negative)
+    dtype, operands = promoted(anchor=anchor, positive=positive, negative=negative)
     anchor, positive, negative = operands
     far = distance(anchor, negative, p, eps)
     if swap:
