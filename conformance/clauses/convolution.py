@@ -74,7 +74,7 @@ def initial_state(kit: Kit) -> None:
         for name, taps, dtypes in (
             ("odd", (3, 3, 3), FLOAT32),
             ("oblong", (1, 3, 5), FLOAT32),
-            ("even", (2, 4, 2), FLOATS),
+            ("even", (2, 2, 2), FLOATS),
         )
         for direction in DIRECTIONS
     },

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,8 +73,9 @@ def convolution(
     y = _sum_of_products(product, x, weight, count)
     if winograd.applies(FORWARD, weight, windows):
         peaks = winograd.peaks(x, taps, [w.before for w in windows], y.shape[2:])
-        size = product(peaks, winograd.filter_sizes(weight), _pointwise(windows))
-        y = winograd.widened(y, size, FORWARD, taps, weight.shape[1])
+        pointwise = partial(product, windows=_pointwise(windows))
+        sizes = peaks, winograd.filter_sizes(weight)
+        y = winograd.widened(y, FORWARD, taps, pointwise, sizes, weight.shape[1])
     return _with_bias(y, bias, count).stored()
 
 
@@ -94,8 +96,9 @@ def _spread(
     if winograd.applies(operator, weight, windows):
         before = [count - 1 - w.before for count, w in zip(taps, windows, strict=True)]
         peaks = winograd.peaks(values, taps, before, shape[2:])
-        size = product(peaks, winograd.filter_sizes(weight), _pointwise(windows))
-        result = winograd.widened(result, size, operator, taps, channels)
+        pointwise = partial(product, windows=_pointwise(windows))
+        sizes = peaks, winograd.filter_sizes(weight)
+        result = winograd.widened(result, operator, taps, pointwise, sizes, channels)
     return _with_bias(result, bias, channels * math.prod(taps)).stored()
 
 
@@ -118,8 +121,10 @@ def convolution_backward(
     if winograd.applies(FORWARD, weight, windows):
         peaks = winograd.peaks(x, taps, [w.before for w in windows], dy.shape[2:])
         one_tap = (*weight.shape[:2], *[1] * len(taps))
-        size = formulas.weight_gradient(sizes, peaks, one_tap, _pointwise(windows), groups)
-        dweight = winograd.widened(dweight, size, FORWARD, taps, count)
+        pointwise = partial(
+            formulas.weight_gradient, shape=one_tap, windows=_pointwise(windows), groups=groups
+        )
+        dweight = winograd.widened(dweight, FORWARD, taps, pointwise, (sizes, peaks), count)
     axes = (0, *range(2, dy.ndim))
     error = pairwise_sum(dy.error + _adding(dy.dtype, count) * sizes, axes)
     dbias = _result(pairwise_sum(dy.value, axes), error, dy.dtype, count)

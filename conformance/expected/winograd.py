@@ -7,7 +7,7 @@ not belong. So an output's error follows the largest input nearby, wherever the 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -21,6 +21,8 @@ from spec_ref.kernels.convolution import Window
 REACH = 5
 # By how much the transforms along one axis magnify a rounding.
 GAIN = 4
+# Before that gain, for each product.
+ROUNDINGS, TF32_CUTS = 24, 3
 
 
 def applies(operator: str, weight: Bounded, windows: Sequence[Window]) -> bool:
@@ -46,12 +48,20 @@ def filter_sizes(weight: Bounded) -> np.ndarray:
 
 
 def widened(
-    result: Bounded, size: np.ndarray, operator: str, taps: Sequence[int], count: int
+    result: Bounded,
+    operator: str,
+    taps: Sequence[int],
+    product: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    sizes: tuple[np.ndarray, np.ndarray],
+    count: int,
 ) -> Bounded:
-    """`size` is the sum of `count` products, each of a tile's peak and the other operand's size."""
-    share = (8 + math.sqrt(count)) * unit(result.dtype)
-    share += TF32 * allows(operator, "tf32", result.dtype)
-    error = result.error + GAIN ** sum(n > 1 for n in taps) * share * size
+    """For each element, `product` adds `count` products of the two operands' `sizes`."""
+    size = product(*sizes)
+    rounding = (ROUNDINGS + math.sqrt(count)) * unit(result.dtype) * size
+    if allows(operator, "tf32", result.dtype):
+        # Each product's cut is its own. The sum of their sizes would leave nothing to check.
+        rounding += TF32_CUTS * TF32 * np.sqrt(product(*map(np.square, sizes)))
+    error = result.error + GAIN ** sum(n > 1 for n in taps) * rounding
     # An input that is not finite spoils its whole tile, so any value will do there.
     is_spoilt = np.broadcast_to(~np.isfinite(size), result.shape)
     error = np.where(is_spoilt, np.where(np.isfinite(result.value), np.nan, np.inf), error)

@@ -132,7 +132,7 @@ def test_a_loss_takes_one_row_of_scores():
 @pytest.mark.parametrize(
     ("call", "error", "says"),
     [
-        (lambda: nn.Conv2d(1, 1, (1, 2, 3)), ValueError, "kernel_size must be an int or two"),
+        (lambda: nn.Conv2d(1, 1, (1, 2, 3)), ValueError, "kernel_size must be an int or a"),
         (lambda: nn.Conv2d(1, 1, 1, padding=-1), ValueError, "padding must be at least 0"),
         (lambda: nn.Conv2d(1, 1, 1, padding_mode="reflect"), ValueError, "padding_mode"),
         (lambda: nn.Conv2d(1, 1, 1)(flow.ones(2, 2)), RuntimeError, r"got \(2, 2\)"),
