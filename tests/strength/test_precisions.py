@@ -97,7 +97,7 @@ def test_winograd_passes_only_where_it_is_declared(kernels, precisions, fails):
     for case in ("Conv2d.*-specials-float32", "Conv2d.*-specials-backward-float32"):
         assert "elements are wrong" in fails(kernels, TF32, case)
         assert not fails(kernels, precisions, case)
-    others = "Conv*2d.*-options-*float32", "Conv2d.*-3x3-float32", "*-conv.long-sums-*-float32"
+    others = "Conv*2d.*-options-*float32", "*neighbours*-3x3-float32", "*-conv.long-sums-*-float32"
     assert not fails(kernels, precisions, *others)
 
 
