@@ -114,4 +114,4 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-__all__ += _functions.__all__
+__all__ += vars(_functions)["__all__"]

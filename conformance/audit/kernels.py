@@ -100,7 +100,8 @@ class KernelAudit:
         saved = given.get("saved")
         own = KernelCall(name, host | {"saved": None} if saved else host, saved and saved.call)
         call = self._described(own, given)
-        results, is_made = None, False
+        results: Any = None
+        is_made = False
         try:
             self._require_support(own, call.cells[0], saved)
             given = given | {"saved": saved.own[0]} if saved else given

@@ -58,8 +58,9 @@ class Trainee:
         state = self.instance.on_host(self.instance.state(""))
         return {name: values for name, values in state.items() if is_floating(values.dtype)}
 
-    def results(self, x: Any, target: Any, training: bool) -> Arrays:
+    def results(self, batch: Any, training: bool) -> Arrays:
         """The output and the buffers; and in training the loss, and each parameter's gradient."""
+        x, target = batch
         if not training:
             with self.kit.flow.no_grad():
                 return self.instance.on_host({"output": self.module.eval()(x)})
@@ -99,7 +100,7 @@ class Exact(Trainee):
             return values * (1 + disturbance * self.kit.random.uniform(-1, 1, values.shape))
 
         self.instance.load("", {name: disturbed(values) for name, values in state.items()})
-        return self.results(*self.instance.uploaded(list(map(disturbed, batch))), training)
+        return self.results(self.instance.uploaded(list(map(disturbed, batch))), training)
 
     def due(self, state: Arrays, batch: Any, training: bool) -> dict[str, Expected]:
         """A result may move as far as small changes of all weights and inputs move it."""
@@ -129,7 +130,7 @@ def _audit(kit: Kit, state: Arrays, training: bool) -> None:
     own.instance.load("", state)
     batch = next(own.batches())
     with auditing(own.instance, listener):
-        own.results(*batch, training)
+        own.results(batch, training)
     for status in (Status.FAILED, Status.UNSUPPORTED):
         for call, outcome in listener.outcomes:
             if outcome.status is status is Status.FAILED:
@@ -149,7 +150,7 @@ def _start(kit: Kit, training: bool) -> tuple[Trainee, Exact]:
 
 def _step(kit: Kit, own: Trainee, exact: Exact, batch: Any, training: bool) -> Arrays:
     before, on_host = own.state(), own.instance.on_host(batch)
-    got = own.results(*batch, training)
+    got = own.results(batch, training)
     _expect(kit, got, exact.due(before, on_host, training))
     return got
 

@@ -56,7 +56,7 @@ def batches(device: str = "cpu") -> Iterator[tuple[flow.Tensor, flow.Tensor]]:
 
 def gram(picture: flow.Tensor) -> flow.Tensor:
     rows = picture.view(picture.size(0), picture.size(1), -1)
-    return rows.bmm(rows.transpose(1, 2)) / rows.size(2)
+    return flow.bmm(rows, rows.transpose(1, 2)) / rows.size(2)
 
 
 def loss(y: flow.Tensor, style: flow.Tensor) -> flow.Tensor:

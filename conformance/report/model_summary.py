@@ -27,8 +27,8 @@ def _table(*titles: str) -> Table:
 def _plan(results: ModelResults) -> Iterator[RenderableType]:
     table, plan = _table("kernel", "variant", "dtype", "calls", "on this backend"), results.plan()
     for row in plan:
-        state = Text(row["state"], STATE_COLOURS.get(row["state"], "dim"))
-        table.add_row(row["kernel"], row["variant"], row["dtype"], str(row["calls"]), state)
+        word = Text(row["state"], STATE_COLOURS.get(row["state"], "dim"))
+        table.add_row(row["kernel"], row["variant"], row["dtype"], str(row["calls"]), word)
     yield table
     for state in TO_PORT:
         if names := dict.fromkeys(row["kernel"] for row in plan if row["state"] == state):

@@ -145,7 +145,8 @@ def _audit(sender: _Sender, request: Request, backend: Backend, scratch: Path) -
     own, timings = _built(request, backend, scratch), None
     if not (untimed := _why_untimed(request, backend)):
         peer = request.choice.load_peer()
-        timings = Timings(own, reference, peer and _built(request, peer, scratch), request.backward)
+        rival = None if peer is None else _built(request, peer, scratch)
+        timings = Timings(own, reference, rival, request.backward)
 
     sender.pipe.send(Stage("judging calls", leaves if judges_leaves else cells.total()))
     try:
