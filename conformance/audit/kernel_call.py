@@ -12,7 +12,7 @@ import numpy as np
 
 from conformance.audit.calls import judged
 from conformance.expected.dropout import check_dropout
-from conformance.harness import bounds_device
+from conformance.harness import bounds_device, kernel_calls
 from conformance.harness.kernel_calls import OWNERS
 from conformance.numerics.bounded import Bounded
 from spec_ref import DeviceKernels
@@ -20,7 +20,7 @@ from spec_ref.c_sdk.abi import result_names
 from spec_ref.core.devices import kernels_for
 from spec_ref.kernels.introspection import argument_types
 
-PLUMBING = ("add", "multiply", "sum", "cast", "copy_into")
+PLUMBING = (*kernel_calls.PLUMBING, "copy_into")
 Arguments = dict[str, Any]
 
 

@@ -13,7 +13,7 @@ import traceback
 import warnings
 from pathlib import Path
 
-from conformance.harness.kernel_calls import KernelCalls, has_own, kernels_of
+from conformance.harness.kernel_calls import KernelCalls, has_own, keeps_default, kernels_of
 from conformance.harness.kit import Kit, Timer, environment
 from conformance.model.clause import Case
 from conformance.model.outcome import NO_ROOM, Outcome, Status
@@ -86,7 +86,16 @@ def run_kit(kit: Kit) -> Outcome:
         kit.measurement,
         cell=cell.name if cell else "",
         calls=json.dumps(kit.calls if case.judges_values else []),
+        left_to_host=_left_to_host(kit, calls),
     )
+
+
+def _left_to_host(kit: Kit, calls: KernelCalls) -> list[str]:
+    """In the default profiles, plumbing only prepares a case."""
+    kernels = kernels_of(kit.backend)
+    if kernels is None or kit.device == "cpu" or not kit.subject.is_of_a_family:
+        return []
+    return sorted(name for name in calls.names if keeps_default(kernels, name))
 
 
 def _is_own_work(kit: Kit, calls: KernelCalls) -> bool:

@@ -18,6 +18,7 @@ from spec_ref.kernels.host import OracleKernels
 from spec_ref.kernels.operators import OPERATORS, Kernel, Operator
 
 ONLY_VARIANT = "any"
+PLUMBING = ("add", "multiply", "sum", "cast")
 OWNERS = {k.name: (operator, k) for operator in OPERATORS.values() for k in operator.kernels}
 
 
@@ -33,6 +34,11 @@ def has_own(kernels: DeviceKernels, name: str) -> bool:
     return all(function is not getattr(base, name) for base in (DeviceKernels, OracleKernels))
 
 
+def keeps_default(kernels: DeviceKernels, name: str) -> bool:
+    """Whether it has no such kernel at all. Plumbing then goes through the host."""
+    return getattr(getattr(kernels, name), "__func__", None) is getattr(DeviceKernels, name)
+
+
 @cache
 def _variant_of(operator: Operator) -> tuple[Callable[..., str], list[str]]:
     found = (s.variant for s in SUBJECTS.values() if s.operator is operator and s.variant)
@@ -42,7 +48,7 @@ def _variant_of(operator: Operator) -> tuple[Callable[..., str], list[str]]:
 
 @cache
 def _kernel_names() -> set[str]:
-    return OWNERS.keys() | {name for layer in SUBJECTS.values() for name in layer.kernels}
+    return {*OWNERS, *PLUMBING, *(name for layer in SUBJECTS.values() for name in layer.kernels)}
 
 
 def _dtype(arguments: tuple[Any, ...]) -> str:

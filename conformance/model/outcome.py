@@ -40,6 +40,8 @@ class Outcome:
     """The call of a kernel that failed or was refused, where the suite can see those."""
     calls: str = "[]"
     """The traits of each call, as JSON, which is read only if some case fails."""
+    left_to_host: list[str] = field(default_factory=list)
+    """The plumbing that it used, and for which the device keeps the default."""
 
 
 @dataclass(frozen=True)

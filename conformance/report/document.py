@@ -71,6 +71,7 @@ def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
         "family_verdicts": ledger.family_verdicts(),
         "class_verdicts": _class_verdicts(ledger),
         "allowance_used": _allowance_used(ledger),
+        "left_to_host": ledger.left_to_host(),
         "stale_known_failures": ledger.stale_known_failures(),
         "kernel_variants": {"all": backend.kernel_variants, "idle": ledger.idle_kernel_variants()},
         "clauses": {case.clause.id: case.clause.statement for case in ledger.cases.values()},

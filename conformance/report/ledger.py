@@ -151,6 +151,11 @@ class Ledger:
             p: {"share": geometric_mean(own), "workloads": len(own)} for p, own in shares.items()
         }
 
+    def left_to_host(self) -> dict[str, int]:
+        """For each part of the plumbing, the number of cases in which it went through the host."""
+        names = (name for outcome in self.outcomes.values() for name in outcome.left_to_host)
+        return dict(Counter(names).most_common())
+
     def stale_known_failures(self) -> list[str]:
         """Patterns whose cases have all had their turn, with passes among them and no failure."""
         stale = []

@@ -169,6 +169,9 @@ def _notes(ledger: Ledger) -> list[str]:
             if o.status is Status.NOT_RUN and o.message
         }
     )
+    if left := ledger.left_to_host():
+        counts = ", ".join(f"{name} ({count})" for name, count in left.items())
+        notes.append(f"plumbing that went through the host, in so many cases: {counts}")
     if (size := ranks.world().size) > 1:
         notes.append(f"on {size} ranks only the distributed cases run; the others need no mpiexec")
     timed = {id: o.measurement for id, o in ledger.outcomes.items() if o.measurement}

@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 
 import spec_ref
-from conformance.harness.kernel_calls import kernels_of
+from conformance.harness.kernel_calls import keeps_default, kernels_of
 from conformance.model.outcome import Description
 from conformance.numerics.checks import bounded
 from conformance.runner.processes import Child, Lost, log_of, watchdog
-from spec_ref import Backend, BackendUnavailable, DeviceKernels
+from spec_ref import Backend, BackendUnavailable
 from spec_ref.backend import ENTRY_POINT_GROUP, KERNELS, OPERATORS, PRECISIONS
 
 COPIED_DTYPES = ("float32", "uint8", "int8", "int64")
@@ -99,8 +99,7 @@ def describe(backend: Backend) -> Description:
 def _absent_kernels(backend: Backend) -> list[str]:
     if (kernels := kernels_of(backend)) is None:
         return []
-    methods = {name: getattr(getattr(kernels, name), "__func__", None) for name in KERNELS}
-    return [name for name, method in methods.items() if method is getattr(DeviceKernels, name)]
+    return [name for name in KERNELS if keeps_default(kernels, name)]
 
 
 def _library_versions() -> dict[str, str]:
