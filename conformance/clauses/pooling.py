@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from spec_ref import UnsupportedOperator
 ADAPTIVE = ["AdaptiveAvgPool2d", "AdaptiveMaxPool2d"]
 
 any_pool = Chapter("pooling", ["MaxPool2d", "AvgPool2d", *ADAPTIVE, "MaxUnpool2d"])
+fixed = Chapter("pooling", [f"{kind}Pool{rank}d" for kind in ("Max", "Avg") for rank in (1, 2, 3)])
 adaptive = Chapter("pooling", ADAPTIVE)
 adaptive_max = Chapter("pooling", [f"AdaptiveMaxPool{rank}d" for rank in (1, 2, 3)])
 global_average = Chapter("adaptive-avg-pool2d", ["AdaptiveAvgPool2d"], vectors=False)
@@ -83,6 +85,26 @@ def empty_batch(kit: Kit) -> None:
     kit.expect(kit.run(module, *(kit.input(values[:0]) for values in inputs)), kit.host(full)[:0])
 
 
+@_both_directions(fixed, "last-window", vectors=False)
+def last_window(kit: Kit, **direction: Any) -> None:
+    """With ceil_mode, each small kernel, stride and padding is right on each axis, wherever the
+    last window ends."""
+    rank, is_max = int(kit.class_name[-2]), kit.class_name.startswith("Max")
+    axes = [
+        (taps, stride, padding, 2 * taps + extra)
+        for taps, stride in product((2, 3, 4), (2, 3))
+        for padding, extra in product(range(taps // 2 + 1), range(stride))
+    ]
+    for first, flag in product(range(len(axes)), (False, True)):
+        some = [axes[(first + 11 * axis) % len(axes)] for axis in range(rank)]
+        kernel, strides, margins, lengths = zip(*some, strict=True)
+        options = {"kernel_size": kernel, "stride": strides, "padding": margins, "ceil_mode": True}
+        options |= (
+            {"dilation": 1 + flag, "return_indices": True} if is_max else {"count_include_pad": flag}
+        )
+        runs.check(kit, Sample(options, {"x": kit.normal((1, 2, *lengths))}), **direction)
+
+
 @adaptive("kept-length", "forward")
 def kept_length(kit: Kit) -> None:
     """None in output_size keeps that axis's length. AdaptiveMaxPool may raise an exception."""
@@ -91,7 +113,10 @@ def kept_length(kit: Kit) -> None:
         y = kit.run(kit.make((None, 1)), kit.input([[[[2, 2], [6, 6], [4, 4]]]]))
         kit.expect(y, [[[[2], [6], [4]]]])
 
-    check() if kit.class_name == "AdaptiveAvgPool2d" else _right_or_refused(check)
+    if kit.class_name == "AdaptiveAvgPool2d":
+        check()
+    else:
+        _right_or_refused(check)
 
 
 @adaptive("data-format", "forward")
@@ -154,7 +179,10 @@ def output_size(kit: Kit, front: tuple[int, ...]) -> None:
         y = kit.run(kit.make(2), *operands, output_size=(*front, 2, 5))
         kit.expect(y, [[[[0, 5, 0, 0, 0], [0, 0, 0, 7, 0]]]])
 
-    check() if front else _right_or_refused(check)
+    if front:
+        check()
+    else:
+        _right_or_refused(check)
 
 
 def _padded(kit: Kit, x: np.ndarray, amounts: Any, mode: str, *value: Any) -> None:
@@ -171,7 +199,7 @@ def _padded(kit: Kit, x: np.ndarray, amounts: Any, mode: str, *value: Any) -> No
 def any_rank(kit: Kit) -> None:
     """functional.pad fills in a value on any number of last axes, up to all of them. The value may
     be an infinity or NaN."""
-    for value, shape in zip((-np.inf, np.nan, 2), ((5,), (2, 3, 4, 5), (2, 1, 3, 2, 4))):
+    for value, shape in zip((-np.inf, np.nan, 2), ((5,), (2, 3, 4, 5), (2, 1, 3, 2, 4)), strict=True):
         for axes in range(1, len(shape) + 1):
             amounts = [1, 2, 0, 0, 2, 1, 1, 0, 0, 3][: 2 * axes]
             _padded(kit, kit.normal(shape), amounts, "constant", value)

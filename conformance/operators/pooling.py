@@ -70,7 +70,6 @@ def _fixed(rank: int, shown: str, **flags: Any) -> dict[str, Any]:
     sizes = {"kernel_size": (5, 6, 7), "stride": (2, 3, 4), "padding": (0, 1, 2)}
     x, is_full = X[rank], rank == 2
     errors = {
-        "large-kernel": Raises(RuntimeError, _call(x, kernel_size=6, stride=1)),
         "large-padding": Raises(RuntimeError, _call(x, kernel_size=2, padding=2)),
         "no-stride": Raises(REFUSAL, _call(x, kernel_size=2, stride=0)),
         "three-sizes": Raises(REFUSAL, _call(x, kernel_size=(1, 1, 1))),

@@ -49,11 +49,14 @@ def _window(point: Point, rank: int) -> dict[str, Any]:
 
 
 def _fixed(rank: int, flags: tuple[str, ...], point: Point, noise: Noise) -> Sample:
-    """The lengths grow until two windows fit."""
+    """The lengths grow until two windows fit, and an even one until an input is left over."""
     options = _window(point, rank)
     kernel, dilation = options["kernel_size"], options.get("dilation", (1,) * rank)
     axes = zip(PLANE_AXES[-rank:], kernel, options["stride"] or kernel, dilation, strict=True)
-    lengths = [max(point[axis], gap * (taps - 1) + 1 + step) for axis, taps, step, gap in axes]
+    lengths = [
+        max(point[axis], gap * (taps - 1) + 1 + step + (point[axis] + 1) % 2)
+        for axis, taps, step, gap in axes
+    ]
     x = noise.normal((point["batch"], point["channels"], *lengths))
     options |= {name: point[name] for name in ("ceil_mode", *flags) if point[name] is not None}
     return Sample(options, {"x": x})
