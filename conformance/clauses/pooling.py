@@ -100,7 +100,9 @@ def last_window(kit: Kit, **direction: Any) -> None:
         kernel, strides, margins, lengths = zip(*some, strict=True)
         options = {"kernel_size": kernel, "stride": strides, "padding": margins, "ceil_mode": True}
         options |= (
-            {"dilation": 1 + flag, "return_indices": True} if is_max else {"count_include_pad": flag}
+            {"dilation": 1 + flag, "return_indices": True}
+            if is_max
+            else {"count_include_pad": flag}
         )
         runs.check(kit, Sample(options, {"x": kit.normal((1, 2, *lengths))}), **direction)
 
@@ -199,7 +201,9 @@ def _padded(kit: Kit, x: np.ndarray, amounts: Any, mode: str, *value: Any) -> No
 def any_rank(kit: Kit) -> None:
     """functional.pad fills in a value on any number of last axes, up to all of them. The value may
     be an infinity or NaN."""
-    for value, shape in zip((-np.inf, np.nan, 2), ((5,), (2, 3, 4, 5), (2, 1, 3, 2, 4)), strict=True):
+    for value, shape in zip(
+        (-np.inf, np.nan, 2), ((5,), (2, 3, 4, 5), (2, 1, 3, 2, 4)), strict=True
+    ):
         for axes in range(1, len(shape) + 1):
             amounts = [1, 2, 0, 0, 2, 1, 1, 0, 0, 3][: 2 * axes]
             _padded(kit, kit.normal(shape), amounts, "constant", value)
