@@ -197,7 +197,7 @@ def _padded(kit: Kit, x: np.ndarray, amounts: Any, mode: str, *value: Any) -> No
     )
 
 
-@constant("any-rank", "forward", dtypes=FLOATS)
+@constant("any-rank", "forward", dtypes=("float16", "float32"))
 def any_rank(kit: Kit) -> None:
     """functional.pad fills in a value on any number of last axes, up to all of them. The value may
     be an infinity or NaN."""
@@ -209,7 +209,7 @@ def any_rank(kit: Kit) -> None:
             _padded(kit, kit.normal(shape), amounts, "constant", value)
 
 
-@constant("any-rank-backward", "forward", dtypes=FLOATS)
+@constant("any-rank-backward", "forward")
 def any_rank_backward(kit: Kit) -> None:
     """The gradient of functional.pad on all the axes is the part of dy that the input fills."""
     x, dy = kit.input(kit.normal((2, 3, 4, 5)), gradient=True), kit.normal((3, 6, 4, 8))

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from conformance.numerics.bounded import ROUNDINGS, Bounded
+from conformance.numerics.bounded import Bounded
+from conformance.numerics.elementary import ROUNDINGS
 from conformance.numerics.tolerances import storage, summation, unit
 from spec_ref.kernels import padding, pooling
 from spec_ref.kernels.pooling import PoolWindow

@@ -81,6 +81,8 @@ def _padding(kind: str, rank: int, example: Example, **fields: Any) -> None:
         return flow.nn.functional.pad(x, _amounts(padding, rank), mode, value)
 
     choices = {"padding": PADDINGS, "leading_axes": [2, 1], "far_padding": Extent(0, 0, 256)}
+    fields.setdefault("brief", True)
+    fields.setdefault("dtypes", FLOATS if rank == 2 else ("float16", "float32"))
     LayerSpec(
         path=f"nn.{kind}Pad{rank}d",
         profile="padding",
@@ -98,9 +100,9 @@ def _padding(kind: str, rank: int, example: Example, **fields: Any) -> None:
             choices=choices | extents(rank) | ({"value": [0.0, 0.1, -3.0]} if takes_value else {}),
             fast_paths={"": {"channels": 16, "height": 8, "width": 8}},
             long_sums=[{"far_padding": 513}] if mode == "replicate" else [],
-            huge={} if fields.get("brief", True) else {"planes": {"height": 64, "width": 64}},
+            huge={} if fields["brief"] else {"planes": {"height": 64, "width": 64}},
         ),
-        **{"brief": True, "dtypes": FLOATS if rank == 2 else ("float16", "float32")} | fields,
+        **fields,
     )
 
 

@@ -56,12 +56,14 @@ def _timed(name: str, shape: tuple[int, ...], **options: Any) -> Workloads:
 
 
 def _declare(kind: str, function: str, rank: int, **fields: Any) -> None:
+    places = ["nn.functional."] + [""] * ((kind, rank) == ("AdaptiveAvgPool", 2))
     LayerSpec(
         path=f"nn.{kind}{rank}d",
         profile="pooling",
         chapter=f"{function.replace('_', '-')}{rank}d",
         elements_made=partial(spaces.elements_made, rank),
-        **{"forms": {f"nn.functional.{function}{rank}d": None}} | fields,
+        forms={f"{place}{function}{rank}d": None for place in places},
+        **fields,
     )
 
 
@@ -246,7 +248,6 @@ def _adaptive_avg_pool(rank: int) -> None:
         worked=_plain(AVERAGES_OF_TWO[rank], rank, output_size=OVERLAPPING[rank]),
         errors=_adaptive_errors(rank),
         space=spaces.adaptive_pool(rank, is_max=False),
-        forms={f"{where}adaptive_avg_pool{rank}d": None for where in ("nn.functional.", "")},
         workloads=_timed("global", (64, 2048, 7, 7), output_size=1) if rank == 2 else None,
     )
 

@@ -125,7 +125,7 @@ def _rounded_steps(dtype: type) -> Iterator[tuple[int, int]]:
     """The lengths and outputs at which multiples of a rounded ``n / m`` give other windows."""
     for m in count(3):
         j, n = np.arange(m + 1), np.arange(1, 4 * m)[:, None]
-        edges = j.astype(dtype) * (n / m).astype(dtype)
+        edges: Any = j.astype(dtype) * (n / m).astype(dtype)
         is_off = (np.floor(edges) != j * n // m) | (np.ceil(edges) != -(-j * n // m))
         for length in n[is_off[:, :-1].any(axis=1), 0][:1]:
             yield int(length), m

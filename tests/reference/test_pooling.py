@@ -53,6 +53,11 @@ def test_the_reference_takes_what_a_backend_may_refuse():
     assert functional.pad(x[None], (0, 0, 0, 0, 1, 0), "replicate").tolist() == [x.tolist() * 2]
 
 
+def test_the_adaptive_averages_are_in_the_namespace_too():
+    for name in (f"adaptive_avg_pool{rank}d" for rank in (1, 2, 3)):
+        assert getattr(flow, name) is getattr(functional, name)
+
+
 def test_an_empty_output_has_a_gradient_of_zeros():
     for layer in (nn.AdaptiveMaxPool2d((0, 2)), nn.ZeroPad2d((0, 0, -1, -1))):
         x = flow.ones(1, 1, 2, 2).requires_grad_()
