@@ -32,8 +32,12 @@ class Dropping(Workload):
         return lambda x: (module(x),)
 
     def check(self, kit: Kit, inputs: Inputs, outputs: Outputs) -> None:
-        for sample in self.some(inputs[0].shape[0]):
-            check_dropout(inputs[0][sample], self.options["p"], kit.host(outputs[0][sample]))
+        (x,), p = inputs, self.options["p"]
+        for sample in self.some(len(x)):
+            check_dropout(x[sample], p, kit.host(outputs[0][sample]))
+        # A thin slice of all samples, so that none can be left undone.
+        place = (slice(None), self.some(x.shape[1])[-1])
+        check_dropout(x[place], p, kit.host(outputs[0][place]))
 
 
 def _declare(name: str, statement: str, refused_axes: int | None = None, **more: Any) -> None:

@@ -176,7 +176,9 @@ class Contest:
 
     def end_round(self) -> None:
         self.own.check()
-        if len(self.own.seconds) == 1:
+        operator = self._kit.subject.operator
+        # A random operator's results are its own, so only its workload can judge them.
+        if len(self.own.seconds) == 1 and not (operator and operator.is_random):
             self._compare_every_element()
         self._give_up_if_hopeless(self.own.seconds, self._reference.seconds)
 
