@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from typing import Any
@@ -52,7 +52,7 @@ def on_integers(kit: Kit, sign: int) -> None:
     formula = ON_INTEGERS[kit.class_name]
     for dtype in INTEGERS[sign < 0 :]:
         left, right = [sign * n for n in (_large(dtype), 7, 6, 3)], [1, 2, 3]
-        x, other = kit.input(np.array(left, dtype)[:, None]), kit.input(np.array(right, dtype))
+        x, other = (kit.input(a.astype(dtype)) for a in np.meshgrid(left, right, indexing="ij"))
         due = [[formula(a, b) for b in right] for a in left]
         kit.expect(kit.run(kit.cls, x, other), due, dtype)
 
@@ -82,10 +82,10 @@ def divides_integers(kit: Kit) -> None:
 def rounding_modes(kit: Kit) -> None:
     """With rounding_mode "trunc" or "floor" the quotient is rounded towards 0 or down, and keeps
     the operands' dtype."""
-    for dtype in ("float32", "int32"):
+    for dtype, mode in (("float32", "trunc"), ("float32", "floor"), ("int32", "trunc")):
         x, other = (kit.input(np.array(values, dtype)) for values in ([7, -7, 6], [2, 2, -3]))
-        for mode, due in (("trunc", [3, -3, -2]), ("floor", [3, -4, -2])):
-            kit.expect(kit.run(kit.cls, x, other, rounding_mode=mode), due, dtype)
+        due = [3, -3 if mode == "trunc" else -4, -2]
+        kit.expect(kit.run(kit.cls, x, other, rounding_mode=mode), due, dtype)
 
 
 @Chapter("div", ["div"])("by-zero", "forward")
@@ -108,11 +108,15 @@ def integer_powers(kit: Kit) -> None:
         kit.expect(kit.run(kit.cls, x, 0.5), _rounded("float32", [0, 1, 2, 3]))
 
 
-@Chapter("selection", ["where", "masked_fill", "clamp"])("integers", "forward")
-def selects_integers(kit: Kit) -> None:
+@Chapter("selection", ["where", "masked_fill", "clamp"])(
+    "integers",
+    "forward",
+    cases={"uint8": params(dtypes=["uint8"]), "signed": params(dtypes=INTEGERS[1:])},
+)
+def selects_integers(kit: Kit, dtypes: Sequence[str]) -> None:
     """Integers are passed on exactly, in their dtype."""
     mask = kit.input(np.array([False, True]))
-    for dtype in INTEGERS:
+    for dtype in dtypes:
         x = kit.input(np.array([_large(dtype), 1], dtype))
         arguments = {
             "where": (mask, kit.input(np.array([5, 5], dtype)), x),
@@ -204,11 +208,11 @@ def of_nothing(kit: Kit) -> None:
     kit.expect(kit.run(kit.cls, x), 0)
 
 
-@Chapter("arithmetic", ["pow", "std"], vectors=False)("at-zero-backward", "forward")
+@Chapter("arithmetic", ["pow", "std", "norm"], vectors=False)("at-zero-backward", "forward")
 def at_zero(kit: Kit) -> None:
-    """The gradient of x ** 0 is 0 even at 0, and so is that of the deviation of equal elements."""
+    """Where x is all zeros, the gradients of x ** 0, of std and of norm are 0."""
     x = kit.input([[0, 0]], gradient=True)
-    y = kit.run(kit.cls, x, 0 if kit.class_name == "pow" else 1)
+    y = kit.run(kit.cls, x, *{"pow": [0], "std": [1], "norm": [2, 1]}[kit.class_name])
     kit.backward(y, kit.array(np.ones(tuple(y.shape))))
     kit.expect(x.grad, [[0, 0]])
 

@@ -26,7 +26,9 @@ def _landmarks(kit: Kit) -> np.ndarray:
 
 
 def _expect_spellings(kit: Kit, due: Any, x: Any, *others: Any, symbol: Any = None) -> None:
-    spellings = [kit.cls, getattr(kit.flow.Tensor, kit.class_name), symbol]
+    # OneFlow has isfinite only as a function.
+    method = kit.class_name != "isfinite" and getattr(kit.flow.Tensor, kit.class_name)
+    spellings = [kit.cls, method, symbol]
     for spelling in filter(None, spellings):
         kit.expect(kit.run(spelling, x, *others), due, "bool")
 

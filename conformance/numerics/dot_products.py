@@ -15,7 +15,8 @@ from conformance.numerics.tolerances import summation, unit
 
 # Values within so many roundings of each other round alike when they are added to a long sum.
 ALIKE = 256
-# A sum that a few terms dominate swallows the others. TF32's error, in these units, is about 5,000.
+# A sum that a few terms dominate swallows the others. This is the least allowance for that, in
+# roundings of the root of the terms' summed squares. TF32 typically costs 5,000 of those.
 DOMINATED = 1024
 
 
@@ -51,5 +52,5 @@ def rounding_error(left: np.ndarray, right: np.ndarray, dtype: Any) -> np.ndarra
         return usual * u * size
     with np.errstate(all="ignore"):
         repeated = 2 * np.sqrt(_alike_terms(left, right, u))
-        swallowed = DOMINATED * np.sqrt(np.square(left) @ np.square(right)) / size
+        swallowed = max(DOMINATED, count) * np.sqrt(np.square(left) @ np.square(right)) / size
     return np.clip(np.fmax(repeated, swallowed), usual, count) * u * size

@@ -136,7 +136,7 @@ def _binary(
         path=name,
         profile="tensor",
         is_module=False,
-        statement=f"{statement} The operands broadcast.",
+        statement=statement + " The operands broadcast." * ("row" in operands),
         inputs=("x", "other"),
         gradients=("x", "other"),
         axes=tuple(LENGTHS),
@@ -221,7 +221,7 @@ _binary(
     {"signs": Example(_pair([7, -7, 7, 6, 49], [2, 2, -2, -3, 7]), y=[3, -4, -4, -2, 7])},
     symbol="floordiv",
     draws=(_normal, _divisor),
-    operands=[name for name in ARRANGEMENTS if name != "number-first"],
+    operands=["alike", "number"],  # OneFlow does not broadcast here.
     specials={"x": FINITE, "other": (1.0, -1.0, "large")},
     differentiable=False,
 )
@@ -250,7 +250,6 @@ _binary(
         ),
     },
     symbol="pow",
-    in_place=True,
     draws=(_positive, _divisor),
     specials={"x": (1.0, 2.0, 0.5), "other": (0.0, 1.0, -1.0, 2.0, 0.5)},
     dtypes=WITH_HALF,

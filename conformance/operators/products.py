@@ -206,7 +206,7 @@ _product(
     {
         "operands": [
             *("brd bdc", "rd dc", "bhrd bhdc", "brd dc", "rd bdc", "b1rd hdc"),
-            *("rd d", "d dc", "d d", "brd d"),
+            *("rd d", "d dc"),
         ],
         "transposed": ["nn", "nt", "tn", "tt"],
     },

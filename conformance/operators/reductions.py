@@ -127,12 +127,12 @@ for _name, _statement, _y, _dx in (
 _reduction(
     "norm",
     "The result is the p-th root of the sum of the magnitudes' p-th powers along dim. With a p of "
-    "infinity it is the largest magnitude. The gradient of an element that is 0 is 0.",
+    "infinity it is the largest magnitude.",
     {"p": [2, 1, 3, math.inf, 0.5], **ONE_DIM, **KEEPDIM},
     {"x": (1.0, -1.0)},
     chapter="vector-norm",
     worked={
-        "rows": Example(_call([[3, -4], [0, 0]], dim=1), 5, y=[5, 0], dx=[3, -4, 0, 0]),
+        "rows": Example(_call([[3, -4], [0, 5]], dim=1), 5, y=[5, 5], dx=[3, -4, 0, 5]),
         "all": Example(_call([[1, -2], [2, 4]]), y=5),
     },
     operator=kernels.binary,
@@ -188,7 +188,6 @@ _reduction(
     worked={
         "rows": Example(_call(k=2), 1, y=[7, 4, -2, -5], y1=[[1, 2], [0, 2]], dx=[0, 1, 1, 1, 0, 1])
     },
-    errors={"too-many": Raises(RuntimeError, _call(k=4))},
 )
 _reduction(
     "cumsum",

@@ -245,8 +245,15 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = N
     return Extremes(amin(input, dim, keepdim), argmin(input, dim, keepdim))
 
 
-@method()
 @on_whole_tensors
+def _ranked(function: str, input: Tensor, count: int, dim: int) -> tuple[Tensor, Tensor]:
+    axes = _axes(input, dim)
+    shape = [count if axis in axes else length for axis, length in enumerate(input.shape)]
+    places = reshaped_result(_along(input, axes, function, count), shape)
+    return gather(input, dim, places), places
+
+
+@method()
 def topk(
     input: Tensor, k: int, dim: int | None = None, largest: bool = True, sorted: bool = True
 ) -> Extremes:
@@ -256,10 +263,9 @@ def topk(
     """
     if k < 0:
         raise RuntimeError(f"k must be at least 0, got {k}")
-    axes = _axes(input, -1 if dim is None else dim)
-    places = _along(input, axes, "argmax" if largest else "argmin", k)
-    places = reshaped_result(places, [k if a in axes else n for a, n in enumerate(input.shape)])
-    return Extremes(gather(input, axes[0] if axes else 0, places), places)
+    return Extremes(
+        *_ranked("argmax" if largest else "argmin", input, k, -1 if dim is None else dim)
+    )
 
 
 @method()
