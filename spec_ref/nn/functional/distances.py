@@ -17,7 +17,7 @@ def promoted(**operands: Tensor) -> tuple[dtypes.DType, list[Tensor]]:
     require_together(**operands)
     if not dtype.is_floating_point:
         raise RuntimeError(f"{' or '.join(operands)} must have a floating dtype, got {dtype}")
-    return dtype, [tensor.to(widened(dtype)) for tensor in operands.values()]
+    return dtype, [widened(tensor.to(dtype)) for tensor in operands.values()]
 
 
 def distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool = False) -> Tensor:

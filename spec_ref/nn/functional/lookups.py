@@ -50,7 +50,7 @@ def _looked_up(weight: Tensor, input: Tensor, padding: int | None, by_frequency:
 
     def backward(dy: Tensor, index: Tensor) -> list[Tensor]:
         # A sum may be past the range of float16, where the mean is not.
-        terms = dy.to(widened(dy.dtype)) if by_frequency else dy
+        terms = widened(dy) if by_frequency else dy
         sums = gathering.scattered(terms, index, rows).reshape(rows, width)
         if padding is not None:
             sums[padding] = 0
