@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from conformance.audit.calls import Call, Listener
+from conformance.audit.calls import Call, Listener, described
 from conformance.audit.instances import Instance
 from conformance.audit.kernel_call import KernelCall, arrays_in
 from conformance.audit.leaf_call import LeafCall
 from conformance.harness.kernel_calls import OWNERS, kernels_of, wrapping
+from conformance.harness.traits import PLAIN
 from conformance.model.cells import BACKWARD, FORWARD
 from conformance.model.outcome import Outcome, Status
 from conformance.numerics.checks import bounded
@@ -97,24 +98,27 @@ class Timings:
         if leaf is not None:
             layer, name = type(self._own.modules[leaf.path]).__name__, FORWARD
             name += f" and {BACKWARD}" * self._backward
-            self._add(Call(leaf.path, layer, name, leaf.text(self._own)), leaf)
+            # A repr may leave out some of the settings.
+            attributes = vars(self._own.modules[leaf.path]).items()
+            settings = {n: v for n, v in attributes if isinstance(v, (*PLAIN, tuple, list))}
+            call = Call(leaf.path, layer, name, leaf.text(self._own))
+            self._add(call.text + described(settings | leaf.state), call, leaf)
 
     def add_kernel(self, call: Call, own: KernelCall) -> None:
-        self._add(replace(call, program=None), own)
+        self._add(call.text, replace(call, program=None), own)
 
-    def _add(self, call: Call, own: LeafCall | KernelCall) -> None:
-        self._calls.setdefault(call.text, (call, own))
-        self._counts[call.text] += 1
+    def _add(self, key: str, call: Call, own: LeafCall | KernelCall) -> None:
+        self._calls.setdefault(key, (call, own))
+        self._counts[key] += 1
 
     def _work(self, own: LeafCall | KernelCall, instance: Instance) -> Work:
         if isinstance(own, KernelCall):
             return _kernel_work(own, instance)
         return _leaf_work(own, self._backward, instance)
 
-    def _time(self, own: LeafCall | KernelCall, instance: Instance) -> tuple[float, Estimate]:
+    def _time(self, own: LeafCall | KernelCall, instance: Instance) -> tuple[float, list[float]]:
         with instance.file.running():
-            first, seconds = _samples(self._work(own, instance), instance.kit.synchronize)
-        return first, estimate(seconds)
+            return _samples(self._work(own, instance), instance.kit.synchronize)
 
     @cached_property
     def _seconds_a_byte(self) -> Estimate:
@@ -157,7 +161,8 @@ class Timings:
         return seconds, moved * (1 + self._backward), products[0]
 
     def _measured(self, own: LeafCall | KernelCall) -> Measurement:
-        first, seconds = self._time(own, self._own)
+        first, samples = self._time(own, self._own)
+        seconds = estimate(samples)
         reference, moved, products = self._survey(own)
         limits = [Estimate(*(moved * each for each in self._seconds_a_byte))]
         if products:
@@ -165,12 +170,12 @@ class Timings:
         peer_speedup, peer_note = None, ""
         if self._peer is not None:
             try:
-                peer_speedup = self._time(own, self._peer)[1].over(seconds)
+                peer_speedup = estimate(self._time(own, self._peer)[1]).over(seconds)
             except Exception as error:  # A peer's failure is not the backend's.
                 peer_note = bounded(str(error).partition("\n")[0], 300)
         return Measurement(
             compulsory_bytes=moved,
-            rounds=FEWEST_SAMPLES,
+            rounds=len(samples),
             first_call=first,
             seconds=seconds,
             speedup=estimate([reference]).over(seconds),
@@ -182,12 +187,12 @@ class Timings:
 
     def measured(self, listener: Listener, spoilt: set[str]) -> Iterator[tuple[Call, Outcome]]:
         """Modules at the paths in `spoilt` are passed over."""
-        for text, (call, own) in self._calls.items():
+        for key, (call, own) in self._calls.items():
             if call.path in spoilt and isinstance(own, LeafCall):
                 continue
             try:
                 with listener.during(call):
-                    found = self._measured(own).as_json() | {"calls": self._counts[text]}
+                    found = self._measured(own).as_json() | {"calls": self._counts[key]}
                 yield call, Outcome(Status.PASSED, measurement=found)
             except Exception as error:
                 yield call, Outcome(Status.NOT_RUN, bounded(f"not measured: {error}"))
