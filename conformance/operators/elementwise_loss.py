@@ -35,7 +35,9 @@ def _probabilities(noise: Noise, shape: tuple[int, int], point: Point) -> np.nda
 
 def _sample(x: Draw, target: Draw, point: Point, noise: Noise) -> Sample:
     shape = point["batch"], point["width"]
-    options = {name: point[name] for name in ("reduction", "beta", "log_target") if name in point}
+    options: dict[str, Any] = {
+        n: point[n] for n in ("reduction", "beta", "log_target") if n in point
+    }
     for name, lengths in {"weight": shape, "pos_weight": shape[1:]}.items():
         if point.get(name):
             options[name] = noise.uniform(lengths, 0.5, 2)
@@ -78,6 +80,8 @@ def _loss(
     specials: Mapping[str, Any],
     settings: Mapping[str, Any] | None = None,
     errors: Mapping[str, Raises] | None = None,
+    brief: bool = True,
+    gradients: tuple[str, ...] = ("x", "target"),
     **fields: Any,
 ) -> None:
     LayerSpec(
@@ -101,11 +105,11 @@ def _loss(
             | {"batch": Extent(3, 2, 16384, costly=True), "width": Extent(5, 4, 16384)},
             specials=specials,
             long_sums=[{"batch": 1000, "width": 30}],
-            huge={}
-            if fields.get("brief", True)
-            else {"rows": {"width": 4096, "reduction": "none"}},
+            huge={} if brief else {"rows": {"width": 4096, "reduction": "none"}},
         ),
-        **{"brief": True, "gradients": ("x", "target")} | fields,
+        brief=brief,
+        gradients=gradients,
+        **fields,
     )
 
 

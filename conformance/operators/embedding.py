@@ -112,7 +112,8 @@ LayerSpec(
         "floating-indices": Raises(REFUSAL, _call([1.0])),
     },
     elements_made=lambda options, step: (
-        abs(options["embedding_dim"]) * (abs(options["num_embeddings"]) + np.size(step.get("x")))
+        abs(options["embedding_dim"])
+        * (abs(options["num_embeddings"]) + np.size(step.get("x", ())))
     ),
     space=Space(
         build=_sample,

@@ -89,7 +89,7 @@ def _call(index: Any, dim: int = 1, **src: Any) -> Sample:
 
 def every_pairing(options: Mapping[str, Any], step: Mapping[str, Any]) -> int:
     """Each index may name a whole slice, and the slice may be most of `x`."""
-    x, index = np.shape(step["x"]), np.size(step["index"])
+    x, index = np.shape(step.get("x", ())), np.size(step.get("index", ()))
     length = x[options["dim"]] if "dim" in options and x else min(x, default=1)
     return math.prod(x) // max(length, 1) * index
 
@@ -225,7 +225,7 @@ structural(
     },
     errors={"other-shape": Raises(REFUSAL, Sample({}, {"x": TABLE, "mask": ODD[:2]}))},
     elements_made=lambda options, step: math.prod(
-        np.broadcast_shapes(np.shape(step["x"]), np.shape(step["mask"]))
+        np.broadcast_shapes(np.shape(step.get("x", ())), np.shape(step.get("mask", ())))
     ),
     space=Space(build=_masking, choices={"skipped": [0, 1, 2], **LENGTHS}, specials=COPIED),
 )
@@ -273,8 +273,8 @@ structural(
     worked={"counted": Example(Sample({}, {"x": longs(2, 0)}), y=longs([0, 0, 1], [1, 0, 0]))},
     errors={"floating": Raises(REFUSAL, Sample({}, {"x": [1.0]}))},
     elements_made=lambda options, step: (
-        np.size(step["x"])
-        * max(options.get("num_classes", 0), int(np.max(step["x"], initial=0)) + 1)
+        np.size(step.get("x", ()))
+        * max(options.get("num_classes", 0), int(np.max(step.get("x", ()), initial=0)) + 1)
     ),
     space=Space(
         build=_classes,

@@ -38,6 +38,7 @@ MASKED_AXES = {"m": slice(0, 3), ":, m": slice(1, 2)}
 
 def _reading(point: Point, noise: Noise, once_each: bool = False) -> Sample:
     shape, length = (point["batch"], point["length"], point["inner"] + 1), point["length"]
+    index: np.ndarray
     if point["key"] in MASKED_AXES:
         index = noise.random.rand(*shape[MASKED_AXES[point["key"]]]) < 0.5
         index.flat[-1] = True

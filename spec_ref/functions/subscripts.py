@@ -83,7 +83,7 @@ def _split(x: Tensor, parts: tuple[Any, ...]) -> tuple[Tensor, dict[int, np.ndar
         basic += [slice(None)] * (part.ndim if _is_mask(part) else 1) or [None]
     view = _view(x, tuple(basic))
 
-    indices = {}
+    indices: dict[int, np.ndarray] = {}
     for axis, array in arrays.items():
         if _is_mask(array):
             mask = np.atleast_1d(array)
