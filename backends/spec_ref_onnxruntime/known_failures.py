@@ -4,6 +4,7 @@ RATIO = "Resize divides an index by the ratio of the lengths in float32, so it m
 FACTOR = "ONNX holds Resize's factor in float32, so an index may be off by one"
 NAN = "ReduceMax and ReduceMin may pass over a NaN, which ONNX's reference evaluator does not"
 RUNNING_SUM = "SoftmaxCrossEntropyLoss adds its losses in too few running sums, which drift"
+OUTPUT_PADDING = "ConvTranspose refuses an output_padding of a stride, even within the dilation"
 
 CPU_PROVIDER_FAILURES = {
     "resample.nearest-index": RATIO,
@@ -14,6 +15,7 @@ CPU_PROVIDER_FAILURES = {
     "*-observer.nan-symmetric-*": NAN,
     "*-observer.nan-affine-*": NAN,
     "observer.sweep-specials": NAN,
+    "*.worked-output-padding-within-dilation-float*": OUTPUT_PADDING,
     "min-max.nan": NAN,
     "min-max.sweep-specials": NAN,
     "*-cross-entropy.sweep-sums-[24]d-float64": RUNNING_SUM,

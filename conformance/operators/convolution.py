@@ -226,6 +226,7 @@ _declare(
         "strided-same": Raises(ValueError, _call(SQUARE, padding="same", stride=2)),
         "unknown-padding": Raises(ValueError, _call(SQUARE, padding="full")),
         "large-kernel": Raises(RuntimeError, _call(SQUARE, kernel_size=4)),
+        "no-outputs": Raises(RuntimeError, _call([[[[1, 2, 3]] * 3]], kernel_size=4)),
         "no-groups": Raises((*REFUSAL, ZeroDivisionError), _call(SQUARE, groups=0)),
         "no-stride": Raises(REFUSAL, _call(SQUARE, stride=0)),
         "no-dilation": Raises(REFUSAL, _call(SQUARE, dilation=0)),

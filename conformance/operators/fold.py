@@ -126,7 +126,7 @@ _declare(
         ),
     },
     errors={
-        "large-kernel": Raises(REFUSAL, _call(PLANE, kernel_size=4)),
+        "large-kernel": Raises(REFUSAL, _call(PLANE, kernel_size=5)),
         "five-axes": Raises(REFUSAL, _call([PLANE])),
     },
     elements_made=_unfolded_elements,

@@ -66,3 +66,10 @@ def test_the_sum_of_losses_drifts():
     exact = math.fsum(losses)
     allowed = 4 * (math.log2(count) + 2) * 2**-53 * exact
     assert abs(pairwise - exact) < allowed < abs(total - exact)
+
+
+def test_an_output_padding_of_a_stride_is_refused():
+    x, weight = np.ones((1, 1, 3), np.float32), np.ones((1, 1, 2), np.float32)
+    assert next(results("ConvTranspose", x, weight, dilations=[2])).shape == (1, 1, 5)
+    with pytest.raises(Exception, match="INVALID_ARGUMENT"):
+        next(results("ConvTranspose", x, weight, dilations=[2], output_padding=[1]))

@@ -66,7 +66,6 @@ static bool prepare(plan *p, const ofc_tensor *x, const ofc_tensor *weight,
     p->y = p->x + x_size;
     p->patch = p->y + y_size;
     p->rows = p->patch + p->depth * TILE;
-    load(weight, 0, weight->size, p->weights);
     int64_t *met = p->met;
     for (int64_t tile = 0; tile < p->tiles; tile++)
         for (int64_t tap = 0; tap < p->taps; tap++)
@@ -76,11 +75,16 @@ static bool prepare(plan *p, const ofc_tensor *x, const ofc_tensor *weight,
 }
 
 static void fill_patch(const plan *p, int64_t tile) {
-    const int64_t *met = p->met + tile * p->taps * TILE, count = p->taps * TILE;
-    for (int64_t c = 0; c < p->channels; c++) {
-        const double *restrict plane = p->x + c * p->inputs;
-        double *restrict rows = p->patch + c * count;
-        for (int64_t i = 0; i < count; i++) rows[i] = met[i] < 0 ? 0 : plane[met[i]];
+    for (int64_t tap = 0; tap < p->taps; tap++) {
+        const int64_t *met = p->met + (tile * p->taps + tap) * TILE;
+        bool is_run = met[0] >= 0;
+        for (int i = 0; i < TILE; i++) is_run &= met[i] == met[0] + i;
+        for (int64_t c = 0; c < p->channels; c++) {
+            const double *restrict plane = p->x + c * p->inputs;
+            double *restrict row = p->patch + (c * p->taps + tap) * TILE;
+            if (is_run) memcpy(row, plane + met[0], TILE * sizeof *row);
+            else for (int i = 0; i < TILE; i++) row[i] = met[i] < 0 ? 0 : plane[met[i]];
+        }
     }
 }
 
@@ -101,18 +105,18 @@ static void fill_rows(const plan *p, int64_t tile) {
 
 /* `product` is a (height, depth) matrix times `tile`, which is (depth, TILE). A few of the matrix's
  * rows share each row of the tile, and keep their sums in registers. */
-static inline void multiply(const double *matrix, int64_t height, int64_t row_step, int64_t depth,
-                            int64_t step, const double *tile, double *product) {
+static void multiply(const double *matrix, int64_t height, int64_t depth, const double *tile,
+                     double *product) {
     for (int64_t first = 0; first < height; first += ROWS_AT_ONCE) {
         int64_t count = least(ROWS_AT_ONCE, height - first);
         double sums[ROWS_AT_ONCE][TILE] = {{0}};
         const double *rows[ROWS_AT_ONCE];
         for (int r = 0; r < ROWS_AT_ONCE; r++)
-            rows[r] = matrix + (first + least(r, count - 1)) * row_step;
+            rows[r] = matrix + (first + least(r, count - 1)) * depth;
         for (int64_t k = 0; k < depth; k++)
             for (int i = 0; i < TILE; i++)
                 for (int r = 0; r < ROWS_AT_ONCE; r++)
-                    sums[r][i] = MULTIPLY_ADD(rows[r][k * step], tile[k * TILE + i], sums[r][i]);
+                    sums[r][i] = MULTIPLY_ADD(rows[r][k], tile[k * TILE + i], sums[r][i]);
         memcpy(product + first * TILE, sums, (size_t)count * sizeof sums[0]);
     }
 }
@@ -133,13 +137,14 @@ ofc_status ofc_convolution(const ofc_tensor *x, const ofc_tensor *weight, const 
     (void)windows_count;
     plan p;
     if (!prepare(&p, x, weight, windows, groups, y)) return OFC_OUT_OF_MEMORY;
+    load(weight, 0, weight->size, p.weights);
     for (int64_t part = 0; part < x->shape[0] * groups; part++) {
         const double *weights = p.weights + part % groups * p.filters * p.depth;
         load(x, part * p.channels * p.inputs, p.channels * p.inputs, p.x);
         for (int64_t tile = 0; tile < p.tiles; tile++) {
             size_t size = (size_t)least(TILE, p.positions - tile * TILE) * sizeof(double);
             fill_patch(&p, tile);
-            multiply(weights, p.filters, p.depth, p.depth, 1, p.patch, p.rows);
+            multiply(weights, p.filters, p.depth, p.patch, p.rows);
             for (int64_t f = 0; f < p.filters; f++)
                 memcpy(p.y + f * p.positions + tile * TILE, p.rows + f * TILE, size);
         }
@@ -149,12 +154,20 @@ ofc_status ofc_convolution(const ofc_tensor *x, const ofc_tensor *weight, const 
     return OFC_OK;
 }
 
+/* So that each group's weights have a row for each input channel and tap. */
+static void load_transposed(const plan *p, const ofc_tensor *weight) {
+    for (int64_t row = 0; row < weight->size / p->filters; row++) {
+        int64_t first = row / p->depth * p->filters * p->depth + row % p->depth;
+        load_strided(weight, first, p->depth, p->filters, p->weights + row * p->filters);
+    }
+}
+
 /* From `p->y` back to `p->x`, through the transposed weights of one group. */
 static void spread(const plan *p, const double *weights) {
     memset(p->x, 0, (size_t)(p->channels * p->inputs) * sizeof *p->x);
     for (int64_t tile = 0; tile < p->tiles; tile++) {
         fill_rows(p, tile);
-        multiply(weights, p->depth, 1, p->filters, p->depth, p->rows, p->patch);
+        multiply(weights, p->depth, p->filters, p->rows, p->patch);
         add_patch(p, tile, p->x);
     }
 }
@@ -181,6 +194,7 @@ ofc_status ofc_convolution_backward(const ofc_tensor *dy, const ofc_tensor *x,
     (void)windows_count;
     plan p;
     if (!prepare(&p, x, weight, windows, groups, dy)) return OFC_OUT_OF_MEMORY;
+    load_transposed(&p, weight);
     double *dweights = calloc((size_t)(weight->size + dy->shape[1]), sizeof *dweights);
     if (!dweights) {
         release(&p);
@@ -217,6 +231,7 @@ ofc_status ofc_transposed_convolution(const ofc_tensor *x, const ofc_tensor *wei
     (void)windows_count, (void)output_padding, (void)output_padding_count;
     plan p;
     if (!prepare(&p, y, weight, windows, groups, x)) return OFC_OUT_OF_MEMORY;
+    load_transposed(&p, weight);
     for (int64_t part = 0; part < x->shape[0] * groups; part++) {
         load(x, part * p.filters * p.positions, p.filters * p.positions, p.y);
         spread(&p, p.weights + part % groups * p.filters * p.depth);
