@@ -127,7 +127,7 @@ def copies(kit: Kit) -> None:
 @of_modules("text", "__repr__")
 def text(kit: Kit) -> None:
     """It prints each child on an indented line, after its name."""
-    first, second = _keys(kit)[:2]
+    first, second = list(_keys(kit))[:2]
     container = holding(kit, [plain(kit, "One"), plain(kit, "Two")])
     equal(repr(container), f"{kit.class_name}(\n  ({first}): One()\n  ({second}): Two()\n)")
 

@@ -148,22 +148,22 @@ def huge_values_backward(kit: Kit) -> None:
     _check_huge_values(kit, dy={"seed": 0}, judges_forward=False)
 
 
-@about("BatchNorm1d", "GroupNorm", "LayerNorm")(
+FUNCTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "BatchNorm1d": ("batch_norm", {"running_mean": None, "running_var": None, "training": True}),
+    "GroupNorm": ("group_norm", {"num_groups": 1}),
+    "LayerNorm": ("layer_norm", {"normalized_shape": (2,)}),
+}
+
+
+@about(*FUNCTIONS)(
     "one-parameter", "forward", cases={name: params(given=name) for name in ("weight", "bias")}
 )
 def one_parameter(kit: Kit, given: str) -> None:
     """Its function applies a weight without a bias, and a bias without a weight."""
-    name, *arguments = {
-        "BatchNorm1d": ("batch_norm", None, None),
-        "GroupNorm": ("group_norm", 1),
-        "LayerNorm": ("layer_norm", (2,)),
-    }[kit.class_name]
-    x = np.array([[1, 3], [3, 1]], np.float32)
-    x = x[..., None] if name == "group_norm" else x
-    named = {given: kit.input([2, 5]), "eps": 3.0} | (
-        {"training": True} if None in arguments else {}
-    )
-    y = kit.run(getattr(kit.nn.functional, name), kit.input(x), *arguments, **named)
+    name, options = FUNCTIONS[kit.class_name]
+    x = kit.array([[1, 3], [3, 1]]).reshape((2, 2, 1) if name == "group_norm" else (2, 2))
+    named = {**options, given: kit.input([2, 5]), "eps": 3.0}
+    y = kit.run(getattr(kit.nn.functional, name), kit.input(x), **named)
     due = {"weight": [[-1, 2.5], [1, -2.5]], "bias": [[1.5, 5.5], [2.5, 4.5]]}[given]
     kit.expect(y, _close(np.reshape(due, x.shape)))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from conformance.harness.kit import Kit
 from conformance.model.cells import TRACKING
+from conformance.model.clause import FLOAT32, FLOATS
 from conformance.model.layer_spec import Example, LayerSpec, Raises, Workloads
 from conformance.model.spaces import FINITE, Extent, Noise, Point, Sample, Space
 from conformance.operators.normalization import (
@@ -36,6 +37,11 @@ FUSED_STATEMENT = (
     "The result is max(norm(x) + addend, 0), where norm is the batch norm with the same arguments "
     "and state, and the addend may be left out. No batches are counted."
 )
+FUSED_STATE: dict[str, Any] = {
+    **STATE,
+    "buffers": ("running_mean", "running_var"),
+    "extra_repr": f"num_features={STATE['extra_repr']}",
+}
 PLANES = {
     1: {"width": Extent(5, 8, 4096)},
     2: {"height": Extent(3, 2, 1024), "width": Extent(3, 4, 8192)},
@@ -189,7 +195,9 @@ _batch_norm(
     },
     space=_brief_space(1),
 )
-_batch_norm(3, chapter="batch-norm-3d", brief=True, worked=_worked(3), space=_brief_space(3))
+_batch_norm(
+    3, chapter="batch-norm-3d", brief=True, dtypes=FLOAT32, worked=_worked(3), space=_brief_space(3)
+)
 
 
 def _fused_batch_norm(rank: int) -> None:
@@ -204,11 +212,8 @@ def _fused_batch_norm(rank: int) -> None:
         brief=True,
         statement=FUSED_STATEMENT,
         signatures={"__init__": ARGUMENTS, "forward": "x, addend=None", **RESETS},
-        **STATE
-        | {
-            "buffers": ("running_mean", "running_var"),
-            "extra_repr": f"num_features={STATE['extra_repr']}",
-        },
+        **FUSED_STATE,
+        dtypes=FLOATS if rank == 2 else FLOAT32,  # Only their checks of the rank differ.
         typical_inputs=partial(_typical_inputs, rank),
         settings=SETTINGS,
         inputs=("x", "addend"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.nn import functional
-from spec_ref.nn.activation import ReLU
 from spec_ref.nn.norm_base import _NormBase
 
 __all__ = [
@@ -107,13 +106,13 @@ class _FusedBatchNorm(_OverBatch):
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
         """Normalise `x`, add `addend`, which has its shape, and apply ReLU."""
         if addend is None:
-            return ReLU()(self._normalized(x))
+            return functional.relu(self._normalized(x))
         # Checked first, so that a refusal leaves the running statistics alone.
         require_together(x=require_tensor(x, "x"), addend=require_tensor(addend, "addend"))
         if addend.shape != x.shape:
             raise RuntimeError(f"x has shape {tuple(x.shape)} but addend {tuple(addend.shape)}")
         # As in OneFlow's kernels, the norm is rounded to its dtype before the addition.
-        return ReLU()(self._normalized(x) + addend)
+        return functional.relu(self._normalized(x) + addend)
 
     def extra_repr(self) -> str:
         """The constructor's arguments."""
