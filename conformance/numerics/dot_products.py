@@ -7,6 +7,7 @@ through on long rows, so it is allowed only as far as the operands let roundings
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ def _alike_pairs(rows: np.ndarray, u: float) -> np.ndarray:
 
 def _alike_terms(left: np.ndarray, right: np.ndarray, u: float) -> Any:
     """Two terms are alike if both of their factors are. Mostly one operand shows that few are."""
-    sides = [
+    sides: list[Callable[[], np.ndarray]] = [
         lambda: _alike_pairs(left, u),
         lambda: _alike_pairs(right.swapaxes(-1, -2), u).swapaxes(-1, -2),
     ]

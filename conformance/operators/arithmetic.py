@@ -131,7 +131,7 @@ def _binary(
     **more: Any,
 ) -> None:
     """`symbol` is its operator's name in Python's `operator`."""
-    usual = {"operator": kernels.binary, "brief": True, "dtypes": SINGLE}
+    usual: dict[str, Any] = {"operator": kernels.binary, "brief": True, "dtypes": SINGLE}
     LayerSpec(
         path=name,
         profile="tensor",
@@ -165,7 +165,11 @@ def _tied(sample: Sample, noise: Noise) -> None:
 
 MISMATCH = {"shapes": Raises(RuntimeError, _pair([1, 2, 3], [1, 2]))}
 MATRIX, ROW, DY = [[1, 2], [3, 4]], [4, -8], [1, 2, 3, 4]
-PLUMBING = {"operator": None, "in_place": True, "specials": {"other": (0.0, np.inf)}}
+PLUMBING: dict[str, Any] = {
+    "operator": None,
+    "in_place": True,
+    "specials": {"other": (0.0, np.inf)},
+}
 EVERY_DTYPE = LayerSpec.dtypes
 
 _binary(

@@ -1,4 +1,4 @@
-"""Functions of one or three tensors, element by element, that arithmetic and selection make."""
+"""Functions of one or three tensors that are composed from arithmetic and selection."""
 
 from __future__ import annotations
 
@@ -114,10 +114,8 @@ def _choice(point: Point, noise: Noise) -> Sample:
 
 
 def _masked(point: Point, noise: Noise) -> Sample:
-    x, mask = (
-        spread_out(noise, shape_of("brc", point)),
-        _mask(noise, shape_of(point["mask"], point)),
-    )
+    x = spread_out(noise, shape_of("brc", point))
+    mask = _mask(noise, shape_of(point["mask"], point))
     return Sample({"value": point["value"]}, {"x": x, "mask": mask})
 
 

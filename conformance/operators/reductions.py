@@ -87,6 +87,13 @@ def _call(x: Any = None, **options: Any) -> Sample:
 NO_SUCH_DIM = {"no-such-dim": Raises((IndexError, RuntimeError), _call(dim=2))}
 SIGNED = {"negative": _shifted(-100), "positive": _shifted(100)}
 WITH_TIES = {"x": FINITE, "ties": _tied, **SIGNED}
+IN_FULL: dict[str, Any] = {
+    "brief": False,
+    "dtypes": EVERY_DTYPE,
+    "variant": lambda function, count: function + "-ranked" * (count > 1 and "arg" in function),
+    "errors": NO_SUCH_DIM,
+    "space": {"huge": {"rows": {"rows": 64, "columns": 64}}},
+}
 
 _reduction(
     "sum",
@@ -149,17 +156,7 @@ for _name, _word, _y, _dx, _places in (
         ANY_DIMS,
         WITH_TIES,
         worked={"tie": Example(_call(_tie, dim=0), 2, y=_tie[0], dx=[1, 0, 1])},
-        **{
-            "brief": False,
-            "dtypes": EVERY_DTYPE,
-            "variant": lambda function, count: (
-                function + "-ranked" * (count > 1 and "arg" in function)
-            ),
-            "errors": NO_SUCH_DIM,
-            "space": {"huge": {"rows": {"rows": 64, "columns": 64}}},
-        }
-        if _is_chief
-        else {},
+        **IN_FULL if _is_chief else {},
     )
     _reduction(
         _name,

@@ -253,9 +253,10 @@ def _selected(x: Tensor, y: Tensor, condition: Tensor) -> Tensor:
     wanted = [operand.shape if operand.requires_grad else None for operand in (x, y)]
 
     def backward(dy: Tensor, condition: Tensor) -> list[Tensor | None]:
+        choices: list[tuple[Operand, Operand]] = [(dy, 0), (0, dy)]
         return [
-            None if shape is None else summed_to(where(condition, *choices), shape)
-            for shape, choices in zip(wanted, ((dy, 0), (0, dy)), strict=True)
+            None if shape is None else summed_to(where(condition, *pair), shape)
+            for shape, pair in zip(wanted, choices, strict=True)
         ]
 
     chosen = apply(kernels.select, x, y, condition)
