@@ -34,6 +34,7 @@ binary = Chapter("elementwise-loss", BINARY, vectors=False)
 bce = Chapter("bce-loss", ["BCELoss"], vectors=False)
 with_logits = Chapter("bce-with-logits-loss", ["BCEWithLogitsLoss"], vectors=False)
 kl_div = Chapter("kl-div-loss", ["KLDivLoss"], vectors=False)
+ranking = Chapter("margin-ranking-loss", ["MarginRankingLoss"], vectors=False)
 triplet = Chapter("triplet-margin-loss", ["TripletMarginLoss"], vectors=False)
 weighted = Chapter("loss", ["CrossEntropyLoss", "NLLLoss", *BINARY], vectors=False)
 any_loss = Chapter(
@@ -165,6 +166,16 @@ def no_mass(kit: Kit, x: float, target: float) -> None:
     kit.expect(y := kit.run(kit.make(reduction="none"), scores, kit.input([target])), [0])
     kit.backward(y, kit.array([1]))
     kit.expect(scores.grad, [0])
+
+
+@ranking("tie-backward", "forward")
+def tie_backward(kit: Kit) -> None:
+    """Without a margin, two equal inputs have no loss, but have the gradients that part them."""
+    x1, x2 = (kit.input([2, 2], gradient=True) for _ in range(2))
+    y = kit.run(kit.make(reduction="none"), x1, x2, kit.input([1, -1]))
+    kit.backward(y, kit.array([3, 3]))
+    for tensor, due in ((y, [0, 0]), (x1.grad, [-3, 3]), (x2.grad, [3, -3])):
+        kit.expect(tensor, due)
 
 
 @triplet("three-axes", "forward")

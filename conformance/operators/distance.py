@@ -122,7 +122,7 @@ _composed(
     ("x", "x2", "target"),
     {"reduction": REDUCTIONS, "margin": [0.0, 0.5], "shared": [False, True]},
     statement=(
-        "Each loss is max(margin - target * (x1 - x2), 0), and has a gradient at that kink. The "
+        "Each loss is max(margin - target * (x1 - x2), 0). The "
         "reduction keeps the losses, or gives their sum or their mean."
     ),
     signatures={"__init__": "margin=0.0, reduction='mean'", "forward": "input1, input2, target"},

@@ -20,7 +20,7 @@ typedef struct {
     double value, along_x, along_target;
 } loss;
 
-static loss loss_of(loss_kind kind, double x, double t, double pos_weight, double beta) {
+static inline loss loss_of(loss_kind kind, double x, double t, double pos_weight, double beta) {
     double d = x - t, sign = (d > 0) - (d < 0);
     switch (kind) {
     case L1: return (loss){fabs(d), sign, -sign};
@@ -34,7 +34,7 @@ static loss loss_of(loss_kind kind, double x, double t, double pos_weight, doubl
                       no - yes};
     }
     case BCE_WITH_LOGITS: {
-        double small = exp(-fabs(x)), tail = log1p(small), positive = pos_weight * t;
+        double small = exp(-fabs(x)), tail = log(1 + small), positive = pos_weight * t;
         double up = fmax(x, 0) + tail, down = fmax(-x, 0) + tail;
         double yes = (x < 0 ? small : 1) / (1 + small), no = (x < 0 ? 1 : small) / (1 + small);
         return (loss){(1 - t) * up + positive * down, (1 - t) * yes - positive * no,
@@ -55,7 +55,7 @@ ofc_status ofc_elementwise_loss(const ofc_tensor *x, const ofc_tensor *target,
                                 const char *kind, double beta, const char *reduction,
                                 const ofc_tensor *y) {
     loss_kind which = kind_named(kind);
-    double *values = doubles(x->size);
+    double targets[CHUNK], *values = doubles(x->size);
     if (!values) return OFC_OUT_OF_MEMORY;
     load(x, 0, x->size, values);
     for (int64_t i = 0; i < x->size; i++) {
@@ -63,8 +63,10 @@ ofc_status ofc_elementwise_loss(const ofc_tensor *x, const ofc_tensor *target,
             free(values);
             return NOT_A_PROBABILITY;
         }
-        double t = load_one(target, i, 0), positive = load_one(pos_weight, i, 1);
-        values[i] = loss_of(which, values[i], t, positive, beta).value * load_one(weight, i, 1);
+        if (i % CHUNK == 0) load(target, i, least(CHUNK, x->size - i), targets);
+        double positive = pos_weight ? load_one(pos_weight, i, 1) : 1;
+        values[i] = loss_of(which, values[i], targets[i % CHUNK], positive, beta).value;
+        if (weight) values[i] *= load_one(weight, i, 1);
     }
     if (strcmp(reduction, "none") == 0)
         store(y, 0, x->size, values);

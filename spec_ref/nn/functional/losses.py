@@ -12,7 +12,7 @@ from spec_ref.core.apply import apply
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import broadcast_shape
 from spec_ref.functions import gathering
-from spec_ref.functions.declaring import on_whole_tensors
+from spec_ref.functions.declaring import on_whole_tensors, with_gradient
 from spec_ref.kernels import loss
 from spec_ref.kernels.elementwise_loss import elementwise_loss
 from spec_ref.nn import arguments
@@ -204,8 +204,16 @@ def kl_div(
 # Losses with a margin
 
 
+def _hinge_backward(dy: Tensor, gaps: Tensor) -> list[Tensor]:
+    # Unlike a comparison, `sign` allows either side where rounding may have crossed the kink.
+    return [dy * functions.minimum(gaps.sign() + 1, 1)]
+
+
+@on_whole_tensors
 def _hinge(excess: Tensor, margin: float, reduction: str) -> Tensor:
-    losses = (excess + arguments.real("margin", margin)).clamp(min=0)
+    gaps = excess + arguments.real("margin", margin)
+    losses = functions.maximum(gaps.detach(), 0)
+    losses = with_gradient("hinge", losses, [gaps], _hinge_backward, [gaps])
     if _checked_reduction(reduction) == "none":
         return losses
     return losses.sum() / max(losses.numel(), 1) if reduction == "mean" else losses.sum()
