@@ -142,6 +142,7 @@ def _declare(rank: int, is_transposed: bool, **fields: Any) -> None:
                 "output_padding lengthens the far one."
             ),
         }
+    own["space"] = _space(rank, is_transposed, {})
     LayerSpec(
         path=f"nn.{name}",
         profile="convolution",
@@ -158,7 +159,7 @@ def _declare(rank: int, is_transposed: bool, **fields: Any) -> None:
         | {name: tuple(range(first, first + rank)) for name, first in settings.items()},
         forms={f"nn.functional.{function}": _function(function)},
         elements_made=partial(_elements, rank, is_transposed),
-        **{"space": _space(rank, is_transposed, {})} | own | fields,
+        **own | fields,
     )
 
 

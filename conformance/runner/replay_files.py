@@ -119,8 +119,8 @@ def _replay(saved: dict[str, Any], arrays: dict[str, np.ndarray]) -> Replay:
         saved["program"],
         saved.get("earlier", []),
     )
-    texts = (saved["case"], saved["message"], choice.name, choice.device or "")
-    texts += (*choice.preload, *choice.precisions)
+    texts = [saved["case"], saved["message"], choice.name, choice.device or ""]
+    texts += [*choice.preload, *choice.precisions]
     if not (all(isinstance(text, str) for text in texts) and isinstance(earlier, list)):
         raise ValueError("its case, backend, message or earlier cases have the wrong type")
     return Replay(

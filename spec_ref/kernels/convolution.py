@@ -66,7 +66,8 @@ def _padded_zeros(
     """Zeros of this shape with the padding round them, and the view of them without it."""
     axes = list(zip(windows, shape[2:], strict=True))
     padded = np.zeros((*shape[:2], *(w.before + n + w.after for w, n in axes)), dtype)
-    return padded, padded[(..., *(slice(w.before, w.before + n) for w, n in axes))]
+    inner: Any = (..., *(slice(w.before, w.before + n) for w, n in axes))
+    return padded, padded[inner]
 
 
 def _padded(x: np.ndarray, windows: Sequence[Window]) -> np.ndarray:
@@ -108,7 +109,8 @@ def _add_to_patches(patches: np.ndarray, terms: np.ndarray) -> None:
     """Windows overlap, but the inputs that one tap meets do not."""
     terms = terms.reshape(patches.shape)
     for tap in product(*map(range, patches.shape[1 : patches.ndim // 2])):
-        patches[(slice(None), *tap)] += terms[(slice(None), *tap)]
+        rows: Any = (slice(None), *tap)
+        patches[rows] += terms[rows]
 
 
 def spread(

@@ -24,7 +24,11 @@ FAULTS = {fault.name: fault for fault in all_faults() if fault.cls.__module__.en
 PAST = 1024
 # Lower limits, where real data has them. None marks a number that is no extent, or a fixed one.
 OTHER_LIMITS = {
-    "*convolution* weight.[23]": 32,
+    "*convolution* weight.[234]": 32,
+    "*convolution* output_padding.?": 16,
+    "*fold* taps.?": 32,
+    "*fold* windows.?.stride": 32,
+    "*fold* windows.?.[dba]*": 64,
     "*convolution* windows.?.stride": 32,
     "*convolution* windows.?.[dba]*": 64,
     "*crop* images.3": None,
