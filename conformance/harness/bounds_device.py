@@ -90,7 +90,14 @@ class _BoundsKernels(spec_ref.DeviceKernels[Any]):
         return _arithmetic(np.multiply, left, right)
 
     def sum(self, array: Any, axes: tuple[int, ...]) -> Any:
-        return _arithmetic(lambda terms: terms.sum(axes, keepdims=True), array)
+        total = _arithmetic(lambda terms: terms.sum(axes, keepdims=True), array)
+        if isinstance(array, Bounded) and (overflows := np.isinf(array.nominal())).any():
+            # A computed term that overflows spoils the sum, unless the two steps are fused.
+            is_open = (overflows & np.isfinite(array.value)).any(axes, keepdims=True)
+            return Bounded(
+                total.value, np.where(is_open, np.nan, total.error), total.dtype, is_open
+            )
+        return total
 
 
 @ieee

@@ -50,6 +50,11 @@ def away_from_zero(noise: Noise, shape: Sequence[int]) -> np.ndarray:
     return noise.array(values + np.copysign(0.5, values))
 
 
+def _exponent(noise: Noise, shape: Sequence[int]) -> np.ndarray:
+    """Small however the noise is stretched. Near overflow, a gradient depends on its grouping."""
+    return noise.uniform(shape, -3, 3)
+
+
 def _pairs(left: Draw, right: Draw) -> Callable[[Point, Noise], Sample]:
     def build(point: Point, noise: Noise) -> Sample:
         first, second = ARRANGEMENTS[point["operands"]]
@@ -254,7 +259,7 @@ _binary(
         ),
     },
     symbol="pow",
-    draws=(_positive, away_from_zero),
+    draws=(_positive, _exponent),
     specials={"x": (1.0, 2.0, 0.5), "other": (0.0, 1.0, -1.0, 2.0, 0.5)},
     dtypes=WITH_HALF,
 )
