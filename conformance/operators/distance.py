@@ -39,11 +39,18 @@ def _vectors(inputs: Sequence[str], point: Point, noise: Noise) -> Sample:
     return Sample(options, arrays)
 
 
+def _equal(sample: Sample, noise: Noise) -> None:
+    """The first two inputs agree in their first sample."""
+    x, *others = sample.inputs.values()
+    for other in others[:1]:
+        x[0] = other[0]
+
+
 def _composed(path: str, inputs: Sequence[str], choices: Mapping[str, Any], **fields: Any) -> None:
     space = Space(
         build=partial(_vectors, inputs),
         choices={**choices, **LENGTHS},
-        specials=dict.fromkeys(inputs, VALUES[:1]) | {"x": VALUES},
+        specials=dict.fromkeys(inputs, VALUES[:1]) | {"x": VALUES, "equal": _equal},
         long_sums=fields.pop("long_sums", ()),
     )
     usual: dict[str, Any] = {

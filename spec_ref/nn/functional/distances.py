@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from spec_ref import functions
 from spec_ref.core import dtypes
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import broadcast_shape
+from spec_ref.functions.declaring import on_whole_tensors, with_gradient
 from spec_ref.functions.operands import widened
 from spec_ref.nn import arguments
 
@@ -20,8 +22,12 @@ def promoted(**operands: Tensor) -> tuple[dtypes.DType, list[Tensor]]:
     return dtype, [widened(tensor.to(dtype)) for tensor in operands.values()]
 
 
+@on_whole_tensors
 def distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool = False) -> Tensor:
-    gaps = x1 - x2 + arguments.real("eps", eps)
+    gaps = x1 - x2
+    # This changes no value. It tells the bounds that a 0 is exact, or its error would swamp `eps`.
+    settled = functions.where(gaps.eq(0), 0, gaps.detach())
+    gaps = with_gradient("sub", settled, [gaps], lambda dy: [dy]) + arguments.real("eps", eps)
     return gaps.norm(arguments.real("p", p), -1, keepdim)
 
 
