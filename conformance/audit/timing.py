@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -32,8 +33,7 @@ Work = Callable[[], Any]
 
 CALL_SECONDS, SAMPLE_SECONDS, MOST_SAMPLES, MOST_IN_A_ROW = 0.1, 2e-3, 15, 100
 COPIED_BYTES = 2**27
-MATRIX_SIDES = {True: 1024, False: 4096}
-"""By whether the device is the host."""
+MATRIX_SIDES, MATRIX_SECONDS = (256, 512, 1024, 2048, 4096, 8192), 0.01
 
 
 def _products(name: str, given: dict[str, Any], y: Any) -> int:
@@ -130,10 +130,12 @@ class Timings:
     def _seconds_a_product(self) -> Estimate:
         """In a large float32 matrix product: by BLAS on the host, and else by the device."""
         kit = self._own.kit
-        side = MATRIX_SIDES[on_host := kit.backend.uses_host_memory()]
-        values = np.ones((side, side), np.float32)
-        matrix = values if on_host else kit.uploaded(values)
-        _, seconds = _samples(lambda: matrix @ matrix, kit.synchronize)
+        for side in MATRIX_SIDES:
+            values = np.ones((side, side), np.float32)
+            matrix = values if kit.backend.uses_host_memory() else kit.uploaded(values)
+            _, seconds = _samples(partial(operator.matmul, matrix, matrix), kit.synchronize)
+            if min(seconds) > MATRIX_SECONDS:
+                break
         return estimate([each / side**3 for each in seconds])
 
     def _survey(self, own: LeafCall | KernelCall) -> tuple[float, int, int]:
