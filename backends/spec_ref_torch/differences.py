@@ -98,10 +98,16 @@ CPU_DIFFERENCES = {
     "*-norm-1d-3d.values-*float16": "PyTorch rounds a plane's statistics to 16 bits",
     "*-resample.linear-*float16": "PyTorch rounds the weights to 16 bits",
     "*-resample.gradients-area-*float16": "PyTorch adds up the gradient in 16 bits",
-    "*.sweep-*float16": "PyTorch rounds statistics, weights or partial sums to 16 bits",
+    **dict.fromkeys(
+        ("Instance*.sweep-*float16", "[Uu]psampl*.sweep-*float16"),
+        "PyTorch rounds statistics, weights or partial sums to 16 bits",
+    ),
     "*-backward-bicubic-unchanged-*": "PyTorch's gradient belongs to the other result (see OP-8)",
-    "*.sweep-channels-last*-sums-*": "PyTorch keeps one running sum (see OP-33)",
-    "*.sweep-sums*": "PyTorch keeps one running sum (see OP-33)",
+    **{
+        f"{classes}.sweep-{sweep}": "PyTorch keeps one running sum (see OP-33)"
+        for classes in ("Instance*", "[Uu]psampl*")
+        for sweep in ("sums*", "channels-last*-sums-*")
+    },
     **{
         f"*-resample.sweep-{sweep}*-nearest-*": "PyTorch ignores the factor if lengths double"
         for sweep in ("neighbours", "sequences")

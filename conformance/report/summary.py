@@ -12,7 +12,7 @@ from rich.text import Text
 
 from conformance.model.outcome import GIVEN_UP, Description, Status
 from conformance.numerics.checks import bounded, printable
-from conformance.operators import FIVE
+from conformance.operators import FIVE, SUBJECTS
 from conformance.report import support
 from conformance.report.ledger import Ledger
 from conformance.report.triage import Group
@@ -99,8 +99,21 @@ def _class_table(ledger: Ledger) -> Table:
     table = Table("class", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for status in columns:
         table.add_column(status.value, justify="right")
-    tally = ledger.tally(lambda case: case.class_name)
-    for number, name in enumerate(ledger.classes(), start=1):
+    # A family has hundreds of classes and functions, so only those that fail get a row each.
+    failing = {
+        ledger.cases[id].class_name
+        for id, o in ledger.outcomes.items()
+        if o.status is Status.FAILED
+    }
+    rows = {
+        name: f"({SUBJECTS[name].profile})"
+        if SUBJECTS[name].is_of_a_family and name not in failing
+        else name
+        for name in ledger.classes()
+    }
+    tally = ledger.tally(lambda case: rows[case.class_name])
+    names = sorted(dict.fromkeys(rows.values()), key=lambda name: name.startswith("("))
+    for number, name in enumerate(names, start=1):
         row = (str(tally[name][status]) for status in columns)
         table.add_row(name, *row, end_section=name in FIVE and number == len(FIVE))
     return table
