@@ -26,6 +26,8 @@ from spec_ref.kernels.floats import BFLOAT16
 
 FORMAT_VERSION = 1
 MANIFEST, VECTORS, OUTPUTS = "manifest.json", "vectors", "outputs"
+EXACT_DTYPES = ("int64", "bool")
+"""Of the outputs that are indices or truth values."""
 
 Entry = dict[str, Any]
 
@@ -62,7 +64,9 @@ def write_vector(folder: Path, case: Case, number: int, vector: Vector) -> Entry
         "inputs": {n: {"dtype": a.dtype.name, "shape": a.shape} for n, a in vector.inputs.items()},
         "outputs": {
             name: {
-                "dtype": vector.dtype,
+                "dtype": own
+                if (own := np.asarray(due.values).dtype.name) in EXACT_DTYPES
+                else vector.dtype,
                 "shape": np.shape(due.values),
                 "expected": f"expected_{name}",
                 "allowed": f"allowed_{name}",
@@ -109,7 +113,7 @@ def check_entry(entry: Entry, clauses: dict[str, str]) -> None:
         texts = [name, entry["kernel"], entry["file"], clauses[entry["clause"]]]
         for output, due in entry["outputs"].items():
             texts += [due["expected"], due["allowed"]]
-            if due["dtype"] not in ALL_FLOAT_DTYPES:
+            if due["dtype"] not in (*ALL_FLOAT_DTYPES, *EXACT_DTYPES):
                 raise ValueError(f"the dtype of {output} is {shown(due['dtype'])}")
             shape = due["shape"]
             if not (isinstance(shape, list) and all(type(n) is int and n >= 0 for n in shape)):

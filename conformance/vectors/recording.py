@@ -31,10 +31,11 @@ STATE_NAMES = {"running.mean": "running_mean", "running.variance": "running_var"
 class Vector(NamedTuple):
     kernel: str
     dtype: str
-    """Of every output."""
+    """Of its floating arrays."""
     arguments: dict[str, Any]
     inputs: dict[str, np.ndarray]
     outputs: dict[str, Expected]
+    """Indices and truth values keep their dtype."""
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def _flattened(arguments: dict[str, Any]) -> dict[str, Any]:
         if is_dataclass(value):
             flat |= {STATE_NAMES.get(f"{name}.{k}", k): item for k, item in _fields(value).items()}
         elif isinstance(value, tuple):
-            flat[name] = [item._asdict() for item in value]
+            flat[name] = [item._asdict() if isinstance(item, tuple) else item for item in value]
         else:
             flat[name] = value
     return {name: v for name, v in flat.items() if v is not None and not isinstance(v, np.dtype)}
@@ -82,6 +83,7 @@ def _has_several_right_results(arguments: dict[str, Any], outputs: dict[str, Bou
     return any(
         (due.undefined() | (np.isinf(due.value) & np.isinf(due.error))).any()
         for due in outputs.values()
+        if isinstance(due, Bounded)
     )
 
 
@@ -91,6 +93,8 @@ class _Recorder(OracleKernels):
     def __init__(self) -> None:
         self.vectors: list[Vector] = []
         for operator in OPERATORS.values():
+            if operator.is_random:
+                continue
             setattr(self, operator.forward.name, partial(self._forward, operator))
             if operator.backward is not None:
                 setattr(self, operator.backward.name, partial(self._backward, operator))
@@ -103,7 +107,9 @@ class _Recorder(OracleKernels):
         }
         exact = list(map(_with_bounds, arguments))
         results = getattr(OracleKernels, kernel.name)(self, *arguments)
-        if isinstance(results, np.ndarray) and not is_floating(results.dtype):
+        if isinstance(results, np.ndarray) and not any(
+            is_floating(array.dtype) for array in (results, arguments[0])
+        ):
             return results
         due = run_kernel(operator, kernel, *exact)
         if operator.saves:
@@ -139,8 +145,12 @@ class _Recorder(OracleKernels):
         arguments = {name: value for name, value in given.items() if name not in inputs}
         fits_json = all(abs(v) < LARGEST_INTEGER for v in arguments.values() if isinstance(v, int))
         if fits_json and not _has_several_right_results(arguments, outputs):
-            dtype = next(iter(outputs.values())).dtype.name
-            due = {name: output.expected() for name, output in outputs.items()}
+            arrays = (*outputs.values(), *inputs.values())
+            dtype = next(array.dtype.name for array in arrays if is_floating(array.dtype))
+            due = {
+                name: output.expected() if isinstance(output, Bounded) else Expected(output)
+                for name, output in outputs.items()
+            }
             self.vectors.append(Vector(kernel.name, dtype, arguments, inputs, due))
 
 
@@ -154,6 +164,7 @@ def numeric_cases(profiles: Collection[str]) -> list[Case]:
         for case in corpus.cases_in(profiles)
         if case.clause.kind == "behaviour"
         and case.subject.operator
+        and not case.subject.operator.is_random
         and case.clause.vectors
         and not case.clause.is_huge
     ]

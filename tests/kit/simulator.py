@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from spec_ref.kernels.convolution import Window
 from spec_ref.kernels.crop_mirror_normalize import Crop
 from spec_ref.kernels.instance_norm import RunningStatistics
+from spec_ref.kernels.introspection import argument_types
 from spec_ref.kernels.observer import Observation
 from spec_ref.kernels.operators import OPERATORS
 from spec_ref.kernels.quantization import Scheme
@@ -15,7 +15,11 @@ from spec_ref.kernels.resample import Axis
 
 def _by_declaration(kernels, name, known):
     operator = next(o for o in OPERATORS.values() if name in (k.name for k in o.kernels))
-    known["windows"] = tuple(Window(**window) for window in known.get("windows", ()))
+    for key, value in known.items():
+        if isinstance(value, list):
+            known[key] = tuple(
+                argument_types(operator)[0](**v) if isinstance(v, dict) else v for v in value
+            )
     known["parameter_gradients"] = True
 
     def call(kernel):
@@ -23,7 +27,7 @@ def _by_declaration(kernels, name, known):
 
     if name == operator.forward.name:
         y = call(operator.forward)
-        return known | {"y": y[0] if operator.saves else y}
+        return known | dict(zip(operator.outputs, y if isinstance(y, tuple) else [y], strict=False))
     if operator.saves:
         _, known["saved"] = call(operator.forward)
     names = [f"d{operator.forward.parameters[place]}" for place in operator.gradient_places]

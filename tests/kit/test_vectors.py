@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from conformance.operators import SUBJECTS
 from conformance.starter import Kernels
 from spec_ref.kernels.host import OracleKernels
 from tests.kit.simulator import simulate
@@ -109,3 +110,20 @@ def test_export_keeps_out_of_a_folder_in_use_and_check_needs_a_manifest(few):
     assert "is not an empty folder" in command("export", few, cwd=few)[1]
     assert "manifest.json cannot be read" in command("check", "outputs", cwd=few)[1]
     assert "matches no numeric case" in command("export", "new", "--only=crop.no", cwd=few)[1]
+
+
+def test_each_kernel_that_draws_nothing_has_vectors_that_the_oracle_passes(tmp_path):
+    assert (
+        command("export", ".", "--only=*.worked*-float32", "--only=*-worked*float32", cwd=tmp_path)[
+            0
+        ]
+        == 0
+    )
+    entries = json.loads((tmp_path / "manifest.json").read_text())["vectors"]
+    families = {s.operator for s in SUBJECTS.values() if s.operator and s.is_of_a_family}
+    due = {k.name for operator in families if not operator.is_random for k in operator.kernels}
+    assert due <= {entry["kernel"] for entry in entries}
+    assert {"int64", "bool"} <= {due["dtype"] for e in entries for due in e["outputs"].values()}
+    simulate(tmp_path, OracleKernels())
+    status, output = command("check", ".", cwd=tmp_path)
+    assert status == 0, output
