@@ -80,11 +80,11 @@ def _witnesses_page() -> Iterator[str]:
     yield (
         "A framework witnesses a clause if it passes every case of it that it can run, on a CPU. "
         f"Of the {len(headings)} clauses that are not about speed, {_listed(counts)}. The data is "
-        "`docs/data/witnesses.toml`, and CI fails if a framework's run contradicts it."
+        "`docs/data/witnesses.toml`, and a check fails if a framework's run contradicts it."
     )
     yield (
         "[ONNX Runtime](../onnxruntime.md) supplies only forward kernels. It counts for the norms, "
-        "resampling, the quantisers and the four families, where a case ran its kernel."
+        "resampling, the quantisers and the families, where a case ran its kernel."
     )
     yield table(["Witness", "Clauses"], ([title, len(ids)] for title, ids in groups.items()))
     yield (
