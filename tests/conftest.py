@@ -5,8 +5,9 @@ import pytest
 from conformance import corpus
 from tools.running import ROOT
 
-# These wait out hangs and restart workers, for minutes. They run only when they are named.
-collect_ignore = ["runner/test_crashes.py", "runner/test_processes.py"]
+# These wait out hangs, restart workers or time whole workloads, for minutes. They run only when
+# they are named.
+collect_ignore = ["runner/test_crashes.py", "runner/test_processes.py", "timing/test_timing.py"]
 
 
 def pytest_sessionstart(session):

@@ -25,7 +25,11 @@ def test_the_page_of_limits_has_each_declared_one_and_no_other():
 
 def test_the_worked_example_is_the_real_code():
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    steps = re.findall(r"goes in `(\S+)`.*?```python\n(.*?)```", page, re.DOTALL)
-    assert len(steps) == 3
-    for path, code in steps:
-        assert code in (ROOT / path).read_text(encoding="utf-8")
+    example = page.partition("## Adding an operator")[2]
+    paths = re.findall(r"`((?:spec_ref|conformance)/\S+\.py)`", example)
+    source = "".join((ROOT / path).read_text(encoding="utf-8") for path in paths)
+    blocks = re.findall(r"```python\n(.*?)```", example, re.DOTALL)
+    assert len(blocks) == 4
+    # The page leaves out some docstrings, and the indent of a table's entry.
+    shown = {line.strip() for block in blocks for line in block.splitlines()}
+    assert shown <= {line.strip() for line in source.splitlines()}

@@ -1,4 +1,4 @@
-"""The bounds of `scatter`, whose terms may be added one at a time."""
+"""The bounds of `scatter_sum`, whose terms may be added one at a time."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from conformance.numerics.tolerances import unit
 from spec_ref.kernels import indexing
 
 
-def scatter(x: Any, index: np.ndarray, length: int) -> Any:
+def scatter_sum(x: Any, index: np.ndarray, length: int) -> Any:
     """Each addition may cost a rounding of the whole sum. So a lone term is copied exactly."""
 
     def added(terms: np.ndarray) -> np.ndarray:
-        return indexing.scatter.forward.formula(terms, index, length)
+        return indexing.scatter_sum.forward.formula(terms, index, length)
 
     if not isinstance(x, Bounded):
         return added(x)

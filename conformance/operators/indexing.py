@@ -11,7 +11,7 @@ import numpy as np
 
 from conformance.model.layer_spec import Example, LayerSpec, Raises
 from conformance.model.spaces import Extent, Noise, Point, Sample, Space
-from spec_ref.kernels.indexing import gather, scatter
+from spec_ref.kernels.indexing import gather, scatter_sum
 
 REFUSAL = (IndexError, RuntimeError, TypeError, ValueError)
 TABLE = [[1, 2, 3], [4, 5, 6]]
@@ -89,7 +89,7 @@ def _call(index: Any, dim: int = 1, **src: Any) -> Sample:
 
 def every_pairing(options: Mapping[str, Any], step: Mapping[str, Any]) -> int:
     """Each index may name a whole slice, and the slice may be most of `x`."""
-    x, index = np.shape(step.get("x", ())), np.size(step.get("index", ()))
+    x, index = np.shape(step.get("x", 0)), np.size(step.get("index", ()))
     length = x[options["dim"]] if "dim" in options and x else min(x, default=1)
     return math.prod(x) // max(length, 1) * index
 
@@ -150,7 +150,7 @@ structural(
 
 _function(
     **_spellings("scatter_add", "scatter_add_"),
-    operator=scatter,
+    operator=scatter_sum,
     brief=False,
     statement=(
         "For dim 1, each src[i, j, k] is added to a copy of x at [i, index[i, j, k], k], in any "

@@ -52,7 +52,7 @@ def gathered(x: Tensor, index: Tensor) -> Tensor:
 
 def scattered(x: Tensor, index: Tensor, length: int) -> Tensor:
     """Zeros, with `x` added at the indices."""
-    y = apply(indexing.scatter, x, index, _checked_length(x, index, length))
+    y = apply(indexing.scatter_sum, x, index, _checked_length(x, index, length))
     return with_gradient("scatter", y, [x], lambda dy, at: [gathered(dy, at)], [index])
 
 

@@ -51,7 +51,7 @@ def _axes(input: Tensor, dim: Dims) -> list[int]:
     axes = [operations.axis_number(d, ndim or 1) for d in dims]
     if len(set(axes)) < len(axes):
         raise RuntimeError(f"dim names an axis twice: {tuple(dims)}")
-    return axes if axes and ndim else list(range(ndim))
+    return axes if dim is not None and ndim else list(range(ndim))
 
 
 def _count(input: Tensor, dim: Dims) -> int:

@@ -43,7 +43,7 @@ def gather(x: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 @operator(empty=_nothing_scattered, plumbing=True)
-def scatter(x: np.ndarray, index: np.ndarray, length: int) -> np.ndarray:
+def scatter_sum(x: np.ndarray, index: np.ndarray, length: int) -> np.ndarray:
     """From zeros, ``y[a, index[a, m, b], b] += x[a, m, b]``, for `x` ``(A, M, B)`` of any dtype.
 
     `index` is as in `gather`, and `y` is ``(A, length, B)``. Terms may be added in any order, but

@@ -51,8 +51,8 @@ def test_either_branch_will_do_only_where_the_comparison_is_in_doubt():
 
 
 def test_a_function_without_a_rule_says_where_to_add_one():
-    with pytest.raises(NotImplementedError, match=r"np\.sin has no rule.*bounded"):
-        np.sin(Bounded.exact(X))
+    with pytest.raises(NotImplementedError, match=r"np\.arctanh has no rule.*bounded"):
+        np.arctanh(Bounded.exact(X))
 
 
 def test_a_choice_on_nan_is_undefined_only_if_it_passes_over_a_nan():

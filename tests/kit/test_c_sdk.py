@@ -24,6 +24,7 @@ from tests.running import ROOT, with_kernels
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 OF_EACH_KERNEL = ("*.worked*", "*-worked*float32", "*.sweep-options-affine*float32")
+OF_EACH_KERNEL += ("Dropout.forward-dropout.*-float32",)
 RELU = "ofc_status ofc_relu(const ofc_tensor *x, const ofc_tensor *y) {{ {} }}\n"
 STORES = RELU.format("*(float *)y->memory = VALUE; return OFC_OK;")
 
@@ -55,7 +56,8 @@ def relu(dtype=flow.float32):
 
 def statuses(backend, scratch, *patterns):
     cases = [case for case in corpus.all_cases().values() if any(map(case.matches, patterns))]
-    return {run_case(backend, case, scratch).status for case in cases}
+    # A function without a kernel, such as a view, is inherited.
+    return {run_case(backend, case, scratch).status for case in cases if case.subject.kernels}
 
 
 def test_the_starter_builds_without_warnings_and_passes(tmp_path, monkeypatch):
@@ -85,10 +87,10 @@ def test_each_results_shape_is_known_before_its_kernel_runs(tmp_path):
     def checked(operator, kernel, formula):
         def method(*arguments):
             given = dict(zip(kernel.parameters, arguments, strict=True))
-            (shapes, dtype), found = results.described(operator, kernel, given), formula(*arguments)
+            due, found = results.described(operator, kernel, given), formula(*arguments)
             arrays = found[0] if operator.saves and kernel is operator.forward else found
-            for shape, array in zip(shapes, arrays if len(shapes) > 1 else [arrays], strict=True):
-                assert shape is None or (shape, dtype) == (array.shape, array.dtype)
+            for each, array in zip(due, arrays if len(due) > 1 else [arrays], strict=True):
+                assert each is None or each == (array.shape, array.dtype)
             seen.add(kernel.name)
             return found
 

@@ -37,7 +37,7 @@ class Parsed(HTMLParser):
 def valid_report(folder):
     report = document.read(folder)
     jsonschema.validate(report, SCHEMA)
-    assert set(report) == set(SCHEMA["properties"])
+    assert set(report) == set(SCHEMA["properties"]) - {"model"}
     return report
 
 

@@ -31,7 +31,7 @@ def test_a_backend_is_frozen_but_can_be_varied():
     assert dataclasses.replace(reference, name="mine").flow is flow
 
 
-@pytest.mark.parametrize("dtypes", [{"softmax": ["float32"]}, {"resample": "float16"}])
+@pytest.mark.parametrize("dtypes", [{"soft_max": ["float32"]}, {"resample": "float16"}])
 def test_a_misspelt_declaration_is_refused(dtypes):
     with pytest.raises(ValueError, match="dtypes"):
         flow.Backend("mine", flow, dtypes=dtypes)

@@ -33,7 +33,8 @@ def require_passes(variant, cases, scratch):
 
 def is_quick(case):
     is_short = ".sweep-" not in case.id or ".sweep-options" in case.id
-    return is_short and case.dtype in ("float32", "float16")
+    dtypes = ["float32"] + ["float16"] * (not case.subject.is_of_a_family)
+    return is_short and case.dtype in dtypes
 
 
 @pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda variant: variant.__name__)

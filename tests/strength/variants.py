@@ -38,18 +38,18 @@ def as_batch(y, shape):
 
 def unfolding(x_shape, weight_shape, windows):
     """For each tap and output, the flat index of its input. -1 stands for the padding."""
-    rows, columns = (
-        np.arange(taps)[:, None] * w.dilation + np.arange(w.outputs(n, taps)) * w.stride - w.before
-        for n, taps, w in zip(x_shape[2:], weight_shape[2:], windows, strict=True)
-    )
-    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
-    inside = (rows >= 0) & (rows < x_shape[2]) & (columns >= 0) & (columns < x_shape[3])
-    return np.where(inside, rows * x_shape[3] + columns, -1)
+    flat, inside, rank = 0, True, len(windows)
+    for axis, (n, taps, w) in enumerate(zip(x_shape[2:], weight_shape[2:], windows, strict=True)):
+        outputs = np.arange(w.outputs(n, taps)) * w.stride - w.before
+        others = [a for a in range(2 * rank) if a % rank != axis]
+        places = np.expand_dims(np.arange(taps)[:, None] * w.dilation + outputs, others)
+        flat, inside = flat * n + places, inside & (places >= 0) & (places < n)
+    return np.where(inside, flat, -1)
 
 
 def unfolded(x, places, groups):
     planes = np.pad(x.reshape(*x.shape[:2], -1), [(0, 0), (0, 0), (0, 1)])
-    return planes[..., places].reshape(len(x), groups, -1, places[0, 0].size)
+    return planes[..., places].reshape(len(x), groups, -1, places[(0,) * (x.ndim - 2)].size)
 
 
 class Float32(HostMemory):
@@ -230,6 +230,9 @@ class Float32(HostMemory):
         running = None
         if running_mean is not None:
             running = RunningStatistics(running_mean, running_var, momentum, not training)
+        if (weight is None) != (bias is None):
+            weight = np.ones_like(bias) if weight is None else weight
+            bias = np.zeros_like(weight) if bias is None else bias
         y, saved = self.instance_norm_forward(as_one_sample(x), weight, bias, eps, running)
         return as_batch(y, x.shape), saved
 
@@ -249,7 +252,7 @@ class Float32(HostMemory):
             len(x), len(weight), -1
         )
         y = y if bias is None else y + bias[:, None]
-        return self.stored(y, x.dtype).reshape(len(x), len(weight), *places.shape[2:])
+        return self.stored(y, x.dtype).reshape(len(x), len(weight), *places.shape[len(windows) :])
 
     @ieee
     def convolution_backward(self, dy, x, weight, windows, groups, parameter_gradients):

@@ -48,8 +48,8 @@ static void add_integer(const ofc_tensor *y, int64_t to, const ofc_tensor *x, in
     }
 }
 
-ofc_status ofc_scatter(const ofc_tensor *x, const ofc_tensor *index, int64_t length,
-                       const ofc_tensor *y) {
+ofc_status ofc_scatter_sum(const ofc_tensor *x, const ofc_tensor *index, int64_t length,
+                           const ofc_tensor *y) {
     (void)length; /* It is y->shape[1]. */
     bool is_floating = x->dtype & (OFC_FLOAT16 | OFC_BFLOAT16 | OFC_FLOAT32 | OFC_FLOAT64);
     double *sums = is_floating ? calloc((size_t)y->size, sizeof *sums) : NULL;

@@ -71,6 +71,7 @@ ofc_status ofc_pad(const ofc_tensor *x, const ofc_margin *margins, int64_t margi
 ofc_status ofc_pad_backward(const ofc_tensor *dy, const int64_t *x_shape, int64_t x_shape_count,
                             const ofc_margin *margins, int64_t margins_count, const char *mode,
                             const ofc_tensor *dx) {
+    (void)x_shape, (void)x_shape_count;
     int64_t length = dx->shape[dx->rank - 1], width = dy->shape[dy->rank - 1];
     int64_t before = margins[margins_count - 1].before;
     rule how = rule_of(mode);

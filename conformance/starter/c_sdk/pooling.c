@@ -85,6 +85,7 @@ static int64_t *first_index(const ofc_tensor *indices, int64_t plane) {
 
 ofc_status ofc_max_pool(const ofc_tensor *x, const ofc_pool_window *windows, int64_t windows_count,
                         const ofc_tensor *y, const ofc_tensor *indices) {
+    (void)windows_count;
     plan p;
     if (!prepare(&p, x, windows, y)) return release(&p, OFC_OUT_OF_MEMORY);
     for (int64_t plane = 0; plane < p.planes; plane++) {
@@ -104,6 +105,7 @@ ofc_status ofc_max_pool(const ofc_tensor *x, const ofc_pool_window *windows, int
 ofc_status ofc_max_pool_backward(const ofc_tensor *dy, const ofc_tensor *x,
                                  const ofc_tensor *indices, const ofc_pool_window *windows,
                                  int64_t windows_count, const ofc_tensor *dx) {
+    (void)x, (void)windows_count;
     plan p;
     if (!prepare(&p, dx, windows, dy)) return release(&p, OFC_OUT_OF_MEMORY);
     for (int64_t plane = 0; plane < p.planes; plane++) {
@@ -127,6 +129,7 @@ static double divisor_of(const span *d, const span *h, const span *w, bool count
 ofc_status ofc_average_pool(const ofc_tensor *x, const ofc_pool_window *windows,
                             int64_t windows_count, bool count_include_pad, int64_t divisor,
                             const ofc_tensor *y) {
+    (void)windows_count;
     plan p;
     if (!prepare(&p, x, windows, y)) return release(&p, OFC_OUT_OF_MEMORY);
     for (int64_t plane = 0; plane < p.planes; plane++) {
@@ -146,6 +149,7 @@ ofc_status ofc_average_pool_backward(const ofc_tensor *dy, const int64_t *x_shap
                                      int64_t x_shape_count, const ofc_pool_window *windows,
                                      int64_t windows_count, bool count_include_pad,
                                      int64_t divisor, const ofc_tensor *dx) {
+    (void)x_shape, (void)x_shape_count, (void)windows_count;
     plan p;
     if (!prepare(&p, dx, windows, dy)) return release(&p, OFC_OUT_OF_MEMORY);
     for (int64_t plane = 0; plane < p.planes; plane++) {

@@ -12,7 +12,7 @@ from tests.strength.faults import caught_by
 class UpdatesLost(OracleKernels):
     """Of the terms for one place only the last counts, as with stores that are not atomic."""
 
-    def scatter(self, x, index, length):
+    def scatter_sum(self, x, index, length):
         y = np.zeros((x.shape[0], length, x.shape[2]), x.dtype)
         np.put_along_axis(y, index, x, 1)
         return y
@@ -22,7 +22,7 @@ class UpdatesLost(OracleKernels):
 class AddedInSixteenBits(OracleKernels):
     """Each sum is held in the dtype of the terms."""
 
-    def scatter(self, x, index, length):
+    def scatter_sum(self, x, index, length):
         y = np.zeros((x.shape[0], length, x.shape[2]), x.dtype)
         np.add.at(y, (np.arange(len(x))[:, None, None], index, np.arange(x.shape[2])), x)
         return y
@@ -34,10 +34,10 @@ class AddedInAnyOrder(OracleKernels):
 
     calls = 0
 
-    def scatter(self, x, index, length):
+    def scatter_sum(self, x, index, length):
         self.calls += 1
         order = np.random.RandomState(self.calls).permutation(x.shape[1])
-        return AddedInSixteenBits().scatter(x[:, order], index[:, order], length)
+        return AddedInSixteenBits().scatter_sum(x[:, order], index[:, order], length)
 
 
 @caught_by("embedding.sweep-sizes")
