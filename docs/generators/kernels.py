@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, get_type_hints
 
+from conformance import corpus
 from conformance.operators import FIVE, SUBJECTS
 from spec_ref.backend import KERNELS
 from spec_ref.c_sdk import abi, header
@@ -94,8 +95,11 @@ def _record(record: type) -> Iterator[str]:
 
 def _operator(operator: Operator, shown: set[type]) -> Iterator[str]:
     layers = [layer for layer in SUBJECTS.values() if layer.operator is operator]
+    chapters = {case.clause.id.partition(".")[0] for case in corpus.all_cases().values()}
     links = ", ".join(
-        f"[`{layer.class_name}`](chapter-{layer.chapter}.md)" for layer in layers if layer.chapter
+        f"[`{layer.class_name}`](chapter-{layer.chapter}.md)"
+        for layer in layers
+        if layer.chapter in chapters
     )
     yield f"## {operator.name}"
     yield f"For {links}. Its key in `Backend.dtypes` is `{operator.name}`."

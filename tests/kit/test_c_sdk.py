@@ -56,8 +56,8 @@ def relu(dtype=flow.float32):
 
 def statuses(backend, scratch, *patterns):
     cases = [case for case in corpus.all_cases().values() if any(map(case.matches, patterns))]
-    # A function without a kernel, such as a view, is inherited.
-    return {run_case(backend, case, scratch).status for case in cases if case.subject.kernels}
+    # A view, or a call that needs no kernel, is inherited.
+    return {run_case(backend, case, scratch).status for case in cases} - {Status.INHERITED}
 
 
 def test_the_starter_builds_without_warnings_and_passes(tmp_path, monkeypatch):

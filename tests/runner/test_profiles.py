@@ -8,6 +8,7 @@ import pytest
 
 import spec_ref
 from conformance import corpus
+from conformance.cli.starter_kernels import from_formulas
 from conformance.harness.execution import run_case
 from conformance.harness.kit import Kit
 from conformance.model.clause import BEYOND_INT32, DEFAULT_PROFILES
@@ -15,16 +16,18 @@ from conformance.model.outcome import Status
 from conformance.numerics.checks import Mismatch
 from conformance.sweeps.beyond_int32 import check_beyond
 from spec_ref.kernels.host import OracleKernels
-from tests.running import run_suite, with_kernels
+from tests.running import ROOT, run_suite, with_kernels
 from tests.strength.variants import Float32
 
 QUICK = ("-m", "not perf")
+PADDING = {}
+exec(from_formulas(ROOT)["padding.py"], PADDING)
 
 
 class ForwardOnly(Float32):
     instance_norm_backward = spec_ref.DeviceKernels.instance_norm_backward
     resample_backward = spec_ref.DeviceKernels.resample_backward
-    cross_entropy_backward = spec_ref.DeviceKernels.cross_entropy_backward
+    pad = staticmethod(PADDING["pad"])
 
 
 def forward_only():
@@ -32,13 +35,15 @@ def forward_only():
 
 
 def test_a_profile_runs_alone_and_needs_only_the_declared_dtypes():
-    run = run_suite("--backend=tests.runner.test_profiles:forward_only", "--profile=loss", *QUICK)
+    run = run_suite(
+        "--backend=tests.runner.test_profiles:forward_only", "--profile=padding", *QUICK
+    )
     assert run.status == 0, run.output
-    assert {case["profile"] for case in run.report["cases"]} == {"loss"}
+    assert {case["profile"] for case in run.report["cases"]} == {"padding"}
     assert run.report["verdicts"] == dict.fromkeys(DEFAULT_PROFILES, "not run") | {
-        "loss": "partial"
+        "padding": "partial"
     }
-    parts = run.report["family_verdicts"]["loss"]
+    parts = run.report["family_verdicts"]["padding"]
     assert (parts["float32 forward"], parts["float32 backward"]) == ("conformant", "not run")
     assert parts["float16 forward"] == parts["performance"] == "not run"
     assert "conformant: float32 forward" in run.output
