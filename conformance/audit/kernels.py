@@ -18,7 +18,7 @@ from conformance.audit.timing import Timings
 from conformance.harness.kernel_calls import OWNERS, KernelCalls, has_own, kernels_of, wrapping
 from conformance.model.cells import BACKWARD, FORWARD, Cell
 from conformance.model.outcome import Outcome, Status
-from conformance.numerics.checks import bounded
+from conformance.numerics.checks import NotMeasured, bounded
 from spec_ref import UnsupportedOperator
 from spec_ref.core.autograd import Node
 from spec_ref.kernels.host import OracleKernels
@@ -88,7 +88,7 @@ class KernelAudit:
                 return method(*arguments, **named)
             with self._unwatched():
                 if name in PLUMBING and name not in self._own:
-                    self.by_default[name] += 1
+                    self.by_default.update([name] * (name != "copy_into"))
                     return method(*arguments, **named)
                 given = dict(zip(kernel_call.parameters(name), arguments, strict=False), **named)
                 return self._audited(name, method, given)
@@ -112,6 +112,8 @@ class KernelAudit:
             outcome, is_made = Outcome(status, "", own.judge(self._kernels, given, results)), True
         except UnsupportedOperator as error:
             outcome = Outcome(Status.UNSUPPORTED, bounded(str(error)))
+        except NotMeasured as error:
+            outcome = Outcome(Status.NOT_RUN, str(error))
         except MemoryError:
             raise
         except Exception as error:
@@ -138,7 +140,9 @@ class KernelAudit:
 
     def _require_support(self, own: KernelCall, cell: Cell, saved: _Saved | None) -> None:
         if saved and not saved.own:
-            raise UnsupportedOperator(f"{own.name} needs what {saved.call.name} would have saved")
+            if own.name not in self._own:
+                raise UnsupportedOperator(f"it has no {own.name} kernel")
+            raise NotMeasured(f"its call of {saved.call.name} did not pass, so nothing was saved")
         is_declared = own.name in PLUMBING or self._backend.supports(cell.operator, cell.dtype)
         if own.name in self._own and not is_declared:
             raise UnsupportedOperator(f"it does not declare {cell.dtype} for {cell.operator}")

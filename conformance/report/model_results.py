@@ -72,7 +72,8 @@ class ModelResults:
 
     @property
     def verdict(self) -> str:
-        unfinished = [Status.NOT_RUN] * (not self.is_complete)
+        """A kernel that is left to the host is still to be ported."""
+        unfinished = [Status.NOT_RUN] * (not self.is_complete or Status.INHERITED in self.counts)
         return verdict([*self.counts, *unfinished, *(e.outcome.status for e in self.faults)])
 
     def cells(self) -> dict[Cell, Counter[Status]]:
