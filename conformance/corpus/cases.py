@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -87,7 +88,9 @@ def cases_in(wanted: Collection[str]) -> list[Case]:
 
 
 def matching(pattern: str) -> list[Case]:
-    return [case for case in all_cases().values() if case.matches(pattern)]
+    # An adapter has hundreds of patterns, and most ids lack a pattern's longest plain part.
+    text = max(re.split(r"[*?]", pattern.partition("[")[0]), key=len)
+    return [case for id, case in all_cases().items() if text in id and case.matches(pattern)]
 
 
 def _cases_of(clause: Clause) -> Iterator[Case]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase, translate
+from fnmatch import translate
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -213,7 +213,14 @@ class Case:
 
     def matches(self, pattern: str) -> bool:
         """Whether a shell-style pattern fits this case's id or its clause's."""
-        return fnmatchcase(self.id, pattern) or fnmatchcase(self.clause.id, pattern)
+        fits = _matcher(pattern)
+        return bool(fits(self.id) or fits(self.clause.id))
+
+
+@cache
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """Python 3.10's own cache is too small for an adapter's patterns."""
+    return re.compile(translate(pattern)).match
 
 
 @cache
