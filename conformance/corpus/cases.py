@@ -87,10 +87,11 @@ def cases_in(wanted: Collection[str]) -> list[Case]:
     return [case for case in cases_by_id().values() if case.is_in(wanted)]
 
 
-def matching(pattern: str) -> list[Case]:
+def matching(pattern: str, huge: bool = False) -> list[Case]:
     # An adapter has hundreds of patterns, and most ids lack a pattern's longest plain part.
     text = max(re.split(r"[*?]", pattern.partition("[")[0]), key=len)
-    return [case for id, case in all_cases().items() if text in id and case.matches(pattern)]
+    cases = cases_by_id() if huge else all_cases()
+    return [case for id, case in cases.items() if text in id and case.matches(pattern)]
 
 
 def _cases_of(clause: Clause) -> Iterator[Case]:

@@ -86,7 +86,7 @@ def _problem(table: Any, earlier: Mapping[str, str]) -> str:
 
 
 def unmatched(pattern: str) -> str:
-    is_matched = any(case.matches(pattern) for case in corpus.cases_by_id().values())
+    is_matched = corpus.matching(pattern, huge=True)
     return "" if is_matched else f"{pattern!r} matches no clause or case id"
 
 
