@@ -26,6 +26,8 @@ def mapped(value: Any, function: Callable[[Any], Any]) -> Any:
         return {key: mapped(item, function) for key, item in value.items()}
     if isinstance(value, (tuple, list)):
         items = [mapped(item, function) for item in value]
+        if hasattr(value, "_make"):
+            return value._make(items)
         return tuple(items) if isinstance(value, tuple) else items
     return function(value)
 

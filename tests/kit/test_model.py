@@ -24,8 +24,9 @@ from tests.running import command, with_classes, with_kernels
 BACKENDS = "--backend=tests.kit.stray_network:"
 
 
-def audited(backend, folder):
-    instance = Instance(Kit(backend, replaying.case_for({}), folder), stray.write(folder), "build")
+def audited(backend, folder, file=None):
+    kit = Kit(backend, replaying.case_for({}), folder)
+    instance = Instance(kit, file or stray.write(folder), "build")
     with auditing(instance, listener := Listener()):
         instance.run(backward=True)
     return listener.outcomes
@@ -64,6 +65,30 @@ def test_a_fault_in_one_deep_layer_is_named_and_replays(fault, direction, says, 
     case = replaying.case_for(call.program)
     assert says in run_case(backend, case, tmp_path).message
     assert run_case(spec_ref.load_backend("reference"), case, tmp_path).status is Status.PASSED
+
+
+NAMED_RESULTS = """
+from collections import namedtuple
+import oneflow as flow
+
+class Halves(flow.nn.Module):
+    def forward(self, x):
+        return namedtuple("Pair", "left right")(*x.chunk(2))
+
+class Net(flow.nn.Sequential):
+    def forward(self, x):
+        pair = super().forward(x)
+        return pair.left * pair.right
+
+def build():
+    return Net(flow.nn.Linear(3, 2), Halves()), flow.ones(2, 3)
+"""
+
+
+def test_a_leaf_may_return_a_named_tuple(tmp_path):
+    (file := tmp_path / "net.py").write_text(NAMED_RESULTS)
+    outcomes = audited(with_classes(), tmp_path, file)
+    assert [(c.path, o.status) for c, o in outcomes] == [(p, Status.PASSED) for p in "0110"]
 
 
 def test_each_copy_of_a_file_has_its_own_namespace_and_leaves_no_trace(tmp_path):
