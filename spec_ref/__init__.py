@@ -28,6 +28,7 @@ from spec_ref.core.memory_format import MemoryFormat as _MemoryFormat
 from spec_ref.core.placement import Placement as _Placement
 from spec_ref.core.size import Size
 from spec_ref.core.tensor import Tensor
+from spec_ref.core.type_info import finfo, iinfo
 from spec_ref.functions import *  # noqa: F403
 from spec_ref.kernels.protocol import DeviceKernels, UnsupportedOperator
 from spec_ref.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
@@ -78,12 +79,14 @@ __all__ = [
     "empty_like",
     "enable_grad",
     "env",
+    "finfo",
     "float",
     "float16",
     "float32",
     "float64",
     "from_dlpack",
     "half",
+    "iinfo",
     "inference_mode",
     "int",
     "int8",

@@ -20,6 +20,8 @@ import spec_ref as flow
         (lambda: flow.from_numpy([1]), TypeError, "takes an ndarray"),
         (lambda: flow.from_numpy(np.ones(2)[::-1]), ValueError, "use flow.tensor"),
         (lambda: flow.from_numpy(np.ones(2, np.int16)), RuntimeError, "cannot hold NumPy's int16"),
+        (lambda: flow.finfo(flow.int32), TypeError, "needs a floating dtype"),
+        (lambda: flow.iinfo(flow.bool), TypeError, "needs an integer dtype"),
     ],
 )
 def test_a_mistake_is_named(call, error, says):
@@ -54,3 +56,11 @@ def test_a_tensor_like_a_local_one_may_be_global():
     where = {"placement": flow.placement("cpu", ranks=[0]), "sbp": flow.sbp.split(0)}
     made = flow.full_like(flow.ones(2), 3, requires_grad=True, **where)
     assert (made.tolist(), made.sbp, made.requires_grad) == ([3, 3], (where["sbp"],), True)
+
+
+def test_the_limits_of_a_dtype_can_fill_a_tensor_of_it():
+    half, brain, byte = flow.finfo(flow.float16), flow.finfo(flow.bfloat16), flow.iinfo(flow.int8)
+    assert (half.min, half.eps, half.tiny, half.resolution) == (-65504, 2**-10, 2**-14, 0.001)
+    assert (brain.eps, flow.finfo().bits, byte.min, byte.max) == (2**-7, 32, -128, 127)
+    for limits in (half, brain, flow.finfo(), byte, flow.iinfo(flow.int64)):
+        assert flow.full((), limits.min, dtype=limits.dtype).item() == limits.min
