@@ -125,10 +125,13 @@ def convolution_backward(
             formulas.weight_gradient, shape=one_tap, windows=_pointwise(windows), groups=groups
         )
         dweight = winograd.widened(dweight, FORWARD, taps, pointwise, (sizes, peaks), count)
-    axes = (0, *range(2, dy.ndim))
-    error = pairwise_sum(dy.error + _adding(dy.dtype, count) * sizes, axes)
-    dbias = _result(pairwise_sum(dy.value, axes), error, dy.dtype, count)
-    return dx, dweight.stored(), dbias.stored()
+    return dx, dweight.stored(), bias_gradient(dy)
+
+
+def bias_gradient(dy: Bounded) -> Bounded:
+    axes, count = (0, *range(2, dy.ndim)), dy.size // dy.shape[1]
+    error = pairwise_sum(dy.error + _adding(dy.dtype, count) * np.abs(dy.value), axes)
+    return _result(pairwise_sum(dy.value, axes), error, dy.dtype, count).stored()
 
 
 def transposed_convolution(

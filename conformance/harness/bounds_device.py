@@ -14,6 +14,7 @@ import numpy as np
 
 import spec_ref
 from conformance.expected import OWN_BOUNDS
+from conformance.expected.convolution import bias_gradient
 from conformance.numerics.bounded import Bounded
 from conformance.numerics.precisions import allowing, allows, in_tf32
 from spec_ref.kernels.floats import is_floating
@@ -98,6 +99,10 @@ class _BoundsKernels(spec_ref.DeviceKernels[Any]):
                 total.value, np.where(is_open, np.nan, total.error), total.dtype, is_open
             )
         return total
+
+    @ieee
+    def _bias_gradient(self, dy: Any, axes: tuple[int, ...]) -> Any:
+        return bias_gradient(dy) if dy.size else self.sum(dy, axes)
 
 
 @ieee

@@ -110,6 +110,11 @@ class DeviceKernels(ABC, Generic[A]):
         sums = total(values, axes) if array.dtype == np.float64 else values.sum(axes, exact)
         return self._from_host_like(array, np.expand_dims(sums, axes).astype(array.dtype))
 
+    def _bias_gradient(self, dy: A, axes: tuple[int, ...]) -> A:
+        # A framework makes this sum inside a convolution's kernel, so it has an allowed error
+        # of its own, which the suite's bounds device supplies here.
+        return self.sum(dy, axes)
+
     def _from_host_like(self, array: A, values: np.ndarray) -> A:
         return self.from_host(np.asarray(values, order="C"), self.device_index(array))
 

@@ -12,6 +12,7 @@ from conformance.harness.kit import Kit
 from conformance.model.outcome import Status
 from conformance.numerics.checks import Mismatch
 from conformance.operators.convolution import Convolving
+from spec_ref.kernels.host import OracleKernels
 from tests.running import with_kernels
 from tests.strength import reduced_precision as devices
 
@@ -60,6 +61,19 @@ def test_4608_terms_may_be_added_in_any_order(kernels, batch, inputs, outputs, s
         case = one_call(x, weight, dy={"fill": [mean]})
         outcome = run_case(with_kernels(kernels), case, tmp_path)
         assert outcome.status is Status.PASSED, outcome.message
+
+
+def test_a_transpose_may_add_up_its_bias_gradient_in_any_order(fails):
+    """As oneDNN does. A plain sum may not."""
+
+    class RunningTotal(OracleKernels):
+        def sum(self, array, axes):
+            shape = [1 if axis in axes else n for axis, n in enumerate(array.shape)]
+            terms = np.moveaxis(array, axes, range(-len(axes), 0)).reshape(np.prod(shape), -1)
+            return devices.running_sum(terms, 1).reshape(shape)
+
+    assert not fails(RunningTotal, {}, "ConvTranspose2d.*long-sums-backward-float32")
+    assert fails(RunningTotal, {}, "sum.*sweep-sums-float64")
 
 
 @pytest.mark.parametrize("kernels", [devices.Tf32, devices.TruncatedTf32])

@@ -172,7 +172,7 @@ def _transposed(
         if weight.requires_grad:
             dweight = _weight_gradient(source, reached, filters, trimmed, groups)
         if bias is not None and bias.requires_grad:
-            dbias = dy.sum([0, *range(2, dy.ndim)])
+            dbias = _bias_gradient(dy)
         return [dx, dweight, dbias]
 
     needs_dx = x.requires_grad
@@ -200,6 +200,12 @@ def _weight_gradient(
     arrays = [tensor._values.staged().array for tensor in (dy, x, weight)]
     backward = getattr(x._values.kernels, kernels.convolution_backward.__name__)
     return Tensor._of(x._values.on_same_device(backward(*arrays, windows, groups, True)[1]))
+
+
+def _bias_gradient(dy: Tensor) -> Tensor:
+    values = dy._values
+    sums = values.kernels._bias_gradient(values.array, (0, *range(2, dy.ndim)))
+    return Tensor._of(values.on_same_device(sums)).reshape(-1)
 
 
 def _of_rank(function: Any, name: str, layer: str, rank: int) -> Any:
