@@ -15,7 +15,7 @@ CPU_PROVIDER_FAILURES = {
     "*-observer.nan-symmetric-*": NAN,
     "*-observer.nan-affine-*": NAN,
     "observer.sweep-specials": NAN,
-    "*.worked-output-padding-within-dilation-float*": OUTPUT_PADDING,
+    "*.worked*-output-padding-within-dilation-float*": OUTPUT_PADDING,
     "min-max.nan": NAN,
     "min-max.sweep-specials": NAN,
     "*-cross-entropy.sweep-sums-[24]d-float64": RUNNING_SUM,
