@@ -19,6 +19,12 @@ def pytest_sessionstart(session):
             compileall.compile_dir(ROOT / package, quiet=2)
 
 
+def pytest_collection_modifyitems(config, items):
+    if "slow" not in config.option.markexpr:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 @pytest.fixture(autouse=True)
 def no_outer_worker(monkeypatch):
     """A run of the suite that a test starts must not take itself for this run's worker."""

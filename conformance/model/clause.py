@@ -209,7 +209,8 @@ class Case:
     @cached_property
     def errata(self) -> list[Erratum]:
         """The errata whose requirement this case pins."""
-        return [e for e, pins in _pinning() if pins.match(self.id) or pins.match(self.clause.id)]
+        pinning = _pinning(self.class_name, self.clause.id.partition(".")[0])
+        return [e for e, pins in pinning if pins.match(self.id) or pins.match(self.clause.id)]
 
     def matches(self, pattern: str) -> bool:
         """Whether a shell-style pattern fits this case's id or its clause's."""
@@ -224,6 +225,24 @@ def _matcher(pattern: str) -> Callable[[str], object]:
 
 
 @cache
-def _pinning() -> list[tuple[Erratum, re.Pattern[str]]]:
-    """Each erratum's patterns as one, since a report asks about every case."""
-    return [(e, re.compile("|".join(map(translate, e.cases)))) for e in load_errata() if e.cases]
+def _pins() -> list[tuple[Erratum, re.Pattern[str], tuple[str, ...]]]:
+    """Each erratum's patterns as one, and the plain start of each up to its first dot."""
+    return [
+        (
+            erratum,
+            re.compile("|".join(map(translate, erratum.cases))),
+            tuple(re.split(r"[*?[.]", pattern)[0] for pattern in erratum.cases),
+        )
+        for erratum in load_errata()
+        if erratum.cases
+    ]
+
+
+@cache
+def _pinning(class_name: str, chapter: str) -> list[tuple[Erratum, re.Pattern[str]]]:
+    """The errata that may pin such a case. A report asks about every case."""
+    return [
+        (erratum, pins)
+        for erratum, pins, starts in _pins()
+        if class_name.startswith(starts) or chapter.startswith(starts)
+    ]

@@ -55,6 +55,7 @@ def test_a_crash_saves_its_inputs_too(tmp_path):
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_a_distributed_failure_replays_on_ranks(tmp_path):
     options = (DOUBLES + "last_column", "--report-dir=.", "-k", "global.resample-split-0")
     output = command("run", *options, cwd=tmp_path, ranks=2)[1]
@@ -100,6 +101,7 @@ def test_fuzz_outlives_a_crash_and_keeps_its_input(tmp_path):
     assert replay_files.read(tmp_path / "fuzz-1.npz").program["options"]["mode"] == "area"
 
 
+@pytest.mark.slow
 def test_fuzz_leaves_nothing_behind_a_right_backend_and_does_not_pass_an_empty_one(tmp_path):
     status, output = command(
         "fuzz", "--backend=reference", "--seed=1", "--minutes=0.2", cwd=tmp_path
@@ -111,6 +113,7 @@ def test_fuzz_leaves_nothing_behind_a_right_backend_and_does_not_pass_an_empty_o
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_failure_that_needs_an_earlier_case_is_replayed_after_it(tmp_path):
     options = (
         UNRULY + "keeps_stale_plans",
@@ -128,6 +131,7 @@ def test_a_failure_that_needs_an_earlier_case_is_replayed_after_it(tmp_path):
 
 
 @pytest.mark.mutants
+@pytest.mark.slow
 def test_a_finding_that_needs_earlier_programs_keeps_them(tmp_path):
     options = (UNRULY + "wears_out", "--only=upsample", "--seed=1")
     status, output = command("fuzz", *options, cwd=tmp_path)

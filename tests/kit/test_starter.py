@@ -11,6 +11,11 @@ from tests.long_sums import each_long_sum
 from tests.running import command
 
 QUICK = ("-m", "not perf", "-k")
+SOME_OF_EACH_PROFILE = (
+    "(worked or resample.sweep-options or observer.) and float32 or crop. or norm.values or "
+    "norm.gradients or quantize. or dropout.values or container.compute or clip-grad. or "
+    "network.inference"
+)
 
 
 @pytest.fixture
@@ -29,10 +34,8 @@ def run(starter, *arguments):
 def test_the_starter_conforms_whatever_else_is_in_the_folder(starter):
     (starter.parent / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option\n")
     (starter.parent / "conftest.py").write_text("raise SystemExit('read the conftest')")
-    # tests/exhaustive gives it the long sweeps too.
-    status, output, report = run(
-        starter, "--profile=all", *QUICK, "not sweep or sweep-options and float32"
-    )
+    # tests/exhaustive gives it every case.
+    status, output, report = run(starter, "--profile=all", *QUICK, SOME_OF_EACH_PROFILE)
     assert status == 0, output
     for profile in report["verdicts"].keys() - {
         "performance",
@@ -44,6 +47,7 @@ def test_the_starter_conforms_whatever_else_is_in_the_folder(starter):
         assert statuses - {"inherited", "not run"} == {"passed"}
 
 
+@pytest.mark.slow
 def test_the_starter_works_with_some_operators_deleted(starter):
     (starter / "spec_ref_acme_x" / "resample.py").unlink()
     status, output, report = run(starter, *QUICK, "resample.adjoint or crop.mirror")

@@ -46,6 +46,7 @@ def words(ledger):
     }
 
 
+@pytest.mark.slow
 def test_a_backend_without_kernels_is_conformant_in_nothing(judged):
     ledger = judged(
         partial.empty(),

@@ -112,6 +112,7 @@ def test_export_keeps_out_of_a_folder_in_use_and_check_needs_a_manifest(few):
     assert "matches no numeric case" in command("export", "new", "--only=crop.no", cwd=few)[1]
 
 
+@pytest.mark.slow
 def test_each_kernel_that_draws_nothing_has_vectors_that_the_oracle_passes(tmp_path):
     assert (
         command("export", ".", "--only=*.worked*-float32", "--only=*-worked*float32", cwd=tmp_path)[

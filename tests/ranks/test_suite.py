@@ -21,7 +21,11 @@ def require_conformant(backend, ranks):
 
 @pytest.mark.parametrize(
     ("backend", "ranks"),
-    [("reference", 2), ("reference", 3), pytest.param("numba", 2, marks=pytest.mark.numba)],
+    [
+        ("reference", 2),
+        pytest.param("reference", 3, marks=pytest.mark.slow),
+        pytest.param("numba", 2, marks=[pytest.mark.numba, pytest.mark.slow]),
+    ],
 )
 def test_the_distributed_clauses_pass(backend, ranks):
     """tests/exhaustive has our other backends and numbers of ranks."""
@@ -29,6 +33,7 @@ def test_the_distributed_clauses_pass(backend, ranks):
 
 
 @pytest.mark.cupy
+@pytest.mark.slow
 def test_the_distributed_clauses_pass_with_a_gpu_for_each_rank(tmp_path):
     notes = tmp_path / "contexts"
     env = {"SPEC_REF_EMULATOR_DEVICES": "2", "CONTEXTS_FILE": str(notes)}

@@ -43,6 +43,7 @@ print(sum(row.size for _ in range({records // BATCH}) for row in decoder(reader(
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_2_gb_of_parts_take_no_more_memory_than_200_mb(tmp_path, device):
     peak_bytes(tmp_path / "compiles-the-kernels", 4, device)
     small, large = (peak_bytes(tmp_path / str(size), size, device) for size in (200, 2000))

@@ -12,11 +12,11 @@ DOUBLES = "--backend=tests.runner.doubles:"
 
 def test_a_whole_profile_conforms_on_the_reference():
     """.ci/run has the default profiles."""
-    run = run_suite("--backend=reference", "--profile=activation", "-m", "not perf")
+    run = run_suite("--backend=reference", "--profile=dropout", "-m", "not perf")
     assert run.status == 0, run.output
     assert set(run.counts) <= {"passed", "inherited"}
-    assert run.report["verdicts"]["activation"] == "conformant"
-    assert re.search(r"^activation: +conformant", run.output, re.MULTILINE)
+    assert run.report["verdicts"]["dropout"] == "conformant"
+    assert re.search(r"^dropout: +conformant", run.output, re.MULTILINE)
     assert "core:" not in run.output
     assert run.left_out == []
     assert (run.report["version"], run.report["complete"]) == (1, True)

@@ -37,6 +37,13 @@ def is_quick(case):
     return is_short and case.dtype in dtypes
 
 
-@pytest.mark.parametrize("variant", variants.VARIANTS, ids=lambda variant: variant.__name__)
+@pytest.mark.parametrize(
+    "variant",
+    [
+        pytest.param(v, marks=[pytest.mark.slow] * (v is not variants.Float32))
+        for v in variants.VARIANTS
+    ],
+    ids=lambda variant: variant.__name__,
+)
 def test_a_correct_backend_passes(variant, tmp_path):
     require_passes(variant, filter(is_quick, corpus.cases_of_kind("behaviour")), tmp_path)
