@@ -55,7 +55,7 @@ def _flattened(arguments: dict[str, Any]) -> dict[str, Any]:
         if is_dataclass(value):
             flat |= {STATE_NAMES.get(f"{name}.{k}", k): item for k, item in _fields(value).items()}
         elif isinstance(value, tuple):
-            flat[name] = [item._asdict() if isinstance(item, tuple) else item for item in value]
+            flat[name] = [item._asdict() if hasattr(item, "_asdict") else item for item in value]
         else:
             flat[name] = value
     return {name: v for name, v in flat.items() if v is not None and not isinstance(v, np.dtype)}
@@ -145,7 +145,7 @@ class _Recorder(OracleKernels):
         arguments = {name: value for name, value in given.items() if name not in inputs}
         fits_json = all(abs(v) < LARGEST_INTEGER for v in arguments.values() if isinstance(v, int))
         if fits_json and not _has_several_right_results(arguments, outputs):
-            arrays = (*outputs.values(), *inputs.values())
+            arrays: list[Any] = [*outputs.values(), *inputs.values()]
             dtype = next(array.dtype.name for array in arrays if is_floating(array.dtype))
             due = {
                 name: output.expected() if isinstance(output, Bounded) else Expected(output)
