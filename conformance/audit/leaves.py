@@ -156,11 +156,17 @@ class LeafAudit:
             if result is None and due.result is None:
                 raise
         self._listener.note(call, outcome)
-        if result is None:  # The run goes on from the reference's result.
-            return instance.uploaded(self._twin.on_host(due.result))
+        if result is None:
+            return mapped(instance.uploaded(self._twin.on_host(due.result)), self._standing_in)
         if self._timings and outcome.status is Status.PASSED:
             self._timings.add_leaf(leaf)
         return self._with_probes(leaf, call, result)
+
+    def _standing_in(self, y: Any) -> Any:
+        """The run goes on from the reference's result, at which a backward pass then ends."""
+        is_float = self._instance.is_tensor(y) and y.is_floating_point()
+        is_recorded = is_float and self._instance.kit.flow.is_grad_enabled()
+        return y.requires_grad_().clone() if is_recorded else y
 
     def _with_probes(self, leaf: LeafCall, call: Call, result: Any) -> Any:
         """Zeros are added to each output, since in any framework their gradient is the output's."""

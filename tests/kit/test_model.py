@@ -91,6 +91,20 @@ def test_a_leaf_may_return_a_named_tuple(tmp_path):
     assert [(c.path, o.status) for c, o in outcomes] == [(p, Status.PASSED) for p in "0110"]
 
 
+def test_a_lacking_layer_does_not_end_a_backward_run(tmp_path):
+    class Lacking(spec_ref.nn.Linear):
+        def forward(self, x):
+            raise NotImplementedError
+
+    (file := tmp_path / "net.py").write_text(NAMED_RESULTS)
+    outcomes = audited(with_classes(Linear=Lacking), tmp_path, file)
+    assert [(c.path, c.direction, o.status) for c, o in outcomes] == [
+        ("0", "forward", Status.UNSUPPORTED),
+        ("1", "forward", Status.PASSED),
+        ("1", "backward", Status.PASSED),
+    ]
+
+
 def test_each_copy_of_a_file_has_its_own_namespace_and_leaves_no_trace(tmp_path):
     flows = [spec_ref, with_classes(BatchNorm2d=stray.ForwardNorm).flow]
     files = [ModelFile(stray.write(tmp_path), flow) for flow in flows]
