@@ -101,7 +101,7 @@ class _BoundsKernels(spec_ref.DeviceKernels[Any]):
         return total
 
     @ieee
-    def _bias_gradient(self, dy: Any, axes: tuple[int, ...]) -> Any:
+    def _sum_in_any_order(self, dy: Any, axes: tuple[int, ...]) -> Any:
         return bias_gradient(dy) if dy.size else self.sum(dy, axes)
 
 

@@ -110,8 +110,8 @@ class DeviceKernels(ABC, Generic[A]):
         sums = total(values, axes) if array.dtype == np.float64 else values.sum(axes, exact)
         return self._from_host_like(array, np.expand_dims(sums, axes).astype(array.dtype))
 
-    def _bias_gradient(self, dy: A, axes: tuple[int, ...]) -> A:
-        # A framework makes this sum inside a convolution's kernel, so it has an allowed error
+    def _sum_in_any_order(self, dy: A, axes: tuple[int, ...]) -> A:
+        # A framework adds a bias gradient inside a convolution, so it has an allowed error
         # of its own, which the suite's bounds device supplies here.
         return self.sum(dy, axes)
 

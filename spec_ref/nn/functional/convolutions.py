@@ -204,7 +204,7 @@ def _weight_gradient(
 
 def _bias_gradient(dy: Tensor) -> Tensor:
     values = dy._values
-    sums = values.kernels._bias_gradient(values.array, (0, *range(2, dy.ndim)))
+    sums = values.kernels._sum_in_any_order(values.array, (0, *range(2, dy.ndim)))
     return Tensor._of(values.on_same_device(sums)).reshape(-1)
 
 
