@@ -14,6 +14,7 @@ from spec_ref_cupy.launcher import (
     BLOCK,
     EACH_FLOAT,
     EACH_FLOAT_AND_WIDTH,
+    REDUCING,
     WARP,
     Grid,
     Launch,
@@ -38,12 +39,12 @@ def _small_lanes(dtype: np.dtype, width: int) -> int:
 RESIDENT = [(*v, lanes) for v in EACH_FLOAT_AND_WIDTH for lanes in (0, _small_lanes(*v))]
 
 forward_resident = declare(FILE, "norm_forward_resident", RESIDENT)
-chunk_moments = declare(FILE, "norm_chunk_moments", EACH_FLOAT_AND_WIDTH)
+chunk_moments = declare(FILE, "norm_chunk_moments", EACH_FLOAT_AND_WIDTH, REDUCING)
 merge_moments = declare(FILE, "norm_merge_moments", EACH_FLOAT)
 forward_frozen = declare(FILE, "norm_forward_frozen", EACH_FLOAT_AND_WIDTH)
 forward_apply = declare(FILE, "norm_forward_apply", EACH_FLOAT_AND_WIDTH)
 backward_resident = declare(FILE, "norm_backward_resident", RESIDENT)
-chunk_sums = declare(FILE, "norm_chunk_sums", EACH_FLOAT_AND_WIDTH)
+chunk_sums = declare(FILE, "norm_chunk_sums", EACH_FLOAT_AND_WIDTH, REDUCING)
 merge_sums = declare(FILE, "norm_merge_sums", EACH_FLOAT)
 backward_apply = declare(FILE, "norm_backward_apply", EACH_FLOAT_AND_WIDTH)
 

@@ -40,6 +40,23 @@ class Grid(NamedTuple):
     shared_bytes: int = 0
 
 
+class Access(NamedTuple):
+    """How a kernel uses memory, for the gate."""
+
+    streams: tuple[str, ...] = ("x", "y", "dx", "dy", "images", "output")
+    """The pointers to whole tensors."""
+    gathers: tuple[str, ...] = ()
+    """Those of them that it reads at scattered places, and so by single elements."""
+    loads_packs: bool = True
+    """Whether a variant for full packs has only 128-bit `load`s, and at least one."""
+    stores_packs: bool = True
+
+
+STREAMING = Access()
+GATHERING = Access(gathers=("x",), loads_packs=False)
+REDUCING = Access(stores_packs=False)
+
+
 def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
@@ -75,8 +92,10 @@ def _with_divisors(value: Any, dtype: Any) -> Any:
 class Variant:
     """One instantiation of a kernel template. It is compiled when it is first launched."""
 
-    def __init__(self, file: str, kernel: str, arguments: TemplateArguments) -> None:
-        self.file, self.kernel, self.arguments = file, kernel, arguments
+    def __init__(
+        self, file: str, kernel: str, arguments: TemplateArguments, access: Access
+    ) -> None:
+        self.file, self.kernel, self.arguments, self.access = file, kernel, arguments, access
         spelt = (sources.C_NAMES[a] if isinstance(a, np.dtype) else str(a) for a in arguments)
         self.expression = f"{kernel}<{', '.join(spelt)}>"
         self.launches = 0
@@ -155,10 +174,10 @@ VARIANTS: list[Variant] = []
 
 
 def declare(
-    file: str, kernel: str, variants: Iterable[TemplateArguments]
+    file: str, kernel: str, variants: Iterable[TemplateArguments], access: Access = STREAMING
 ) -> dict[TemplateArguments, Variant]:
     """A kernel's variants, by template arguments. Only declared ones can be launched."""
-    declared = {arguments: Variant(file, kernel, arguments) for arguments in variants}
+    declared = {arguments: Variant(file, kernel, arguments, access) for arguments in variants}
     VARIANTS.extend(declared.values())
     return declared
 

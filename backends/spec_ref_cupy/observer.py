@@ -15,6 +15,7 @@ from spec_ref_cupy.launcher import (
     BLOCK,
     EACH_FLOAT,
     LOADS_IN_FLIGHT,
+    REDUCING,
     Grid,
     Launch,
     ceil_div,
@@ -26,7 +27,7 @@ from spec_ref_cupy.quantization import RULES
 FILE = "observer.cu"
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 
-find_ranges = declare(FILE, "observer_ranges", EACH_FLOAT)
+find_ranges = declare(FILE, "observer_ranges", EACH_FLOAT, REDUCING)
 finish = declare(FILE, "observer_finish", EACH_FLOAT)
 finish_slices = declare(FILE, "observer_finish_slices", EACH_FLOAT)
 

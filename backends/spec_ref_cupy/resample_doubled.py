@@ -8,7 +8,15 @@ import numpy as np
 
 from spec_ref.kernels.resample import Axis
 from spec_ref_cupy import memory, sources
-from spec_ref_cupy.launcher import FULL_PACKS, Launch, ceil_div, declare, thread_each
+from spec_ref_cupy.launcher import (
+    FULL_PACKS,
+    GATHERING,
+    Access,
+    Launch,
+    ceil_div,
+    declare,
+    thread_each,
+)
 from spec_ref_cupy.resample_stencil import SMOOTH_FORMS, TAPS, Axes
 
 FILE = "resample_doubled.cu"
@@ -17,11 +25,16 @@ GRADIENT_ROWS = sources.constant(FILE, "GRADIENT_ROWS")
 # Beyond this, the float32 in a nearest index no longer holds every half step.
 LONGEST_AXIS = 2**23
 
-nearest = declare(FILE, "double_nearest", FULL_PACKS)
+nearest = declare(FILE, "double_nearest", FULL_PACKS, GATHERING)
 smooth = declare(
-    FILE, "double_smoothly", [(*p, *form) for p in FULL_PACKS for form in SMOOTH_FORMS]
+    FILE, "double_smoothly", [(*p, *form) for p in FULL_PACKS for form in SMOOTH_FORMS], GATHERING
 )
-gradient = declare(FILE, "double_backward", [(*p, taps) for p in FULL_PACKS for taps in (1, 2)])
+gradient = declare(
+    FILE,
+    "double_backward",
+    [(*p, taps) for p in FULL_PACKS for taps in (1, 2)],
+    Access(gathers=("x",)),
+)
 
 
 class Slices(NamedTuple):

@@ -12,6 +12,7 @@ from spec_ref_cupy import memory, tuning
 from spec_ref_cupy.launcher import (
     BLOCK,
     EACH_FLOAT_AND_WIDTH,
+    GATHERING,
     Launch,
     ceil_div,
     declare,
@@ -27,11 +28,12 @@ UNCHANGED = Axis("nearest", 1, 1)
 Axes = tuple[Axis, ...]
 Tables = dict[str, np.ndarray | None]
 
-nearest = declare(FILE, "resample_nearest", EACH_FLOAT_AND_WIDTH)
+nearest = declare(FILE, "resample_nearest", EACH_FLOAT_AND_WIDTH, GATHERING)
 stencil = declare(
     FILE,
     "resample_stencil",
     [(*variant, *form) for variant in EACH_FLOAT_AND_WIDTH for form in SMOOTH_FORMS],
+    GATHERING,
 )
 
 

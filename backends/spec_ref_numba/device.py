@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from spec_ref.kernels.crop_mirror_normalize import Crop
-from spec_ref.kernels.host import HostMemory
 from spec_ref.kernels.instance_norm import RunningStatistics
 from spec_ref.kernels.observer import Observation
 from spec_ref.kernels.quantization import Scheme
@@ -24,17 +23,23 @@ from spec_ref_numba import (
     record_batch,
     resample,
 )
+from spec_ref_numba.elementwise import ElementwiseKernels
 from spec_ref_numba.record_batch import Batch
 from spec_ref_numba.record_stream import BatchStream
+from spec_ref_numba.rows import RowKernels
+from spec_ref_numba.windows import WindowKernels
 
 
-class NumbaKernels(HostMemory):
+class NumbaKernels(ElementwiseKernels, RowKernels, WindowKernels):
     reads_records = True
     channels_last = (
         "instance_norm_forward",
         "instance_norm_backward",
         "resample_forward",
         "resample_backward",
+        *ElementwiseKernels.channels_last,
+        *RowKernels.channels_last,
+        *WindowKernels.channels_last,
     )
 
     def to_host(self, array: np.ndarray | Batch) -> np.ndarray:

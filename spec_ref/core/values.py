@@ -148,14 +148,16 @@ class Values:
     def contiguous(self) -> Values:
         return self if self.array.flags.c_contiguous else self.clone()
 
-    def staged(self, channels_last: bool = False) -> Values:
-        """As a kernel takes them: dense in this layout, and aligned. A copy only if need be."""
+    def is_staged(self, channels_last: bool = False) -> bool:
+        """Whether they are as a kernel takes them: dense in this layout, and aligned."""
         is_dense = self.is_channels_last if channels_last else self.array.flags.c_contiguous
-        if is_dense and not (
+        return is_dense and not (
             self.offset and self.offset * self.dtype.numpy.itemsize % self.kernels.alignment
-        ):
-            return self
-        return self.clone(channels_last)
+        )
+
+    def staged(self, channels_last: bool = False) -> Values:
+        """These values if they are so already, and otherwise a copy."""
+        return self if self.is_staged(channels_last) else self.clone(channels_last)
 
     def cast(self, dtype: DType) -> Values:
         if dtype is self.dtype:

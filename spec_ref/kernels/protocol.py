@@ -10,6 +10,7 @@ import numpy as np
 
 from spec_ref.kernels.arrays import Array
 from spec_ref.kernels.floats import is_floating
+from spec_ref.kernels.optimizer_steps import AdamStep, SgdStep
 from spec_ref.kernels.record_stream import PartCycle
 from spec_ref.kernels.rounding import ieee
 from spec_ref.kernels.summation import total
@@ -117,6 +118,22 @@ class DeviceKernels(ABC, Generic[A]):
 
     def _from_host_like(self, array: A, values: np.ndarray) -> A:
         return self.from_host(np.asarray(values, order="C"), self.device_index(array))
+
+    # Optimiser steps. Without these, a step is composed from the other kernels.
+
+    def fused_sgd_step(self, value: A, gradient: A, buffer: A | None, step: SgdStep) -> None:
+        """Update `value` and `buffer` in place, as `SgdStep` says.
+
+        The arrays have one shape and one floating dtype, and are as an operator's are. Compute in
+        at least float32, and round each result only to store it.
+        """
+        raise self._unsupported("fused_sgd_step")
+
+    def fused_adam_step(
+        self, value: A, gradient: A, mean: A, square: A, largest: A | None, step: AdamStep
+    ) -> None:
+        """Update all but `gradient` in place, as `AdamStep` says, and as in `fused_sgd_step`."""
+        raise self._unsupported("fused_adam_step")
 
     # Records. Without these, readers and decoders stay on the CPU.
 

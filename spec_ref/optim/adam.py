@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spec_ref.core.tensor import Tensor
 from spec_ref.functions.arithmetic import maximum
-from spec_ref.optim.optimizer import Moments, Optimizer, ParamGroup, Params, require_at_least_zero
+from spec_ref.kernels.optimizer_steps import AdamStep
+from spec_ref.optim.optimizer import Optimizer, ParamGroup, Params, require_at_least_zero, updated
 
 
 class _AdaptiveMoments(Optimizer):
@@ -42,21 +43,37 @@ class _AdaptiveMoments(Optimizer):
         if len(betas := settings["betas"]) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise AssertionError(f"betas must be two numbers in [0, 1), got {betas}")
 
-    def _change(self, gradient: Tensor, moments: Moments, group: ParamGroup) -> Tensor:
+    def _decay(self, group: ParamGroup) -> tuple[float, float]:
+        """The `weight_decay` and the `shrinkage` of `AdamStep`."""
+        raise NotImplementedError
+
+    def _plan(self, group: ParamGroup) -> tuple[str, Sequence[str | None], AdamStep]:
         beta1, beta2 = group["betas"]
         if group["do_bias_correction"]:
             # As in OneFlow, this counts the optimiser's steps, even those that a parameter missed.
             steps = self.state["step"] + 1
             group.update(bias_correction1=1 - beta1**steps, bias_correction2=1 - beta2**steps)
-        mean = moments.updated("exp_avg", lambda old: beta1 * old + (1 - beta1) * gradient)
-        square = moments.updated(
-            "exp_avg_sq", lambda old: beta2 * old + (1 - beta2) * gradient * gradient
-        )
-        if group["amsgrad"]:
+        rate = group["lr"] / group["bias_correction1"]
+        root_scale = group["bias_correction2"] ** -0.5
+        step = AdamStep(rate, beta1, beta2, group["eps"], root_scale, *self._decay(group))
+        largest = "max_exp_avg_sq" if group["amsgrad"] else None
+        return "fused_adam_step", ["exp_avg", "exp_avg_sq", largest], step
+
+    def _next(
+        self, value: Tensor, gradient: Tensor, moments: Sequence[Any], step: AdamStep
+    ) -> Tensor:
+        if step.weight_decay:
+            gradient = gradient + step.weight_decay * value
+        beta1, beta2 = step.beta1, step.beta2
+        mean = updated(moments[0], lambda old: beta1 * old + (1 - beta1) * gradient)
+        square = updated(moments[1], lambda old: beta2 * old + (1 - beta2) * gradient * gradient)
+        if moments[2] is not None:
             latest = square
-            square = moments.updated("max_exp_avg_sq", lambda old: maximum(old, latest))
-        spread = square.sqrt() * group["bias_correction2"] ** -0.5 + group["eps"]
-        return group["lr"] / group["bias_correction1"] * (mean / spread)
+            square = updated(moments[2], lambda old: maximum(old, latest))
+        change = step.rate * (mean / (square.sqrt() * step.root_scale + step.eps))
+        if step.shrinkage:
+            change = change + step.shrinkage * value
+        return value - change
 
 
 class Adam(_AdaptiveMoments):
@@ -70,10 +87,8 @@ class Adam(_AdaptiveMoments):
         contiguous_params, fused: ways in which OneFlow saves time. They have no effect here.
     """
 
-    def _next(self, value: Tensor, gradient: Tensor, moments: Moments, group: ParamGroup) -> Tensor:
-        if group["weight_decay"]:
-            gradient = gradient + group["weight_decay"] * value
-        return value - self._change(gradient, moments, group)
+    def _decay(self, group: ParamGroup) -> tuple[float, float]:
+        return group["weight_decay"], 0
 
 
 class AdamW(_AdaptiveMoments):
@@ -82,8 +97,5 @@ class AdamW(_AdaptiveMoments):
     As in OneFlow, `weight_decay` is 0 by default.
     """
 
-    def _next(self, value: Tensor, gradient: Tensor, moments: Moments, group: ParamGroup) -> Tensor:
-        change = self._change(gradient, moments, group)
-        if group["weight_decay"]:
-            change = change + group["lr"] * group["weight_decay"] * value
-        return value - change
+    def _decay(self, group: ParamGroup) -> tuple[float, float]:
+        return 0, group["lr"] * group["weight_decay"]

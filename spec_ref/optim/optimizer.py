@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from spec_ref.core import dtypes
 from spec_ref.core.autograd import enable_grad, no_grad
 from spec_ref.core.creation import zeros_like
 from spec_ref.core.tensor import Tensor, require_tensor
+from spec_ref.kernels.protocol import UnsupportedOperator
 from spec_ref.nn import arguments
 from spec_ref.nn.utils import clip_grad_norm_
 
@@ -85,15 +86,28 @@ class Optimizer:
             for group in self.param_groups:
                 for parameter in group["params"]:
                     if parameter.grad is not None:
-                        gradient, state = _widened(parameter.grad), self.state[parameter]
-                        moments = Moments(state, parameter)
-                        parameter.copy_(self._next(_widened(parameter), gradient, moments, group))
+                        self._update(parameter, parameter.grad, group)
         self.state["step"] += 1
         return loss
 
-    def _next(self, value: Tensor, gradient: Tensor, moments: Moments, group: ParamGroup) -> Tensor:
-        """A parameter's value after this step."""
+    def _update(self, parameter: Tensor, gradient: Tensor, group: ParamGroup) -> None:
+        kernel, names, step = self._plan(group)
+        state = self.state[parameter]
+        for name in names:
+            if name and name not in state:
+                state[name] = zeros_like(parameter)
+        moments = [state[name] if name else None for name in names]
+        if not _runs_fused(kernel, parameter, gradient, moments, step):
+            value = self._next(_widened(parameter), _widened(gradient), moments, step)
+            parameter.copy_(value)
+
+    def _plan(self, group: ParamGroup) -> tuple[str, Sequence[str | None], Any]:
+        """This step's fused kernel, the names of its moments, and its settings."""
         raise NotImplementedError(f"{type(self).__name__} does not define step")
+
+    def _next(self, value: Tensor, gradient: Tensor, moments: Sequence[Any], step: Any) -> Tensor:
+        """Update the moments as that kernel would, and give the parameter's new value."""
+        raise NotImplementedError
 
     def zero_grad(self, set_to_none: bool = False) -> None:
         """Zero the parameters' gradients in place, or drop them."""
@@ -156,19 +170,32 @@ class Optimizer:
             group.update(copy.deepcopy(settings.get("_options", settings)), params=group["params"])
 
 
-class Moments:
-    """A parameter's running tensors. They start at 0, and are stored in the parameter's dtype."""
+def _runs_fused(
+    kernel: str, parameter: Tensor, gradient: Tensor, moments: Sequence[Tensor | None], step: Any
+) -> bool:
+    """Whether the device has this kernel, and has run it. It takes no tensor that needs a copy."""
+    own, tensors = parameter._values, (parameter, gradient, *moments)
+    held = [None if tensor is None else tensor._values for tensor in tensors]
+    if parameter._layout is not None or 0 in own.shape or not own.dtype.is_floating_point:
+        return False
+    for values in filter(None, held):
+        is_alike = (values.shape, values.dtype, values.device) == (own.shape, own.dtype, own.device)
+        if not (is_alike and values.is_staged()):
+            return False
+    try:
+        getattr(own.kernels, kernel)(*(values and values.array for values in held), step)
+    except UnsupportedOperator:
+        return False
+    for values in filter(None, (own, *held[2:])):
+        values.written_through(values)
+    return True
 
-    def __init__(self, state: dict[str, Tensor], parameter: Tensor) -> None:
-        self._state, self._parameter = state, parameter
 
-    def updated(self, name: str, rule: Callable[[Tensor], Tensor]) -> Tensor:
-        """Store ``rule(old)``, and return it as it was before it was rounded for that."""
-        if name not in self._state:
-            self._state[name] = zeros_like(self._parameter)
-        new = rule(_widened(self._state[name]))
-        self._state[name].copy_(new)
-        return new
+def updated(moment: Tensor, rule: Callable[[Tensor], Tensor]) -> Tensor:
+    """Store ``rule(old)``, and return it as it was before it was rounded for that."""
+    new = rule(_widened(moment))
+    moment.copy_(new)
+    return new
 
 
 def require_at_least_zero(settings: Mapping[str, Any], *names: str) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from spec_ref.core.tensor import Tensor
-from spec_ref.optim.optimizer import Moments, Optimizer, ParamGroup, Params, require_at_least_zero
+from spec_ref.kernels.optimizer_steps import SgdStep
+from spec_ref.optim.optimizer import Optimizer, ParamGroup, Params, require_at_least_zero, updated
 
 
 class SGD(Optimizer):
@@ -55,12 +56,19 @@ class SGD(Optimizer):
     def _check(self, settings: Mapping[str, Any]) -> None:
         require_at_least_zero(settings, "lr", "momentum", "weight_decay")
 
-    def _next(self, value: Tensor, gradient: Tensor, moments: Moments, group: ParamGroup) -> Tensor:
-        if group["weight_decay"]:
-            gradient = gradient + group["weight_decay"] * value
+    def _plan(self, group: ParamGroup) -> tuple[str, Sequence[str | None], SgdStep]:
+        rate = group["lr"] if group["maximize"] else -group["lr"]
+        step = SgdStep(rate, *(group[name] for name in SgdStep._fields[1:]))
+        return "fused_sgd_step", ["momentum_buf" if step.momentum else None], step
+
+    def _next(
+        self, value: Tensor, gradient: Tensor, moments: Sequence[Any], step: SgdStep
+    ) -> Tensor:
+        if step.weight_decay:
+            gradient = gradient + step.weight_decay * value
         direction = gradient
-        if momentum := group["momentum"]:
-            damped = (1 - group["dampening"]) * gradient
-            buffer = moments.updated("momentum_buf", lambda old: momentum * old + damped)
-            direction = gradient + momentum * buffer if group["nesterov"] else buffer
-        return value + (group["lr"] if group["maximize"] else -group["lr"]) * direction
+        if step.momentum:
+            damped = (1 - step.dampening) * gradient
+            buffer = updated(moments[0], lambda old: step.momentum * old + damped)
+            direction = gradient + step.momentum * buffer if step.nesterov else buffer
+        return value + step.rate * direction

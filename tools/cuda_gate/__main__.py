@@ -1,8 +1,10 @@
 """Fails if a count misses its target, or its page is out of date. ``--docs`` writes the page."""
 
+import argparse
 import importlib
 import math
 import multiprocessing
+import re
 import sys
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -15,8 +17,16 @@ import spec_ref as flow
 from conformance.timing.bandwidth import usable_cores
 from spec_ref_cupy_emulated.emulator import Manner
 from spec_ref_cupy_emulated.interception import install
-from tools.cuda_gate import compiled, counted, machine_code
-from tools.cuda_gate.calls import Call, all_calls
+from tools.cuda_gate import (
+    calls,
+    compiled,
+    counted,
+    elementwise_calls,
+    machine_code,
+    row_calls,
+    window_calls,
+)
+from tools.cuda_gate.calls import Call
 from tools.markdown import table
 from tools.running import ROOT
 
@@ -34,9 +44,6 @@ COLUMNS = (
     "Blocks",
 )
 H100_MULTIPROCESSORS = 132
-STREAMED = {"x", "y", "dx", "dy", "images", "output"}
-GATHERING = ("resample_nearest", "resample_stencil", "double_nearest", "double_smoothly")
-NOT_STORING = ("norm_chunk_moments", "norm_chunk_sums", "observer_ranges")
 
 stand_in = install()
 flow.load_backend("cupy-emulated")
@@ -62,7 +69,7 @@ def compiler_faults(kernel):
     variant = VARIANTS[kernel.expression]
     yield from compiled.resource_faults(kernel, may_use_stack=variant.arguments[0] == np.float64)
     if variant.file != launcher.PLUMBING and has_full_packs(variant):
-        loads, stores = variant.kernel not in GATHERING, variant.kernel not in NOT_STORING
+        loads, stores = variant.access.loads_packs, variant.access.stores_packs
         stores &= variant.kernel != "resample_separable" or variant.arguments[2] > 1
         yield from compiled.width_faults(kernel, loads, stores)
 
@@ -107,11 +114,10 @@ def count(task):
         variant = VARIANTS[launch.expression]
         for position, traffic in launch.traffic.items():
             name = variant.parameters[position].name
-            is_gathered = name == "x" and variant.kernel in (*GATHERING, "double_backward")
-            streams = name in STREAMED and traffic.touched and not is_gathered
+            access = variant.access
+            streams = name in access.streams and traffic.touched and name not in access.gathers
             (streamed if streams else others).append(traffic)
-    is_resampling = VARIANTS[launches[0].expression].file.startswith("resample")
-    counts = counted.summed(streamed, others, compulsory, by_blocks=is_resampling)
+    counts = counted.summed(streamed, others, compulsory, call.by_blocks)
 
     is_aligned = 8 * getattr(flow, dtype).numpy.itemsize not in call.unaligned
     faults = list(
@@ -134,8 +140,8 @@ def read_code(result, code):
     launch = result.launches[0]
     warps = launch.blocks * -(-math.prod(launch.block) // machine_code.WARP)
     counts = code[launch.expression], launch.sites, warps
-    names = [parameter.name for parameter in VARIANTS[launch.expression].parameters]
-    streamed = [position for position, name in enumerate(names) if name in STREAMED]
+    variant = VARIANTS[launch.expression]
+    streamed = [n for n, p in enumerate(variant.parameters) if p.name in variant.access.streams]
     per_byte = machine_code.instructions_run(*counts) / result.compulsory
     return per_byte, *machine_code.loads_in_flight(*counts, streamed)
 
@@ -171,18 +177,31 @@ def page(kernels, results, readings):
         f"All {len(VARIANTS)} variants compile for each architecture. These are the most registers "
         "that a variant takes outside float64, with no spills and no stack:",
         table(
-            ["Kernel", *(f"sm_{number}" for number in compiled.ARCHITECTURES)],
+            ["Kernel", *(f"sm_{number}" for number in sorted({k.architecture for k in kernels}))],
             ([f"`{name}`", *most.values()] for name, most in sorted(registers.items())),
         ),
     ]
     return "\n\n".join(parts) + "\n"
 
 
+def options():
+    parser = argparse.ArgumentParser("python -m tools.cuda_gate", description=__doc__)
+    parser.add_argument("--docs", action="store_true", help="write the page")
+    parser.add_argument("--calls", default="", help="count only the calls that match this pattern")
+    parser.add_argument("--h100", action="store_true", help="compile for no other architecture")
+    return parser.parse_args()
+
+
 def main():
-    files = sorted({variant.file for variant in VARIANTS.values()})
+    asked = options()
+    families = (calls, elementwise_calls, row_calls, window_calls)
+    chosen = [c for f in families for c in f.all_calls() if re.search(asked.calls, c.name)]
+    architectures = [compiled.H100] if asked.h100 else compiled.ARCHITECTURES
     with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("fork")) as pool:
-        built = pool.map(compile_file, product(files, compiled.ARCHITECTURES))
-        results = list(pool.map(count, product(all_calls(), DTYPES)))
+        results = list(pool.map(count, product(chosen, DTYPES)))
+        launched = (launch.expression for result in results for launch in result.launches)
+        files = sorted({VARIANTS[name].file for name in (launched if asked.calls else VARIANTS)})
+        built = pool.map(compile_file, product(files, architectures))
         kernels = [kernel for of_file in built for kernel in of_file]
     faults = [
         f"{k.expression} on sm_{k.architecture} {f}" for k in kernels for f in compiler_faults(k)
@@ -196,9 +215,10 @@ def main():
         )
         faults += [f"{result.call.name} in {result.dtype} {fault}" for fault in found]
     text = page(kernels, results, readings)
-    if "--docs" in sys.argv:
+    is_whole = not (asked.calls or asked.h100)
+    if asked.docs and is_whole:
         PAGE.write_text(text, encoding="utf-8")
-    elif not faults and PAGE.read_text(encoding="utf-8") != text:
+    elif is_whole and not faults and PAGE.read_text(encoding="utf-8") != text:
         faults.append(f"{PAGE.name} is out of date; run: python -m tools.cuda_gate --docs")
     print(text, *faults, f"the gate finds {len(faults)} faults", sep="\n")
     return int(bool(faults))

@@ -25,6 +25,8 @@ class Call(NamedTuple):
     least_coalescing: float = LEAST_COALESCING
     is_scaled: bool = False
     """Whether its bands depend on the size of the device, so that the emulator's is scaled too."""
+    by_blocks: bool = False
+    """Whether the bytes that a block reads more than once count once, as its cache holds them."""
 
 
 def ones(shape, dtype, channels_last=False):
@@ -171,8 +173,8 @@ def _channels_last_resampling_calls():
 
 def all_calls():
     yield from _norm_calls()
-    yield from _resampling_calls()
-    yield from _channels_last_resampling_calls()
+    for call in (*_resampling_calls(), *_channels_last_resampling_calls()):
+        yield call._replace(by_blocks=True)
     images, activations = ((128, 256, 256, 3), (2,)), ((32, 64, 112, 112), (2, 8))
     yield Call("Crop", *images, crop, 1.1, 1)
     yield Call("Crop, channels last", *images, partial(crop, output_layout="NHWC"), 1.1, 1)

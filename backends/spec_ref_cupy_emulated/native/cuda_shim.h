@@ -42,6 +42,16 @@ EMULATOR_MATH(trunc)
 EMULATOR_MATH(exp2)
 EMULATOR_MATH(log2)
 EMULATOR_MATH(logb)
+EMULATOR_MATH(ceil)
+EMULATOR_MATH(exp)
+EMULATOR_MATH(expm1)
+EMULATOR_MATH(log)
+EMULATOR_MATH(log1p)
+EMULATOR_MATH(tanh)
+EMULATOR_MATH(sin)
+EMULATOR_MATH(cos)
+EMULATOR_MATH(erf)
+EMULATOR_MATH(erfc)
 template <class A> __forceinline__ A fmin(A a, A b) { return b < a || a != a ? b : a; }
 template <class A> __forceinline__ A fmax(A a, A b) { return b > a || a != a ? b : a; }
 __forceinline__ unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {

@@ -1,0 +1,5 @@
+"""The counted calls of the row kernels."""
+
+
+def all_calls():
+    yield from ()
