@@ -135,7 +135,7 @@ class _Launch(ctypes.Structure):
 
 @cache
 def runtime_library(portable_fibers: bool = False) -> Path:
-    units = ("half", "counter", "checker", "scheduler")
+    units = ("half", "special", "counter", "checker", "scheduler")
     source = "".join(f'#include "{name}.cpp"\n' for name in units)
     flags = ["-O2", "-fno-semantic-interposition"]
     return toolchain.build(source, flags + ["-DEMULATOR_PORTABLE_FIBERS"] * portable_fibers)

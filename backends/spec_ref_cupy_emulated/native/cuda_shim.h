@@ -52,8 +52,31 @@ EMULATOR_MATH(sin)
 EMULATOR_MATH(cos)
 EMULATOR_MATH(erf)
 EMULATOR_MATH(erfc)
+#define EMULATOR_MATH_OF_TWO(name)                                                   \
+  __forceinline__ double name(double x, double y) { return __builtin_##name(x, y); } \
+  __forceinline__ float name(float x, float y) { return __builtin_##name##f(x, y); } \
+  __forceinline__ float name##f(float x, float y) { return __builtin_##name##f(x, y); }
+EMULATOR_MATH_OF_TWO(pow)
+EMULATOR_MATH_OF_TWO(fmod)
+EMULATOR_MATH_OF_TWO(copysign)
+__forceinline__ double erfinv(double x) { return emulator::inverse_erf(x); }
+__forceinline__ float erfinv(float x) { return emulator::inverse_erf(x); }
+__forceinline__ double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
+__forceinline__ float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+__forceinline__ float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+// The fast forms take the steps that a GPU's do, though each step is more exact here.
+__forceinline__ float __expf(float x) { return __builtin_exp2f(x * 1.44269504f); }
+__forceinline__ float __log2f(float x) { return __builtin_log2f(x); }
+__forceinline__ float __logf(float x) { return __builtin_log2f(x) * 0.693147181f; }
+__forceinline__ float __fdividef(float x, float y) { return x * (1 / y); }
+__forceinline__ float __saturatef(float x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
+__forceinline__ int __popc(unsigned bits) { return __builtin_popcount(bits); }
+__forceinline__ int __ffs(int bits) { return __builtin_ffs(bits); }
+__forceinline__ int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
 template <class A> __forceinline__ A fmin(A a, A b) { return b < a || a != a ? b : a; }
 template <class A> __forceinline__ A fmax(A a, A b) { return b > a || a != a ? b : a; }
+__forceinline__ float fminf(float a, float b) { return fmin(a, b); }
+__forceinline__ float fmaxf(float a, float b) { return fmax(a, b); }
 __forceinline__ unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned __int128>(a) * b >> 64;
 }
@@ -74,6 +97,11 @@ __forceinline__ void* __cvta_global_to_generic(unsigned long address) {
   return reinterpret_cast<void*>(address);
 }
 __forceinline__ float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+__forceinline__ float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+__forceinline__ int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+__forceinline__ unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+__forceinline__ long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+__forceinline__ double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 __forceinline__ float rsqrtf(float x) { return 1 / __builtin_sqrtf(x); }
 __forceinline__ double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
 

@@ -66,5 +66,6 @@ unsigned long long shuffle(Shuffle kind, unsigned mask, unsigned long long value
 __attribute__((const)) unsigned short to_half(double value);
 __attribute__((const)) unsigned short to_bfloat16(double value);
 __attribute__((const)) float from_half(unsigned short bits);
+__attribute__((const)) double inverse_erf(double value);
 
 }  // namespace emulator
