@@ -1,0 +1,1 @@
+"""The layer families and whole networks, raced against PyTorch on one device."""

@@ -1,0 +1,14 @@
+import re
+import sys
+
+from benchmarks.families import racing
+from benchmarks.families.tasks import TASKS
+
+sides = racing.own_side("numba"), racing.torch_side("cpu")
+for title, task in TASKS.items():
+    if re.search(sys.argv[1], title):
+        found = racing.race(task, *sides)
+        print(
+            f"{title:34} {found.seconds * 1e3:8.3f} ms {found.speedup:6.2f}x {found.share or 0:5.0%}",
+            flush=True,
+        )
