@@ -158,7 +158,7 @@ def run(
     Items are claimed in order, `chunk` at a time if that is given.
     `arrays` are of one dtype. Those of 16-bit floats go as their bits.
     """
-    if arrays[0].itemsize == 2:
+    if arrays and arrays[0].itemsize == 2:
         bits = half.FORMATS[arrays[0].dtype].bits
         arrays = tuple(array.view(bits) for array in arrays)
     arguments = arrays + settings

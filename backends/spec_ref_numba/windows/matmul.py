@@ -1,0 +1,81 @@
+"""The matrix product, in blocks that threads share."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from spec_ref_numba import buffers
+from spec_ref_numba.compiling import kernel
+from spec_ref_numba.launch import claim
+from spec_ref_numba.simd import moved, pointer
+from spec_ref_numba.windows import blas
+from spec_ref_numba.windows.staging import copy_rows
+from spec_ref_numba.windows.tiling import even_share
+
+# BLAS packs both operands of each block, which costs little only if its sides are this long.
+EFFICIENT_SIDE = 384
+SHORTEST_SIDE = 16
+ENOUGH_BLOCKS = 64
+
+
+@kernel
+def _multiply(work: Any, y: Any, x: Any, other: Any, bias: Any, form: Any, routines: Any) -> None:
+    (_, rows, columns), (x_turned, other_turned, tall, wide) = y.shape, form
+    x_pitch, other_pitch = x.shape[2], other.shape[2]
+    terms = x.shape[1] if x_turned else x_pitch
+    begin, end = claim(work)
+    while begin < end:
+        for item in range(begin, end):
+            rest, left = divmod(item, -(-columns // wide))
+            matrix, top = divmod(rest, -(-rows // tall))
+            top, left = top * tall, left * wide
+            height, width = min(tall, rows - top), min(wide, columns - left)
+            a = moved(pointer(x), matrix * rows * terms + top * (1 if x_turned else terms))
+            b = moved(pointer(other), matrix * terms * columns)
+            b = moved(b, left * (terms if other_turned else 1))
+            c = moved(pointer(y), (matrix * rows + top) * columns + left)
+            if len(bias):
+                copy_rows(c, columns, moved(pointer(bias), left), 0, height, width)
+            blas.multiply(
+                routines,
+                (height, terms, width),
+                (a, x_pitch, x_turned != 0),
+                (b, other_pitch, other_turned != 0),
+                (c, columns, len(bias) > 0),
+            )
+        begin, end = claim(work)
+
+
+@lru_cache(maxsize=512)
+def _blocks(matrices: int, rows: int, columns: int) -> tuple[int, int, int]:
+    """How many there are, and their sides. The number of threads has no say, nor so in the bits."""
+    down = across = 1
+    while (count := matrices * down * across) < ENOUGH_BLOCKS:
+        half = max(rows // down, columns // across) // 2
+        if half < (SHORTEST_SIDE if count < 8 and count % 2 else EFFICIENT_SIDE):
+            break
+        down, across = (2 * down, across) if rows * across > columns * down else (down, 2 * across)
+    tall, wide = even_share(rows, down, 4), even_share(columns, across, 8)
+    return matrices * -(-rows // tall) * -(-columns // wide), tall, wide
+
+
+def matmul(
+    x: np.ndarray,
+    other: np.ndarray,
+    bias: np.ndarray | None,
+    transpose_x: bool,
+    transpose_other: bool,
+) -> np.ndarray:
+    if x.dtype.kind in "iu":
+        left, right = x.swapaxes(1, 1 + transpose_x), other.swapaxes(1, 1 + transpose_other)
+        return left @ right if bias is None else left @ right + bias
+    rows, columns = x.shape[2 if transpose_x else 1], other.shape[1 if transpose_other else 2]
+    y = buffers.empty((len(x), rows, columns), x.dtype)
+    items, tall, wide = _blocks(len(x), rows, columns)
+    arrays = y, x, other, np.empty(0, x.dtype) if bias is None else bias
+    form = int(transpose_x), int(transpose_other), tall, wide
+    blas.run(_multiply, items, x.size * columns, arrays, (form,))
+    return y
