@@ -83,7 +83,7 @@ def _fixed_lanes(length: int, dtype: np.dtype, width: int) -> int:
     return lanes if lanes * width < 2 * length and size <= SMALL_PLANE_BYTES else 0
 
 
-def _division(shape: Shape, dtype: np.dtype, width: int) -> tuple[Planes, Grid]:
+def division(shape: Shape, dtype: np.dtype, width: int) -> tuple[Planes, Grid]:
     """The chunks, and a grid with a group for each."""
     batch, channels, length = shape
     held = BYTES_HELD // memory.accumulator(dtype).itemsize
@@ -150,7 +150,7 @@ def plan_forward(
 ) -> Plan:
     """`momentum` is None without running statistics."""
     variant = dtype, memory.pack_width(dtype, skew, shape[2])
-    planes, per_chunk = _division(shape, *variant)
+    planes, per_chunk = division(shape, *variant)
     is_cut = planes.chunks > 1
     resident = forward_resident[(*variant, _fixed_lanes(shape[2], *variant))]
     kernel = forward_frozen[variant] if frozen else chunk_moments[variant] if is_cut else resident
@@ -196,15 +196,16 @@ def plan_backward(
     shape: Shape, dtype: np.dtype, skew: int, frozen: bool, parameter_gradients: bool
 ) -> Plan:
     variant = dtype, memory.pack_width(dtype, skew, shape[2])
-    planes, per_chunk = _division(shape, *variant)
+    planes, per_chunk = division(shape, *variant)
     is_resident = planes.chunks == 1 and not frozen
     merge, plane_bytes, chunk_bytes = merging_sums(planes, dtype, frozen, parameter_gradients)
     resident = backward_resident[(*variant, _fixed_lanes(shape[2], *variant))]
     kernel = resident if is_resident else chunk_sums[variant]
+    apply = backward_apply[variant].on(per_chunk, planes=planes, weighs_first=False)
     return Plan(
         kernel.on(per_chunk, planes=planes) if is_resident or merge else None,
         merge,
-        None if is_resident else backward_apply[variant].on(per_chunk, planes=planes),
+        None if is_resident else apply,
         plane_bytes,
         chunk_bytes,
     )

@@ -72,7 +72,7 @@ def _rows_to_try(shape: Shape, dtype: np.dtype, skew: int) -> list[Row]:
     return [Row(tile, 1, width) for tile in (usual, *fitting)]
 
 
-def _division(
+def division(
     shape: Shape, dtype: np.dtype, skew: int, multiprocessors: int
 ) -> tuple[int, Planes, Tiles, Grid]:
     """The width of an access, the chunks, the tiles, and a grid with a block for each of both."""
@@ -114,7 +114,7 @@ def plan_forward(
     frozen: bool,
 ) -> Plan:
     """`momentum` is None without running statistics."""
-    width, planes, tiles, grid = _division(shape, dtype, skew, multiprocessors)
+    width, planes, tiles, grid = division(shape, dtype, skew, multiprocessors)
     first, apply = (
         forward_kernel[dtype, width].on(grid, planes=planes, tiles=tiles, eps=eps, measures=does)
         for does in (not frozen, False)
@@ -128,12 +128,14 @@ def forward(
     bias: Array | None,
     eps: float,
     running: RunningStatistics | None,
+    seen_as: Shape | None = None,
 ) -> tuple[Array, Saved]:
+    """`seen_as` divides the same memory into other planes than the shape of `x` does."""
     shape, dtype, data = x.shape, x.dtype, x.data
     mean, variance, momentum, frozen = instance_norm.unpacked(running)
     skew, multiprocessors = data.ptr % memory.PACK_BYTES, memory.multiprocessors(data.device_id)
     first, merge, apply, plane_bytes, chunk_bytes = plan_forward(
-        shape, dtype, skew, multiprocessors, eps, momentum, frozen
+        seen_as or shape, dtype, skew, multiprocessors, eps, momentum, frozen
     )
     assert first is not None
     # All memory is taken first, so that running out of it leaves the buffers as they were.
@@ -162,10 +164,10 @@ def plan_backward(
     frozen: bool,
     parameter_gradients: bool,
 ) -> Plan:
-    width, planes, tiles, grid = _division(shape, dtype, skew, multiprocessors)
+    width, planes, tiles, grid = division(shape, dtype, skew, multiprocessors)
     first, apply = (
         backward_kernel[dtype, width].on(
-            grid, planes=planes, tiles=tiles, measures=does, is_frozen=frozen
+            grid, planes=planes, tiles=tiles, measures=does, is_frozen=frozen, weighs_first=False
         )
         for does in (parameter_gradients or not frozen, False)
     )
@@ -176,12 +178,18 @@ def plan_backward(
 
 
 def backward(
-    dy: Array, x: Array, weight: Array | None, saved: Saved, parameter_gradients: bool
+    dy: Array,
+    x: Array,
+    weight: Array | None,
+    saved: Saved,
+    parameter_gradients: bool,
+    seen_as: Shape | None = None,
 ) -> tuple[Array, Array | None, Array | None]:
     shape, dtype, data, (normalizers, frozen) = x.shape, x.dtype, x.data, saved
     skew = (data.ptr | dy.data.ptr) % memory.PACK_BYTES
+    multiprocessors = memory.multiprocessors(data.device_id)
     first, merge, apply, plane_bytes, chunk_bytes = plan_backward(
-        shape, dtype, skew, memory.multiprocessors(data.device_id), frozen, parameter_gradients
+        seen_as or shape, dtype, skew, multiprocessors, frozen, parameter_gradients
     )
     assert first is not None
     dx = cupy.ndarray(shape, dtype, strides=memory.channels_last_strides(shape, dtype))

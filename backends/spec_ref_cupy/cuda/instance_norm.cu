@@ -5,178 +5,7 @@
 // do everything. A longer plane takes three steps: sums per chunk, a merge, and `apply`.
 // V is the elements per access: 16 bytes' worth, or fewer where planes are not aligned to that.
 #include "instance_norm.cuh"
-
-constexpr int NORM_BLOCK = 512;
-constexpr int BYTES_HELD = 128;  // per thread and tensor
-
-// On a small plane, addresses and reductions would outweigh the arithmetic. A kernel whose LANES is
-// not 0 has groups of just so many threads, which makes constants of most of that.
-constexpr int SMALL_PLANE_BYTES = 1024;
-template <class T, int V, int LANES>
-constexpr int SLOTS_OF = (LANES ? SMALL_PLANE_BYTES / LANES : BYTES_HELD) / sizeof(Acc<T>) / V;
-
-// With several blocks on a multiprocessor, one loads while another reduces. Full packs of
-// 16-bit elements take half of the registers, which leaves room for one more.
-template <class T, int V> constexpr int PACKED_BLOCKS = V > 1 && sizeof(T) < 8 ? 2 : 1;
-template <class T, int V> constexpr int FORWARD_BLOCKS = V == 8 ? 3 : PACKED_BLOCKS<T, V>;
-template <class T, int V> constexpr int BACKWARD_BLOCKS = V == 8 ? 2 : 1;
-
-// This group's share of the work. A group past the end has length 0: it touches no memory, but
-// still joins the reductions, since it may share a warp with one that does.
-struct Chunk {
-  long long number, plane, channel, offset;
-  int length, lanes;
-  bool is_first;
-
-  // A resident kernel gives its LANES, and its planes have one chunk each.
-  __device__ __forceinline__ explicit Chunk(const Planes& planes, bool is_resident = false,
-                                            int fixed_lanes = 0)
-      : lanes(fixed_lanes ? fixed_lanes : blockDim.x) {
-    plane = number = group_in_grid();
-    const int chunk = is_resident ? 0 : static_cast<int>(divide(plane, planes.chunks));
-    long long sample = plane;
-    channel = divide(sample, planes.channels);
-    is_first = chunk == 0;
-    offset = plane * planes.length + static_cast<long long>(chunk) * planes.chunk_length;
-    length = is_resident ? planes.chunk_length : length_of_chunk(planes, chunk);
-    if (plane >= planes.count) length = 0;
-  }
-
-  __device__ __forceinline__ bool leads() const { return threadIdx.x == 0 && length > 0; }
-
-  template <class Value> __device__ __forceinline__ Value sum(Value value) const {
-    return reduce(value, lanes, Value{}, Add{});
-  }
-};
-
-// One thread's elements of a chunk. Slot s of thread t is pack s * lanes + t, so a warp's
-// accesses are contiguous. Every loop unrolls, which keeps the packs in registers.
-template <class T, int V, int LANES = 0> struct Held {
-  static constexpr int SLOTS = SLOTS_OF<T, V, LANES>;
-  Loaded<T, V> at[SLOTS] = {};
-  int slots;
-
-  __device__ __forceinline__ Held(const T* tensor, const Chunk& chunk)
-      : slots((chunk.length / V + chunk.lanes - 1 - threadIdx.x) / chunk.lanes) {
-    tensor += chunk.offset + threadIdx.x * V;
-#pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot, tensor = next_slot(tensor)) {
-      if (slot < slots) at[slot] = fetch<V>(tensor);
-    }
-  }
-
-  template <class U> static __device__ __forceinline__ U* next_slot(U* pack) {
-    return LANES ? pack + LANES * V : row_at(pack, 1, blockDim.x * V);
-  }
-
-  template <class Visit> __device__ __forceinline__ void each(Visit visit) const {
-#pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot) {
-      if (slot >= slots) break;
-#pragma unroll
-      for (int i = 0; i < V; ++i) visit(slot, i);
-    }
-  }
-
-  template <class Compute>
-  __device__ __forceinline__ void write(T* tensor, const Chunk& chunk, Compute compute) const {
-    tensor += chunk.offset + threadIdx.x * V;
-#pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot) {
-      if (slot >= slots) break;
-      Acc<T> results[V];
-#pragma unroll
-      for (int i = 0; i < V; ++i) results[i] = compute(slot, i);
-      store_rounded(tensor, results);
-      tensor = next_slot(tensor);
-    }
-  }
-};
-
-// The mean, then the variance about it, in precision W.
-template <class W, class Each>
-__device__ __forceinline__ Moments moments_in(const Chunk& chunk, Each each) {
-  const W share = W(1) / chunk.length;
-  W sum = 0;
-  each([&](W value) { sum += value; });
-  const W rough_mean = chunk.sum(sum) * share;
-
-  Pair<W> sums = {};
-  each([&](W value) { add_deviation(sums, value - rough_mean); });
-  return moments_about(rough_mean, chunk.sum(sums), share);
-}
-
-template <class T, int V, int LANES>
-__device__ __forceinline__ Moments measure(const Held<T, V, LANES>& held, const Chunk& chunk) {
-  return moments_in<Acc<T>>(chunk, [&](auto visit) {
-    held.each([&](int slot, int i) { visit(held.at[slot][i]); });
-  });
-}
-
-// Squares can leave float's range. Such a chunk is measured again in double, and from memory, since
-// holding it in double would take twice the registers from every other chunk too.
-template <class T>
-__device__ __forceinline__ bool is_extreme(const Chunk& chunk, Moments moments, double eps) {
-  return sizeof(T) < sizeof(double) && chunk.length > 0 && !suits_float(moments.variance + eps);
-}
-
-// A warp's groups must all call this, if one does. The warps of a larger group agree anyway.
-template <class T>
-__device__ __forceinline__ Moments measure_in_double(const T* x, const Chunk& chunk) {
-  return moments_in<double>(chunk, [&](auto visit) {
-#pragma unroll 1
-    for (int at = threadIdx.x; at < chunk.length; at += chunk.lanes) {
-      visit(widen(x[chunk.offset + at]));
-    }
-  });
-}
-
-template <class T>
-__device__ __forceinline__ Acc<T> of_channel(const T* values, const Chunk& chunk, Acc<T> absent) {
-  return values == nullptr ? absent : widen(values[chunk.channel]);
-}
-
-// A channel's weight and bias. A kernel asks for them with its chunk, before any barrier.
-template <class T> struct Affine {
-  Acc<T> weight, bias;
-
-  __device__ __forceinline__ Affine(const T* weights, const T* biases, const Chunk& chunk)
-      : weight(of_channel(weights, chunk, 1)), bias(of_channel(biases, chunk, 0)) {}
-
-  __device__ __forceinline__ Acc<T> operator()(Acc<T> u) const { return u * weight + bias; }
-};
-
-template <class T, int V, int LANES>
-__device__ __forceinline__ void write_output(T* y, const Held<T, V, LANES>& x, const Chunk& chunk,
-                                             Normalizer<Acc<T>> normalize, Affine<T> affine) {
-  x.write(y, chunk, [&](int slot, int i) { return affine(normalize(x.at[slot][i])); });
-}
-
-template <class A>
-__device__ __forceinline__ void publish(Normalizer<A>* normalizers, Moments* moments,
-                                        const Chunk& chunk, Normalizer<A> normalize,
-                                        Moments found) {
-  if (chunk.leads()) normalizers[chunk.plane] = normalize;
-  if (chunk.leads() && moments != nullptr) moments[chunk.plane] = found;
-}
-
-// The rare case comes last and overwrites, so that it takes no registers from the usual one.
-template <class T, int V>
-__device__ __noinline__ void normalize_again(const T* x, T* y, Normalizer<Acc<T>>* normalizers,
-                                             Moments* moments, Chunk chunk, Affine<T> affine,
-                                             double eps, bool is_due) {
-  const Moments exact = measure_in_double(x, chunk);
-  if (!is_due) return;
-  const auto normalize = make_normalizer<Acc<T>>(exact, eps);
-  publish(normalizers, moments, chunk, normalize, exact);
-#pragma unroll 1
-  for (int own = threadIdx.x * V; own < chunk.length; own += chunk.lanes * V) {
-    for (int i = 0; i < V; ++i) {
-      const long long at = chunk.offset + own + i;
-      y[at] = narrow<T>(affine(normalize(widen(x[at]))));
-    }
-  }
-}
+#include "plane_chunks.cuh"
 
 // `moments` is null unless running statistics need them.
 template <class T, int V, int LANES>
@@ -201,8 +30,9 @@ __global__ void __launch_bounds__(NORM_BLOCK, 1)
     norm_chunk_moments(const T* x, Moments* moments, Planes planes, double eps) {
   const Chunk chunk(planes);
   Moments measured = measure(Held<T, V>(x, chunk), chunk);
-  // A chunk of a longer plane has whole warps.
-  if (is_extreme<T>(chunk, measured, eps)) measured = measure_in_double(x, chunk);
+  if (__any_sync(WHOLE_WARP, is_extreme<T>(chunk, measured, eps))) {
+    measured = measure_in_double(x, chunk);
+  }
   if (chunk.leads()) moments[chunk.number] = measured;
 }
 
@@ -251,9 +81,8 @@ __global__ void __launch_bounds__(BLOCK)
   if (threadIdx.x == 0 && threadIdx.y == 0) {
     const double batch = planes.count / planes.channels.value;
     const double unbiased = of_batch.second / batch * planes.length / (planes.length - 1);
-    T &mean = running_mean[blockIdx.x], &variance = running_variance[blockIdx.x];
-    mean = narrow<T>((1 - momentum) * widen(mean) + momentum * (of_batch.first / batch));
-    variance = narrow<T>((1 - momentum) * widen(variance) + momentum * unbiased);
+    blend(running_mean[blockIdx.x], of_batch.first / batch, momentum);
+    blend(running_variance[blockIdx.x], unbiased, momentum);
   }
 }
 
@@ -284,40 +113,6 @@ __global__ void __launch_bounds__(NORM_BLOCK)
   write_output(y, held, chunk, normalizers[chunk.plane], Affine<T>(weight, bias, chunk));
 }
 
-// What the backward kernels hold. u is the normalised x.
-template <class T, int V, int LANES = 0> struct Backward {
-  using A = Acc<T>;
-  Held<T, V, LANES> dy, x;
-  Normalizer<A> normalize;
-
-  __device__ __forceinline__ Backward(const T* gradient, const T* input,
-                                      const Normalizer<A>* normalizers, const Chunk& chunk)
-      : dy(gradient, chunk), x(input, chunk), normalize() {
-    if (chunk.length > 0) normalize = normalizers[chunk.plane];
-  }
-
-  __device__ __forceinline__ A u(int slot, int i) const { return normalize(x.at[slot][i]); }
-
-  // The sums of dy and of dy * u over the chunk.
-  __device__ __forceinline__ Pair<A> sums(const Chunk& chunk) const {
-    Pair<A> own = {};
-    dy.each([&](int slot, int i) {
-      own.first += dy.at[slot][i];
-      own.second += dy.at[slot][i] * u(slot, i);
-    });
-    return chunk.sum(own);
-  }
-
-  __device__ __forceinline__ void write(T* dx, const Chunk& chunk, A weight, Pair<A> plane_sums,
-                                        const Planes& planes) const {
-    const A share = planes.inverse_length;
-    const A mean_dy = plane_sums.first * share, mean_dy_u = plane_sums.second * share;
-    dy.write(dx, chunk, [&](int slot, int i) {
-      return carried_back(dy.at[slot][i] - mean_dy - u(slot, i) * mean_dy_u, weight, normalize);
-    });
-  }
-};
-
 // `sums` is null unless the parameters need gradients.
 template <class T, int V, int LANES>
 __global__ void __launch_bounds__(NORM_BLOCK, BACKWARD_BLOCKS<T, V>)
@@ -327,7 +122,7 @@ __global__ void __launch_bounds__(NORM_BLOCK, BACKWARD_BLOCKS<T, V>)
   const Chunk chunk(planes, true, LANES);
   const Backward<T, V, LANES> held(dy, x, normalizers, chunk);
   const Acc<T> gain = of_channel(weight, chunk, 1);
-  const Pair<Acc<T>> plane_sums = held.sums(chunk);
+  const Pair<Acc<T>> plane_sums = chunk.sum(held.own_sums());
   if (sums != nullptr && chunk.leads()) sums[chunk.plane] = plane_sums;
   held.write(dx, chunk, gain, plane_sums, planes);
 }
@@ -337,7 +132,7 @@ __global__ void __launch_bounds__(NORM_BLOCK)
     norm_chunk_sums(const T* dy, const T* x, const Normalizer<Acc<T>>* normalizers,
                     Pair<Acc<T>>* sums, Planes planes) {
   const Chunk chunk(planes);
-  const Pair<Acc<T>> chunk_sums = Backward<T, V>(dy, x, normalizers, chunk).sums(chunk);
+  const Pair<Acc<T>> chunk_sums = chunk.sum(Backward<T, V>(dy, x, normalizers, chunk).own_sums());
   if (chunk.leads()) sums[chunk.number] = chunk_sums;
 }
 
@@ -374,7 +169,7 @@ template <class T, int V>
 __global__ void __launch_bounds__(NORM_BLOCK)
     norm_backward_apply(const T* dy, const T* x, const T* weight,
                         const Normalizer<Acc<T>>* normalizers, const Pair<Acc<T>>* plane_sums,
-                        T* dx, Planes planes) {
+                        T* dx, Planes planes, int weighs_first) {
   const Chunk chunk(planes);
   if (chunk.length == 0) return;
   if (plane_sums == nullptr) {
@@ -385,6 +180,7 @@ __global__ void __launch_bounds__(NORM_BLOCK)
                [&](int slot, int i) { return carried_back(held.at[slot][i], gain, normalize); });
   } else {
     const Backward<T, V> held(dy, x, normalizers, chunk);
-    held.write(dx, chunk, of_channel(weight, chunk, 1), plane_sums[chunk.plane], planes);
+    const Acc<T> gain = of_channel(weight, chunk, 1);
+    held.write(dx, chunk, gain, plane_sums[chunk.plane], planes, weighs_first);
   }
 }

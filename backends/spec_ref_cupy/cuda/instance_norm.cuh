@@ -1,4 +1,4 @@
-// What the instance norm's kernels share, in both layouts.
+// What the norms' kernels share, in both layouts.
 
 struct Planes {
   long long count;
@@ -56,6 +56,19 @@ __device__ __forceinline__ Moments moments_about(W rough_mean, Pair<W> sums, W s
   const W error = sums.first * share;
   const W variance = sums.second * share - error * error;
   return {double(rough_mean) + error, variance < 0 ? W(0) : variance};
+}
+
+template <class T>
+__device__ __forceinline__ void blend(T& running, double of_batch, double momentum) {
+  running = narrow<T>((1 - momentum) * widen(running) + momentum * of_batch);
+}
+
+// What multiplies dy before its means are taken off, and what after. The weight must come first
+// where those means run over several channels.
+template <class A> struct Gains { A first, last; };
+
+template <class A> __device__ __forceinline__ Gains<A> gains_of(A weight, bool weighs_first) {
+  return {weighs_first ? weight : 1, weighs_first ? 1 : weight};
 }
 
 // Takes the gradient of a plane's normalised values to that of x.

@@ -197,7 +197,7 @@ __global__ void __launch_bounds__(BLOCK, 2)
   });
 }
 
-template <class A> struct Slopes { A weight, mean_dy, mean_dy_u; };
+template <class A> struct Slopes { Gains<A> gains; A mean_dy, mean_dy_u; };
 
 // u is the normalised x. The sums of dy and of dy * u are found here if it `measures`, or else come
 // from `plane_sums`. Frozen statistics are constants, so dx needs neither them nor x. `sums` and
@@ -207,7 +207,8 @@ __global__ void __launch_bounds__(BLOCK, 1)
     norm_backward_channels_last(const T* dy, const T* x, const T* weight,
                                 const Normalizer<Acc<T>>* normalizers,
                                 const Pair<Acc<T>>* plane_sums, T* dx, Pair<Acc<T>>* sums,
-                                Planes planes, Tiles tiles, int measures, int is_frozen) {
+                                Planes planes, Tiles tiles, int measures, int is_frozen,
+                                int weighs_first) {
   using A = Acc<T>;
   const Tile<V> tile(planes, tiles);
   Loaded<T, V> gradient[Tile<V>::SLOTS] = {}, input[Tile<V>::SLOTS] = {};
@@ -232,10 +233,11 @@ __global__ void __launch_bounds__(BLOCK, 1)
 
   const A share = planes.inverse_length;
   Slopes<A> by[V];
-  tile.spread(Slopes<A>{gain, totals.first * share, totals.second * share}, by);
+  const Gains<A> gains = gains_of(gain, weighs_first);
+  tile.spread(Slopes<A>{gains, totals.first * share, totals.second * share}, by);
   tile.write(dx, [&](int slot, int i) {
     const A g = gradient[slot][i], u = normalize[i](input[slot][i]);
-    const A of_u = is_frozen ? g : g - by[i].mean_dy - u * by[i].mean_dy_u;
-    return carried_back(of_u, by[i].weight, normalize[i]);
+    const A of_u = is_frozen ? g : g * by[i].gains.first - by[i].mean_dy - u * by[i].mean_dy_u;
+    return carried_back(of_u, by[i].gains.last, normalize[i]);
   });
 }
