@@ -64,7 +64,7 @@ def _moments(x: Any, length: int, like: Any, ahead: Any) -> tuple[float, float]:
 
 
 @part
-def _is_ordinary(variance: float) -> bool:
+def is_ordinary(variance: float) -> bool:
     """Otherwise squares may have left float32's range, and the plane is done in float64."""
     return 1e-30 < variance < 1e30
 
@@ -105,7 +105,7 @@ def parameter(values: Any, channel: int, absent: float) -> float:
 def moments(x: Any, length: int, eps: float, ahead: Any) -> tuple[float, float]:
     """The mean and the variance."""
     mean, variance = _moments(x, length, simd.working_zero(x), ahead)
-    return (mean, variance) if _is_ordinary(variance + eps) else _moments(x, length, 0.0, ahead)
+    return (mean, variance) if is_ordinary(variance + eps) else _moments(x, length, 0.0, ahead)
 
 
 @part
@@ -122,7 +122,7 @@ def normalize(
 ) -> None:
     """Here and below, `variance` includes eps."""
     scale = gain / math.sqrt(variance)
-    if _is_ordinary(variance):
+    if is_ordinary(variance):
         _affine(y, x, length, mean, scale, shift, simd.working_zero(x), ahead, streams)
     else:
         _affine(y, x, length, mean, scale, shift, 0.0, ahead, streams)
@@ -142,7 +142,7 @@ def gradient_terms(
     g: Any, x: Any, length: int, mean: float, variance: float, ahead: Any
 ) -> tuple[float, float]:
     """These values' terms of the weight's and the bias's gradients."""
-    if _is_ordinary(variance):
+    if is_ordinary(variance):
         products, plain = _gradient_sums(g, x, length, mean, simd.working_zero(x), ahead)
     else:
         products, plain = _gradient_sums(g, x, length, mean, 0.0, ahead)
@@ -193,7 +193,7 @@ def input_gradient(
         return
     inverse = 1 / math.sqrt(variance)
     factors = gain * inverse, mean_terms[1], -gain * inverse * inverse * mean_terms[0], mean
-    if _is_ordinary(variance):
+    if is_ordinary(variance):
         _input_gradient(dx, g, x, length, factors, simd.working_zero(x), ahead, streams)
     else:
         _input_gradient(dx, g, x, length, factors, 0.0, ahead, streams)

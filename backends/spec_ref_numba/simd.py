@@ -52,7 +52,7 @@ class Pointer(NamedTuple):
 _FORMAT_OF_BITS = {from_dtype(format.bits): format for format in half.FORMATS.values()}
 
 
-def _operand(value: Any, kind: Any) -> Any:
+def operand(value: Any, kind: Any) -> Any:
     is_pointer = isinstance(kind, types.CPointer)
     return Pointer(value, _FORMAT_OF_BITS.get(kind.dtype)) if is_pointer else value
 
@@ -66,10 +66,10 @@ def instruction(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], An
             returned = result(*taken)
 
             def build(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
-                value = emit(builder, *map(_operand, values, taken))
+                value = emit(builder, *map(operand, values, taken))
                 if returned is types.void:
                     return context.get_dummy_value()
-                return _resized(builder, value, context.get_value_type(returned))
+                return resized(builder, value, context.get_value_type(returned))
 
             return returned(*taken), build
 
@@ -106,7 +106,7 @@ def _nothing(*given: Any) -> Any:
     return types.void
 
 
-def _resized(builder: ir.IRBuilder, value: Any, due: Any) -> Any:
+def resized(builder: ir.IRBuilder, value: Any, due: Any) -> Any:
     """Floats, or vectors of them, at another width."""
     if value.type == due:
         return value
@@ -115,16 +115,16 @@ def _resized(builder: ir.IRBuilder, value: Any, due: Any) -> Any:
     )
 
 
-def _of(element: Any) -> ir.VectorType:
-    return ir.VectorType(element, LANES)
+def _of(element: Any, count: int = LANES) -> ir.VectorType:
+    return ir.VectorType(element, count)
 
 
-def _call(builder: ir.IRBuilder, name: str, returned: Any, *values: Any) -> Any:
+def called(builder: ir.IRBuilder, name: str, returned: Any, *values: Any) -> Any:
     signature = ir.FunctionType(returned, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
-def _suffix(vector: ir.VectorType) -> str:
+def suffix(vector: ir.VectorType) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
@@ -133,13 +133,13 @@ def shuffled(builder: ir.IRBuilder, vector: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(vector, vector, order)
 
 
-def _repeated(builder: ir.IRBuilder, value: Any) -> Any:
+def repeated(builder: ir.IRBuilder, value: Any, count: int = LANES) -> Any:
     one = builder.insert_element(_of(value.type)(ir.Undefined), value, INT32(0))
-    return shuffled(builder, one, [0] * LANES)
+    return shuffled(builder, one, [0] * count)
 
 
-def _first_lanes(builder: ir.IRBuilder, count: Any) -> Any:
-    limit = _repeated(builder, builder.trunc(count, INT32))
+def first_lanes(builder: ir.IRBuilder, count: Any) -> Any:
+    limit = repeated(builder, builder.trunc(count, INT32))
     return builder.icmp_signed("<", _of(INT32)(list(range(LANES))), limit)
 
 
@@ -150,17 +150,18 @@ def address(builder: ir.IRBuilder, pointer: Pointer, at: Any, count: int = LANES
 
 def from_memory(builder: ir.IRBuilder, raw: Any, pointer: Pointer) -> Any:
     if raw.type.element == INT8:
-        return builder.uitofp(raw, _of(FLOAT))
+        return builder.uitofp(raw, _of(FLOAT, raw.type.count))
     return pointer.format.widened(builder, raw) if pointer.format else raw
 
 
 def for_memory(builder: ir.IRBuilder, vector: Any, pointer: Pointer) -> Any:
+    count = vector.type.count
     if pointer.format is None:
-        return _resized(builder, vector, _of(pointer.value.type.pointee))
+        return resized(builder, vector, _of(pointer.value.type.pointee, count))
     # No CPU of note narrows float64 to float16 in one step. The fence keeps LLVM from trying.
-    single = _resized(builder, vector, _of(FLOAT))
+    single = resized(builder, vector, _of(FLOAT, count))
     if single is not vector:
-        single = _call(builder, "llvm.arithmetic.fence.v8f32", single.type, single)
+        single = called(builder, f"llvm.arithmetic.fence.v{count}f32", single.type, single)
     return pointer.format.narrowed(builder, single)
 
 
@@ -192,14 +193,28 @@ def load(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> Any:
     return from_memory(builder, builder.load(address(builder, pointer, at), align=1), pointer)
 
 
+def masked_load(builder: ir.IRBuilder, place: Any, count: Any) -> Any:
+    vector, mask = place.type.pointee, first_lanes(builder, count)
+    name = f"llvm.masked.load.{suffix(vector)}.p0"
+    return called(builder, name, vector, place, INT32(1), mask, vector(None))
+
+
+def masked_store(builder: ir.IRBuilder, raw: Any, place: Any, count: Any) -> None:
+    name = f"llvm.masked.store.{suffix(raw.type)}.p0"
+    called(builder, name, ir.VoidType(), raw, place, INT32(1), first_lanes(builder, count))
+
+
+def streamed_store(builder: ir.IRBuilder, raw: Any, place: Any) -> None:
+    hint = builder.module.add_metadata([INT32(1)])
+    builder.store(raw, place, align=16).set_metadata("nontemporal", hint)
+    # Or LLVM would merge this store with the plain one in the other branch of `write`.
+    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+
 @instruction(_loaded)
 def load_first(builder: ir.IRBuilder, pointer: Pointer, at: Any, count: Any) -> Any:
     """Only `count` elements are read. The other lanes are 0."""
-    place = address(builder, pointer, at)
-    vector, mask = place.type.pointee, _first_lanes(builder, count)
-    name = f"llvm.masked.load.{_suffix(vector)}.p0"
-    raw = _call(builder, name, vector, place, INT32(1), mask, vector(None))
-    return from_memory(builder, raw, pointer)
+    return from_memory(builder, masked_load(builder, address(builder, pointer, at), count), pointer)
 
 
 @instruction(_loaded)
@@ -219,12 +234,12 @@ def number_at(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> Any:
     raw = builder.load(builder.gep(pointer.value, [at]))
     if pointer.format is None:
         return raw
-    return builder.extract_element(from_memory(builder, _repeated(builder, raw), pointer), INT32(0))
+    return builder.extract_element(from_memory(builder, repeated(builder, raw), pointer), INT32(0))
 
 
 @instruction(_nothing)
 def store_number(builder: ir.IRBuilder, pointer: Pointer, at: Any, value: Any) -> None:
-    raw = for_memory(builder, _repeated(builder, value), pointer)
+    raw = for_memory(builder, repeated(builder, value), pointer)
     builder.store(builder.extract_element(raw, INT32(0)), builder.gep(pointer.value, [at]))
 
 
@@ -235,11 +250,7 @@ def store(builder: ir.IRBuilder, pointer: Pointer, at: Any, vector: Any) -> None
 
 @instruction(_nothing)
 def _stream(builder: ir.IRBuilder, pointer: Pointer, at: Any, vector: Any) -> None:
-    raw, place = for_memory(builder, vector, pointer), address(builder, pointer, at)
-    hint = builder.module.add_metadata([INT32(1)])
-    builder.store(raw, place, align=16).set_metadata("nontemporal", hint)
-    # Or LLVM would merge this store with the plain one in the other branch of `write`.
-    builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+    streamed_store(builder, for_memory(builder, vector, pointer), address(builder, pointer, at))
 
 
 @part
@@ -257,8 +268,7 @@ def write(pointer: Any, at: int, vector: Any, streams: bool) -> None:
 @instruction(_nothing)
 def store_first(builder: ir.IRBuilder, pointer: Pointer, at: Any, vector: Any, count: Any) -> None:
     raw, place = for_memory(builder, vector, pointer), address(builder, pointer, at)
-    name = f"llvm.masked.store.{_suffix(raw.type)}.p0"
-    _call(builder, name, ir.VoidType(), raw, place, INT32(1), _first_lanes(builder, count))
+    masked_store(builder, raw, place, count)
 
 
 @part
@@ -280,7 +290,7 @@ def take(row: Any, at: int, width: int) -> Any:
 def prefetch(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> None:
     """A hint, which is harmless at any address."""
     place = builder.bitcast(builder.gep(pointer.value, [at]), INT8.as_pointer())
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))
+    called(builder, "llvm.prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))
 
 
 # Arithmetic
@@ -306,12 +316,12 @@ def rounded(builder: ir.IRBuilder, value: Any, like: Any) -> Any:
 @instruction(lambda value, like: Vector(like))
 def splat(builder: ir.IRBuilder, value: Any, like: Any) -> Any:
     """`value` in every lane, in the type of the number `like`."""
-    return _repeated(builder, _resized(builder, value, like.type))
+    return repeated(builder, resized(builder, value, like.type))
 
 
 def _alike(builder: ir.IRBuilder, *vectors: Any) -> list[Any]:
     widest = _of(DOUBLE if any(v.type.element == DOUBLE for v in vectors) else FLOAT)
-    return [_resized(builder, vector, widest) for vector in vectors]
+    return [resized(builder, vector, widest) for vector in vectors]
 
 
 def _define(operation: Any, name: str) -> None:
@@ -336,7 +346,7 @@ _define(operator.truediv, "fdiv")
 @instruction(_widest)
 def multiply_add(builder: ir.IRBuilder, a: Any, b: Any, c: Any) -> Any:
     a, b, c = _alike(builder, a, b, c)
-    return _call(builder, f"llvm.fmuladd.{_suffix(a.type)}", a.type, a, b, c)
+    return called(builder, f"llvm.fmuladd.{suffix(a.type)}", a.type, a, b, c)
 
 
 @instruction(_first)
@@ -353,12 +363,12 @@ def smaller(builder: ir.IRBuilder, a: Any, b: Any) -> Any:
 @instruction(_first)
 def nearest_whole(builder: ir.IRBuilder, vector: Any) -> Any:
     """Ties go to even."""
-    return _call(builder, f"llvm.rint.{_suffix(vector.type)}", vector.type, vector)
+    return called(builder, f"llvm.rint.{suffix(vector.type)}", vector.type, vector)
 
 
 @instruction(_first)
 def square_root(builder: ir.IRBuilder, vector: Any) -> Any:
-    return _call(builder, f"llvm.sqrt.{_suffix(vector.type)}", vector.type, vector)
+    return called(builder, f"llvm.sqrt.{suffix(vector.type)}", vector.type, vector)
 
 
 @instruction(_first)
@@ -395,7 +405,7 @@ def total(builder: ir.IRBuilder, vector: Any) -> Any:
 
 @instruction(_first)
 def keep_first(builder: ir.IRBuilder, vector: Any, count: Any) -> Any:
-    return builder.select(_first_lanes(builder, count), vector, vector.type(None))
+    return builder.select(first_lanes(builder, count), vector, vector.type(None))
 
 
 @instruction(lambda vector, lane: types.float64)

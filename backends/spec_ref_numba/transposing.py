@@ -18,8 +18,7 @@ SPARE = LANES * LANES
 """How many values the `spare` space of `to_lanes` and `from_lanes` has."""
 
 
-@simd.instruction(lambda *given: types.void)
-def _transpose(builder: ir.IRBuilder, target: Any, down: Any, source: Any, pitch: Any) -> None:
+def emit_transpose(builder: ir.IRBuilder, target: Any, down: Any, source: Any, pitch: Any) -> None:
     """Eight rows of eight, `pitch` apart in `source` and `down` apart in `target`."""
 
     def mixed(a: Any, b: Any, *lanes: int) -> Any:
@@ -43,6 +42,9 @@ def _transpose(builder: ir.IRBuilder, target: Any, down: Any, source: Any, pitch
                 values = simd.for_memory(builder, mixed(upper, lower, *fours), target)
                 at = builder.mul(down, down.type(column + 2 * k + n))
                 builder.store(values, simd.address(builder, target, at), align=1)
+
+
+_transpose = simd.instruction(lambda *given: types.void)(emit_transpose)
 
 
 @part
