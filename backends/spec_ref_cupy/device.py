@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import cupy
@@ -23,11 +22,12 @@ from spec_ref_cupy import (
     quantization,
     resample,
     strided,
+    sums,
     uploading,
 )
 from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.current_device import devices_in_use, run, use
-from spec_ref_cupy.launcher import FLOATS
+from spec_ref_cupy.elementwise import ElementwiseKernels
 from spec_ref_cupy.rows import RowKernels
 from spec_ref_cupy.windows import WindowKernels
 
@@ -39,15 +39,14 @@ def _device_of(address: int) -> int:
     return cupy.cuda.runtime.pointerGetAttributes(address).device
 
 
-class CudaKernels(RowKernels, WindowKernels):
-    """Arithmetic and casts of integers, and of views with over eight axes, go through the host."""
-
+class CudaKernels(ElementwiseKernels, RowKernels, WindowKernels):
     transfers_copy = True
     channels_last = (
         "instance_norm_forward",
         "instance_norm_backward",
         "resample_forward",
         "resample_backward",
+        *ElementwiseKernels.channels_last,
         *RowKernels.channels_last,
         *WindowKernels.channels_last,
     )
@@ -104,33 +103,13 @@ class CudaKernels(RowKernels, WindowKernels):
         run(strided.copy_into, destination, source)
 
     def fill(self, array: Array, value: float) -> None:
-        try:
-            run(strided.fill, array, value)
-        except strided.TooManyAxes:
-            super().fill(array, value)
+        run(strided.fill, array, value)
 
     def cast(self, array: Array, dtype: np.dtype) -> Array:
-        if array.dtype not in FLOATS or dtype not in FLOATS:
-            return super().cast(array, dtype)
         return run(strided.dense_copy, array, dtype)
 
-    def add(self, left: Array, right: Array) -> Array:
-        if left.dtype in FLOATS:
-            with suppress(strided.TooManyAxes):
-                return run(strided.combine, left, right, False)
-        return super().add(left, right)
-
-    def multiply(self, left: Array, right: Array) -> Array:
-        if left.dtype in FLOATS:
-            with suppress(strided.TooManyAxes):
-                return run(strided.combine, left, right, True)
-        return super().multiply(left, right)
-
     def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
-        if array.dtype in FLOATS:
-            with suppress(strided.TooManyAxes):
-                return run(strided.total, array, axes)
-        return super().sum(array, axes)
+        return run(sums.total, array, axes)
 
     def instance_norm_forward(
         self,

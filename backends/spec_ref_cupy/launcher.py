@@ -18,7 +18,7 @@ WARP = sources.constant(sources.PRELUDE, "WARP")
 BLOCK = sources.constant(sources.PRELUDE, "BLOCK")
 LOADS_IN_FLIGHT = sources.constant(sources.PRELUDE, "LOADS_IN_FLIGHT")
 MAX_BLOCKS = 2**31 - 1
-PLUMBING = "strided.cu"
+PLUMBING = ("strided.cu", "sums.cu")
 DIVISOR = sources.struct_dtype(sources.PRELUDE, "Divisor")
 OPTIONS = ("--std=c++17",)
 
@@ -84,9 +84,17 @@ def _with_divisors(value: Any, dtype: Any) -> Any:
         # Rounded up, the multiplier gives the exact quotient of any number below 2^63.
         shift = (value - 1).bit_length()
         return value, ceil_div(2 ** (63 + shift), value), shift
+    if dtype.base == DIVISOR:
+        return [_with_divisors(item, DIVISOR) for item in value]
     if dtype.names:
         return tuple(_with_divisors(v, dtype[n]) for v, n in zip(value, dtype.names, strict=True))
     return value
+
+
+def packed(value: Any, dtype: Any) -> np.generic:
+    """CuPy passes a NumPy scalar at its own width. A struct's fields would cost it microseconds."""
+    array = np.array([value], dtype)
+    return (array.view(f"V{array.itemsize}") if array.dtype.names else array)[0]
 
 
 class Variant:
@@ -131,12 +139,18 @@ class Launch:
         self._shape = (grid.blocks,), (grid.lanes, grid.groups)
         self._in_order: Any = None
 
-    def __call__(self, **pointers: Any) -> None:
-        """Launch on the current device and stream."""
+    def __call__(self, last: np.generic | None = None, /, **pointers: Any) -> None:
+        """Launch on the current device and stream.
+
+        Args:
+            last: from `packed`. It replaces the last argument, if that changes with each call.
+        """
         if self._in_order is None:
             self._check_first_call(pointers)
         variant, (blocks, threads) = self.variant, self._shape
         arguments = self._in_order(pointers) + self._packed
+        if last is not None:
+            arguments = (*arguments[:-1], last)
         variant.function(blocks, threads, arguments, shared_mem=self.grid.shared_bytes)
         variant.launches += 1
 
@@ -148,13 +162,11 @@ class Launch:
     def _pack(self, parameter: sources.Parameter, value: Any) -> np.generic:
         try:
             with np.errstate(over="ignore"):
-                packed = np.array([_with_divisors(value, parameter.dtype)], parameter.dtype)
+                return packed(_with_divisors(value, parameter.dtype), parameter.dtype)
         except OverflowError:
             raise RuntimeError(
                 f"{parameter.name} = {value} is too large for {self.variant.expression}"
             ) from None
-        # CuPy passes a NumPy scalar at its own width. A struct's fields would cost it microseconds.
-        return (packed.view(f"V{packed.itemsize}") if packed.dtype.names else packed)[0]
 
     def _check_first_call(self, pointers: dict[str, Any]) -> None:
         self._require_names(self._pointers, pointers)
@@ -184,4 +196,4 @@ def declare(
 
 def launch_counts() -> dict[str, int]:
     """Of the operators' kernels. The suite does not set out to reach all of the plumbing."""
-    return {v.expression: v.launches for v in VARIANTS if v.file != PLUMBING}
+    return {v.expression: v.launches for v in VARIANTS if v.file not in PLUMBING}

@@ -20,6 +20,7 @@ from spec_ref_cupy.arrays import Array
 PACK_BYTES = 16
 SECTOR_BYTES = 32
 BYTE = np.dtype(np.uint8)
+WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def accumulator(dtype: np.dtype) -> np.dtype:

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -66,6 +68,14 @@ def _find(file: str, pattern: str, what: str) -> re.Match[str]:
 @cache
 def constant(file: str, name: str) -> int:
     return int(_find(file, rf"constexpr int {name} = (\d+);", name)[1])
+
+
+@cache
+def enum(file: str, name: str) -> Any:
+    """An enum whose members count from 0, as an ``IntEnum``. A kernel takes one as an ``int``."""
+    members = re.findall(r"\w+", _find(file, rf"enum {name} {{([^}}]*)}}", f"enum {name}")[1])
+    make: Any = IntEnum
+    return make(name, members, start=0)
 
 
 @cache

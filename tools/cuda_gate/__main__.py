@@ -68,7 +68,7 @@ def compile_file(task):
 def compiler_faults(kernel):
     variant = VARIANTS[kernel.expression]
     yield from compiled.resource_faults(kernel, may_use_stack=variant.arguments[0] == np.float64)
-    if variant.file != launcher.PLUMBING and has_full_packs(variant):
+    if variant.file not in launcher.PLUMBING and has_full_packs(variant):
         loads, stores = variant.access.loads_packs, variant.access.stores_packs
         stores &= variant.kernel != "resample_separable" or variant.arguments[2] > 1
         yield from compiled.width_faults(kernel, loads, stores)
@@ -155,7 +155,7 @@ def page(kernels, results, readings):
         by_call[call.name].append((*traffic, *instructions, len(result.launches), result.blocks))
     for kernel in kernels:
         variant = VARIANTS[kernel.expression]
-        if variant.arguments[0] != np.float64 and variant.file != launcher.PLUMBING:
+        if variant.arguments[0] != np.float64 and variant.file not in launcher.PLUMBING:
             most = registers[variant.kernel]
             most[kernel.architecture] = max(most[kernel.architecture], kernel.registers)
     rows = (

@@ -26,6 +26,7 @@ from spec_ref_cupy import (
     resample,
     strided,
 )
+from spec_ref_cupy.walks import View
 
 F16 = np.dtype(np.float16)
 SCHEME = Scheme("affine", 8)
@@ -107,7 +108,7 @@ def test_one_channels_last_sample_fills_a_large_device(shape):
 def test_the_streaming_operators_plan_past_2_to_the_33():
     count = 2**33 + 5
     assert covers(quantization.plan((1, count), F16, 0, SCHEME, True), count, 256 * 4 * 8)
-    assert covers(strided.plan_fill((count,), (1,), np.dtype("u2"), 0), count, 256)
+    assert covers(strided.plan_fill(View((count,), (2,), F16), b"ab"), count, 256)
     ranges = observer.plan(count, F16, 132, Observation("affine", 8, 0.5, True, 0)).find_ranges
     assert (ranges.grid.blocks, ranges.values["slices"].length) == (528, count)
     ranges = observer.plan_slices((count, 2), F16, 132, SCHEME).find_ranges

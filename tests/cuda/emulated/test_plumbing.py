@@ -63,6 +63,7 @@ def test_aligned_rows_are_cast_and_added_by_packs(gpu, dtype, start, by_packs):
         values[:, start : start + 32],
         flow.tensor(values, device="cuda")[:, start : start + 32],
     )
+    gpu.manner = gpu.manner._replace(counted=True)
     for compute, due in [
         (lambda: rows.to(getattr(flow, other)), a.astype(other)),
         (lambda: rows + rows, a + a),
@@ -70,7 +71,10 @@ def test_aligned_rows_are_cast_and_added_by_packs(gpu, dtype, start, by_packs):
         (lambda: rows.contiguous(), a),
     ]:
         result = compute()
-        assert gpu.recent_launches[-1].expression.endswith(", 1>") is not by_packs
+        values_read = gpu.recent_launches[-1].traffic[1]
+        # A cast to a wider dtype reads half packs.
+        if due.itemsize <= a.itemsize:
+            assert (values_read.in_128_bits > 0) is by_packs
         np.testing.assert_array_equal(result.numpy(), due, strict=True)
 
 
@@ -87,6 +91,47 @@ def test_a_cast_to_bfloat16_rounds_once_to_nearest_even():
             np.testing.assert_array_equal(found.float().numpy(), sign * due)
     ends = flow.tensor([3.4e38, 1e300, -np.inf, np.nan], flow.float64, "cuda").bfloat16()
     np.testing.assert_array_equal(ends.double().numpy(), [np.inf, np.inf, -np.inf, np.nan])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int32", "int64"])
+def test_integers_stay_on_the_device(gpu, dtype):
+    values = (whole_numbers((40, 9), "int64") * 60).astype(dtype)
+    x, floats = flow.tensor(values, device="cuda"), flow.tensor([-2.7, 0, 99.9], device="cuda")
+    gpu.recent_copies.clear()
+    casts = [x.to(getattr(flow, name)) for name in ("bool", "int8", "int64", "float32", "float64")]
+    arithmetic, truncated = x * x[0] + x, floats.to(x.dtype)
+    totals = [x._values.sum([axis]) for axis in (0, 1)]
+    assert not gpu.recent_copies
+    for cast in casts:
+        np.testing.assert_array_equal(cast.numpy(), values.astype(cast.dtype.numpy))
+    np.testing.assert_array_equal(arithmetic.numpy(), values * values[0] + values, strict=True)
+    np.testing.assert_array_equal(truncated.numpy(), np.array([-2, 0, 99]).astype(dtype))
+    for axis, total in enumerate(totals):
+        np.testing.assert_array_equal(total.host().ravel(), values.sum(axis).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+def test_a_change_of_layout_is_turned_in_tiles(gpu, dtype):
+    values = whole_numbers((2, 9, 16, 80), dtype)
+    x, due = flow.tensor(values, device="cuda").permute(0, 3, 1, 2), values.transpose(0, 3, 1, 2)
+    for compute, factor in [
+        (x.contiguous, 1),
+        (lambda: x.contiguous().contiguous(flow.channels_last), 1),
+        *[(lambda: x + x, 2)] * (dtype != "uint8"),
+    ]:
+        result = compute()
+        assert gpu.recent_launches[-1].shared_bytes
+        np.testing.assert_array_equal(result.numpy(), factor * due)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((600, 72), (0,)), ((9, 5, 64), (0, 2)), ((4099,), (0,)), ((3, 2) * 3, (0, 2, 4))],
+)
+def test_each_way_to_sum(shape, axes):
+    values = whole_numbers(shape, "float32")
+    total = flow.tensor(values, device="cuda").sum(axes).numpy()
+    np.testing.assert_array_equal(total, values.sum(axes), strict=True)
 
 
 def test_a_view_with_many_axes_still_works():
