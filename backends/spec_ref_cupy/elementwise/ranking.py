@@ -67,7 +67,9 @@ def _first_of_chunks(lines: Lines, dtype: np.dtype, skew: int) -> Launch:
     is_folded, width = lines.inner == 1, memory.full_pack(dtype)
     if skew or dtype not in FLOATS or (lines.length if is_folded else lines.inner) % width:
         dtype, width = WIDE_INTEGER, 1
-    rows, columns = (lines.length // width, 1) if is_folded else (lines.length, lines.inner // width)
+    rows, columns = (
+        (lines.length // width, 1) if is_folded else (lines.length, lines.inner // width)
+    )
     chunks = min(ceil_div(rows, FEWEST_ROWS), ceil_div(ENOUGH_THREADS, lines.outer * columns))
     # Even one of many lines needs enough threads side by side to read whole sectors.
     side_by_side = min(ceil_div(2 * memory.SECTOR_BYTES, columns * width * 4), rows // FEWEST_ROWS)
