@@ -128,7 +128,7 @@ def plan(view: View, axes: Numbers, dtype: np.dtype, divisor: int) -> tuple[Laun
 
 
 def sum_into(result: Array, array: Array, axes: Numbers, divisor: int = 1) -> None:
-    """`result` is dense, with an element for each sum. Its dtype is of the same kind as `array`'s."""
+    """`result` is dense, with an element for each sum. Both are floating, or neither is."""
     try:
         launch, partial_shape = plan(view_of(array), axes, result.dtype, divisor)
     except TooManyAxes:
