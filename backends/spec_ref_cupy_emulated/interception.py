@@ -16,6 +16,7 @@ from typing import Any
 
 from spec_ref import BackendUnavailable
 from spec_ref_cupy_emulated import toolchain
+from spec_ref_cupy_emulated.cublas import Cublas
 from spec_ref_cupy_emulated.stand_in import StandIn
 
 # Entry points in C rather than ctypes callbacks, which could neither pass an exception on to
@@ -110,4 +111,6 @@ def install() -> StandIn:
     cupy.cuda.set_allocator(None)
     compiler = cupy.cuda.compiler
     compiler._compile_module_with_cache = stand_in.compiling(compiler._compile_module_with_cache)
+    # CuPy loads cuBLAS when this attribute is first missed, so the real one is never looked for.
+    vars(importlib.import_module("cupy_backends.cuda.libs"))["cublas"] = Cublas(stand_in)
     return stand_in

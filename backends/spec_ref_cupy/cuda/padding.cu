@@ -1,0 +1,101 @@
+// Padding and cropping the last three axes.
+#include "windows.cuh"
+
+enum Mode { CONSTANT, REFLECT, REPLICATE };
+
+struct Margin { Divisor outputs; int inputs, before; };
+
+// The input that an output copies, or -1 for the constant.
+__device__ __forceinline__ int source_of(int output, const Margin& axis, int mode) {
+  const int input = output - axis.before, nearest = clamped(input, axis.inputs);
+  if (mode == CONSTANT && nearest != input) return -1;
+  return nearest + (mode == REFLECT) * (nearest - input);
+}
+
+// A thread gathers one pack of `y`, which may span two rows. If they are shorter than a pack, it
+// takes one element instead.
+template <class Word, int V>
+__global__ void __launch_bounds__(BLOCK)
+    pad(const Word* __restrict__ x, Word* __restrict__ y, long long count, Margin depth,
+        Margin height, Margin width, int mode, Word value) {
+  const int columns = width.outputs.value, per_thread = columns < V ? 1 : V;
+  const long long first = thread_in_grid() * per_thread;
+  if (first >= count) return;
+  const int own = least<long long>(count - first, per_thread);
+  long long plane = first;
+  const int w = divide(plane, width.outputs);
+  int h = divide(plane, height.outputs), d = divide(plane, depth.outputs);
+
+  const auto source_row = [&]() -> const Word* {
+    const int slice = source_of(d, depth, mode), row = source_of(h, height, mode);
+    const Volume size = {depth.inputs, height.inputs, width.inputs};
+    return (slice | row) < 0 ? nullptr : row_of(x, size, plane, slice, row);
+  };
+  const Word* row = source_row();
+  if (++h == height.outputs.value) {
+    h = 0;
+    if (++d == depth.outputs.value) d = 0, ++plane;
+  }
+  const Word* next_row = source_row();
+
+  Pack<Word, V> pack;
+#pragma unroll
+  for (int i = 0; i < V; ++i) {
+    const bool has_wrapped = i >= columns - w;
+    const Word* from = has_wrapped ? next_row : row;
+    const int column = source_of(has_wrapped ? w - columns + i : w + i, width, mode);
+    pack.at[i] = i < own && from && column >= 0 ? from[column] : value;
+  }
+  store_first(y + first, pack, own);
+}
+
+// The inputs that a launch takes along one axis: the first `front` from `start` on, and the rest
+// after a `gap`.
+struct Border { Divisor count; int start, front, gap, inputs, outputs, before; };
+
+// The outputs that copy one input. Those of a reflection are up to three, and others are a range.
+struct Copies {
+  int first, last, mirrored_front, mirrored_back;
+
+  __device__ __forceinline__ Copies(int input, const Border& axis, int mode) {
+    const int own = input + axis.before, end = axis.inputs - 1;
+    const bool reflects = mode == REFLECT;
+    first = !reflects && input == 0 ? 0 : own < 0 ? 0 : own;
+    last = !reflects && input == end ? axis.outputs - 1 : least(own, axis.outputs - 1);
+    const long long front = axis.before - input, back = own + 2LL * (end - input);
+    mirrored_front = reflects && input > 0 && front >= 0 && front < axis.outputs ? front : -1;
+    mirrored_back = reflects && input < end && back >= 0 && back < axis.outputs ? back : -1;
+  }
+
+  template <class Visit> __device__ __forceinline__ void each(Visit visit) const {
+    const int end = last < first ? first : last + 1;
+#pragma unroll 1
+    for (int k = first - 2; k < end; ++k) {
+      const int output = k >= first ? k : k == first - 1 ? mirrored_front : mirrored_back;
+      if (output >= 0) visit(output);
+    }
+  }
+};
+
+// Most of `dx` is a crop of `dy`. This then sets the inputs that the margins copy, a thread each.
+template <class T>
+__global__ void __launch_bounds__(BLOCK)
+    pad_borders_backward(const T* __restrict__ dy, T* __restrict__ dx, long long count,
+                         Border depth, Border height, Border width, int mode) {
+  long long plane = thread_in_grid();
+  if (plane >= count) return;
+  const auto input = [&](const Border& axis) {
+    const int nth = divide(plane, axis.count);
+    return axis.start + nth + (nth < axis.front ? 0 : axis.gap);
+  };
+  const int w = input(width), h = input(height), d = input(depth);
+  const Copies slices(d, depth, mode), rows(h, height, mode), columns(w, width, mode);
+  LongSum<T> sum;
+  slices.each([&](int slice) {
+    rows.each([&](int row) {
+      const T* from = row_of(dy, {depth.outputs, height.outputs, width.outputs}, plane, slice, row);
+      columns.each([&](int column) { sum += widen(from[column]); });
+    });
+  });
+  row_of(dx, {depth.inputs, height.inputs, width.inputs}, plane, d, h)[w] = narrow<T>(sum.value());
+}

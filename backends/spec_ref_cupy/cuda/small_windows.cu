@@ -1,0 +1,335 @@
+// Pooling and depthwise convolution of contiguous planes, for windows of up to 3x3 at a stride S
+// of 1 or 2, with at most one place of padding.
+//
+// A plane is cut into bands of BAND rows of x. A block takes some neighbouring bands, of one plane
+// or of many, so that its part of each tensor is one tile. A thread takes S columns of one band,
+// and holds in registers all that they need. Gradients are gathered.
+#include "windows.cuh"
+#include "tiles.cuh"
+
+constexpr int TAPS = 3;
+constexpr int BAND = 8;
+constexpr int MOST_THREADS = 512;
+// A weight's gradients, and then the bias's.
+constexpr int PARAMETERS = 10;
+// The threads whose gradients of a parameter go into one partial sum.
+constexpr int SUMMED_COLUMNS = 16;
+
+struct Bands { Divisor per_plane, columns; int count, per_block; };
+
+// A tensor's planes, where the first thread's patch starts in one, and where its tile lies.
+struct Planes { int height, width, top, left, offset; };
+
+// The bands of a block, and this thread's.
+struct Share {
+  struct Band { int plane, number; } first, last, own;
+  int column, bands;
+  bool is_busy;
+
+  __device__ __forceinline__ Share(const Bands& all, int block) {
+    int nth = threadIdx.x;
+    column = divide(nth, all.columns);
+    bands = least(all.per_block, all.count - block * all.per_block);
+    is_busy = nth < bands;
+    first = band(all, block * all.per_block);
+    last = band(all, block * all.per_block + bands - 1);
+    own = band(all, block * all.per_block + (is_busy ? nth : 0));
+  }
+
+  static __device__ __forceinline__ Band band(const Bands& all, int index) {
+    const int number = divide(index, all.per_plane);
+    return {index, number};
+  }
+};
+
+// A thread's ROWS by COLUMNS of one tensor. The next band's are DOWN rows on, and the next
+// thread's ACROSS columns.
+template <int ROWS, int COLUMNS, int DOWN, int ACROSS> struct Patch {
+  // The most that a thread moves. The launcher adds threads where a tile has more.
+  static constexpr int ELEMENTS = ROWS * ACROSS;
+  long long start;  // Of the block's tile, in the tensor.
+  int count, top, left, corner, height, width;
+
+  __device__ __forceinline__ Patch(const Share& share, const Planes& planes)
+      : height(planes.height), width(planes.width) {
+    const int begin = clamped(share.first.number * DOWN + planes.top, height + 1);
+    const int end = clamped(share.last.number * DOWN + planes.top + ROWS, height + 1);
+    start = (static_cast<long long>(share.first.plane) * height + begin) * width;
+    count = ((share.last.plane - share.first.plane) * height + end - begin) * width;
+    top = share.own.number * DOWN + planes.top;
+    left = share.column * ACROSS + planes.left;
+    corner = ((share.own.plane - share.first.plane) * height + top - begin) * width + left;
+  }
+
+  __device__ __forceinline__ bool has_row(int r) const { return is_inside(top + r, height); }
+  __device__ __forceinline__ bool has_column(int c) const { return is_inside(left + c, width); }
+
+  template <class T, class A>
+  __device__ __forceinline__ A at(const Tile<T>& tile, int r, int c, A outside) const {
+    return has_row(r) && has_column(c) ? A(widen(tile.cells[corner + r * width + c])) : outside;
+  }
+
+  template <class T>
+  __device__ __forceinline__ void set(const Tile<T>& tile,
+                                      const float (&values)[ROWS][COLUMNS]) const {
+#pragma unroll
+    for (int n = 0; n < ROWS * COLUMNS; ++n) {
+      const int r = n / COLUMNS, c = n % COLUMNS;
+      if (has_row(r) && has_column(c)) tile.cells[corner + r * width + c] = narrow<T>(values[r][c]);
+    }
+  }
+};
+
+// Forward, tap t of the window in row q meets row q * S + t of the inputs.
+template <int S> using Inputs = Patch<BAND - S + TAPS, TAPS, BAND, S>;
+template <int S> using Outputs = Patch<BAND / S, 1, BAND / S, 1>;
+// Backward, it meets row q * S + t - HALO of the band. So it is with columns.
+constexpr int HALO = TAPS - 1;
+template <int S> using Slopes = Patch<(BAND + HALO) / S, HALO / S + 1, BAND / S, 1>;
+template <int S> using Band = Patch<BAND, S, BAND, S>;
+
+// Calls `visit` for each tap in row `q` of the slopes that meets the band, with the slope's
+// column, the tap's row and column, and the place in the band.
+template <int S, class Visit> __device__ __forceinline__ void each_meeting(int q, Visit visit) {
+#pragma unroll
+  for (int n = 0; n < TAPS * TAPS; ++n) {
+    const int th = n / TAPS, tw = n % TAPS, r = q * S + th - HALO, c = tw % S;
+    if (r >= 0 && r < BAND) visit((c + HALO - tw) / S, th, tw, r, c);
+  }
+}
+
+// Maxima if there are `indices`, and otherwise sums times `scale`.
+template <class T, int V>
+__global__ void __launch_bounds__(MOST_THREADS)
+    pool_small(const T* __restrict__ x, T* __restrict__ y, long long* __restrict__ indices,
+               Bands bands, Planes inputs, Planes outputs, int taps_down, int taps_across,
+               float scale) {
+  constexpr int S = 2, ROWS = BAND / S;
+  const Share share(bands, blockIdx.x);
+  const Inputs<S> from(share, inputs);
+  const Outputs<S> to(share, outputs);
+  const Tile<T> source(x + from.start, from.count, inputs.offset);
+  const Tile<T> target(y + to.start, to.count, outputs.offset);
+  Arriving<T, from.ELEMENTS>(source, x + from.start).put_in(source);
+  __syncthreads();
+
+  if (share.is_busy) {
+    const float neutral = indices ? lowest<float>() : 0;
+    float values[BAND + 1][TAPS], results[ROWS][1];
+#pragma unroll
+    for (int n = 0; n < (BAND + 1) * TAPS; ++n) {
+      const int r = n / TAPS, c = n % TAPS;
+      values[r][c] = c < taps_across ? from.at(source, r, c, neutral) : neutral;
+    }
+    if (indices) {
+      // The padding is -inf, and names the place beside it. So a window of -inf gets its first.
+      float best[BAND + 1];
+      int place[BAND + 1];
+#pragma unroll
+      for (int r = 0; r < BAND + 1; ++r) {
+        int column = from.left < 0 ? 0 : from.left;
+        best[r] = values[r][0];
+#pragma unroll
+        for (int c = 1; c < TAPS; ++c) {
+          if (beats(values[r][c], best[r])) best[r] = values[r][c], column = from.left + c;
+        }
+        place[r] = unsigned(r == 0 && from.top < 0 ? 0 : from.top + r) * from.width + column;
+      }
+      long long* own = indices + to.start + to.corner;
+#pragma unroll
+      for (int q = 0; q < ROWS; ++q) {
+        int index = place[q * S];
+        results[q][0] = best[q * S];
+#pragma unroll
+        for (int t = 1; t < TAPS; ++t) {
+          const int r = q * S + t;
+          if (t < taps_down && beats(best[r], results[q][0])) {
+            results[q][0] = best[r], index = place[r];
+          }
+        }
+        if (to.has_row(q)) own[q * to.width] = unsigned(index);
+      }
+    } else {
+#pragma unroll
+      for (int q = 0; q < ROWS; ++q) {
+        results[q][0] = scale * sum_of<TAPS>([&](int t) {
+          return t < taps_down ? sum_of<TAPS>([&](int c) { return values[q * S + t][c]; }) : 0;
+        });
+      }
+    }
+    to.set(target, results);
+  }
+  __syncthreads();
+  target.template write<to.ELEMENTS>(y + to.start);
+}
+
+template <class T, int V>
+__global__ void __launch_bounds__(MOST_THREADS)
+    pool_small_backward(const T* __restrict__ dy, const long long* __restrict__ indices,
+                        T* __restrict__ dx, Bands bands, Planes inputs, Planes outputs,
+                        int indices_offset, int taps_down, int taps_across, float scale) {
+  constexpr int S = 2;
+  const Share share(bands, blockIdx.x);
+  const Slopes<S> from(share, outputs);
+  const Band<S> to(share, inputs);
+  const Tile<T> source(dy + from.start, from.count, outputs.offset);
+  const Tile<long long> winners(indices + from.start, indices ? from.count : 0, indices_offset);
+  const Tile<T> target(dx + to.start, to.count, inputs.offset);
+  const Arriving<T, from.ELEMENTS> slopes(source, dy + from.start);
+  const Arriving<long long, from.ELEMENTS> places(winners, indices + from.start);
+  slopes.put_in(source);
+  places.put_in(winners);
+  __syncthreads();
+
+  if (share.is_busy) {
+    float sums[BAND][S] = {};
+    const unsigned corner = unsigned(to.top) * to.width + to.left;
+#pragma unroll
+    for (int q = 0; q < (BAND + HALO) / S; ++q) {
+      const float slope[] = {scale * from.at(source, q, 0, 0.0f),
+                             scale * from.at(source, q, 1, 0.0f)};
+      if (indices) {
+        const unsigned winner[] = {from.at(winners, q, 0, 0u) - corner,
+                                   from.at(winners, q, 1, 0u) - corner};
+        each_meeting<S>(q, [&](int k, int, int, int r, int c) {
+          if (winner[k] == unsigned(r * to.width + c)) sums[r][c] += slope[k];
+        });
+      } else {
+        each_meeting<S>(q, [&](int k, int th, int tw, int r, int c) {
+          if (th < taps_down && tw < taps_across) sums[r][c] += slope[k];
+        });
+      }
+    }
+    to.set(target, sums);
+  }
+  __syncthreads();
+  target.template write<to.ELEMENTS>(dx + to.start);
+}
+
+template <class T, int V, int S>
+__global__ void __launch_bounds__(MOST_THREADS)
+    depthwise_small(const T* __restrict__ x, const T* __restrict__ weight,
+                    const T* __restrict__ bias, T* __restrict__ y, Bands bands, Planes inputs,
+                    Planes outputs, Divisor channels) {
+  const Share share(bands, blockIdx.x);
+  const Inputs<S> from(share, inputs);
+  const Outputs<S> to(share, outputs);
+  const Tile<T> source(x + from.start, from.count, inputs.offset);
+  const Tile<T> target(y + to.start, to.count, outputs.offset);
+  const Arriving<T, from.ELEMENTS> values(source, x + from.start);
+
+  int sample = share.own.plane;
+  const long long channel = divide(sample, channels);
+  T filter[TAPS * TAPS], offset = {};
+#pragma unroll
+  for (int n = 0; n < TAPS * TAPS; ++n) filter[n] = weight[channel * (TAPS * TAPS) + n];
+  if (bias) offset = bias[channel];
+  values.put_in(source);
+  __syncthreads();
+
+  if (share.is_busy) {
+    float sums[BAND / S][1];
+#pragma unroll
+    for (int q = 0; q < BAND / S; ++q) sums[q][0] = widen(offset);
+#pragma unroll
+    for (int n = 0; n < (BAND - S + TAPS) * TAPS; ++n) {
+      const int r = n / TAPS, c = n % TAPS;
+      const float value = from.at(source, r, c, 0.0f);
+#pragma unroll
+      for (int t = r % S; t < TAPS; t += S) {
+        const int q = (r - t) / S;
+        if (q >= 0 && q < BAND / S) sums[q][0] += value * widen(filter[t * TAPS + c]);
+      }
+    }
+    to.set(target, sums);
+  }
+  __syncthreads();
+  target.template write<to.ELEMENTS>(y + to.start);
+}
+
+// Here the bands are those of one sample. A block takes them in `per_block` samples in turn.
+struct Samples { long long inputs, outputs; Divisor blocks; int count, per_block; };
+
+// Each slope that a thread reads serves both dx and the weight's gradient. Without `x` there is
+// only dx. `partials` is (turns of blocks, bands of a plane, parts of a band, C, PARAMETERS).
+template <class T, int V, int S>
+__global__ void __launch_bounds__(MOST_THREADS)
+    depthwise_small_backward(const T* __restrict__ dy, const T* __restrict__ x,
+                             const T* __restrict__ weight, T* __restrict__ dx,
+                             float* __restrict__ partials, Bands bands, Planes inputs,
+                             Planes outputs, int x_offset, Samples samples, Divisor parts,
+                             int channels) {
+  int turn = blockIdx.x;
+  const int block = divide(turn, samples.blocks);
+  const Share share(bands, block);
+  const Slopes<S> from(share, outputs);
+  const Band<S> to(share, inputs);
+
+  // A window that does not exist must add nothing, even beside an infinite weight or input.
+  const auto has_window = [&](int tw) { return from.has_column((tw % S + HALO - tw) / S); };
+  float filter[TAPS * TAPS], gradients[PARAMETERS] = {};
+  weight += static_cast<long long>(share.own.plane) * (TAPS * TAPS);
+#pragma unroll
+  for (int n = 0; n < TAPS * TAPS; ++n) filter[n] = has_window(n % TAPS) ? widen(weight[n]) : 0;
+
+  const int first = turn * samples.per_block;
+  long long input = first * samples.inputs + to.start;
+  dy += first * samples.outputs + from.start;
+#pragma unroll 1
+  for (int left = least(samples.per_block, samples.count - first); left > 0; --left) {
+    const Tile<T> source(dy, from.count, outputs.offset);
+    const Tile<T> saved(x + input, x ? to.count : 0, x_offset);
+    const Tile<T> target(dx + input, to.count, inputs.offset);
+    const Arriving<T, from.ELEMENTS> slopes(source, dy);
+    const Arriving<T, to.ELEMENTS> values(saved, x + input);
+    slopes.put_in(source);
+    values.put_in(saved);
+    __syncthreads();
+
+    if (share.is_busy) {
+      float own[BAND][S], sums[BAND][S] = {};
+#pragma unroll
+      for (int n = 0; n < BAND * S; ++n) own[n / S][n % S] = x ? to.at(saved, n / S, n % S, 0.f) : 0;
+#pragma unroll
+      for (int q = 0; q < (BAND + HALO) / S; ++q) {
+        if (!from.has_row(q)) continue;
+        float slope[HALO / S + 1];
+#pragma unroll
+        for (int k = 0; k < HALO / S + 1; ++k) slope[k] = from.at(source, q, k, 0.0f);
+        each_meeting<S>(q, [&](int k, int th, int tw, int r, int c) {
+          sums[r][c] += slope[k] * filter[th * TAPS + tw];
+          gradients[th * TAPS + tw] += slope[k] * own[r][c];
+          // The middle tap is never in the padding, so just one thread has it.
+          if (th == 1 && tw == 1) gradients[PARAMETERS - 1] += slope[k];
+        });
+      }
+      to.set(target, sums);
+    }
+    __syncthreads();
+    target.template write<to.ELEMENTS>(dx + input);
+    input += samples.inputs;
+    dy += samples.outputs;
+  }
+  if (!x) return;
+
+  __syncthreads();  // The tiles' memory is used again.
+  float* cells = reinterpret_cast<float*>(dynamic_shared);
+#pragma unroll
+  for (int n = 0; n < PARAMETERS; ++n) {
+    const bool counts = n == PARAMETERS - 1 || has_window(n % TAPS);
+    cells[threadIdx.x * PARAMETERS + n] = counts ? gradients[n] : 0;
+  }
+  __syncthreads();
+  const int columns = bands.columns.value;
+#pragma unroll 1
+  for (int n = threadIdx.x; n < share.bands * int(parts.value) * PARAMETERS; n += blockDim.x) {
+    int nth = n / PARAMETERS;
+    const int part = divide(nth, parts), column = part * SUMMED_COLUMNS;
+    const float* terms = cells + (nth * columns + column) * PARAMETERS + n % PARAMETERS;
+    const float sum = sum_of<SUMMED_COLUMNS>(
+        [&](int k) { return k < columns - column ? terms[k * PARAMETERS] : 0; });
+    const auto band = Share::band(bands, block * bands.per_block + nth);
+    const long long row = (turn * bands.per_plane.value + band.number) * parts.value + part;
+    partials[(row * channels + band.plane) * PARAMETERS + n % PARAMETERS] = sum;
+  }
+}

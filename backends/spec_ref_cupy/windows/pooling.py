@@ -1,0 +1,224 @@
+"""Chooses a pooling's kernel, and launches those of pooling.cu."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from spec_ref.kernels.pooling import PoolWindow
+from spec_ref_cupy import memory, uploading
+from spec_ref_cupy.arrays import Array
+from spec_ref_cupy.launcher import (
+    BLOCK,
+    EACH_FLOAT,
+    EACH_FLOAT_WHOLE_OR_SINGLY,
+    WARP,
+    Grid,
+    ceil_div,
+    declare,
+    group_each,
+)
+from spec_ref_cupy.tuning import planner
+from spec_ref_cupy.windows import small_windows, whole_planes
+from spec_ref_cupy.windows.volumes import Shape, in_3d, volume
+
+FILE = "pooling.cu"
+INDEX = np.dtype(np.int64)
+WHOLE_AXIS = PoolWindow(1)
+# Windows are split among threads until there are enough, or each would have too few taps.
+ENOUGH_THREADS, FEWEST_TAPS = 2**17, 32
+# Blocks shrink, down to a warp, while there are fewer than this.
+ENOUGH_BLOCKS = 256
+
+Windows = tuple[PoolWindow, ...]
+
+pools = declare(FILE, "pool", EACH_FLOAT_WHOLE_OR_SINGLY)
+merges = declare(FILE, "pool_merge", EACH_FLOAT)
+gradients = declare(FILE, "pool_backward", EACH_FLOAT_WHOLE_OR_SINGLY)
+
+
+class Pooling(NamedTuple):
+    x_shape: Shape
+    windows: Windows
+    dtype: np.dtype
+    is_contiguous: bool
+    averaging: tuple[bool, int] | None
+    """`count_include_pad` and `divisor`, or None for maxima."""
+
+    @property
+    def y_shape(self) -> Shape:
+        return *self.x_shape[:2], *(window.outputs for window in self.windows)
+
+    def axes(self) -> list[tuple[PoolWindow, int]]:
+        return list(zip(in_3d(self.windows, WHOLE_AXIS), volume(self.x_shape[2:]), strict=True))
+
+    def ends(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [window.ends(length) for window, length in self.axes()]
+
+    def shares(self) -> list[np.ndarray] | None:
+        """For each axis, a factor of each window. Their product is one over its divisor."""
+        if self.averaging is None:
+            return None
+        (counts_padding, divisor), found = self.averaging, []
+        for (w, length), (first, last) in zip(self.axes(), self.ends(), strict=True):
+            counts = np.ones(w.outputs) if divisor else last - first + 1
+            if counts_padding and not (divisor or w.adaptive):
+                room = length + 2 * w.padding - np.arange(w.outputs) * w.stride
+                counts = np.minimum(room, w.taps)
+            found.append(1 / counts)
+        return [found[0] / (divisor or 1), *found[1:]]
+
+    def allocating(self, shape: Shape, dtype: np.dtype) -> Callable[[], Array]:
+        strides = None if self.is_contiguous else memory.channels_last_strides(shape, dtype)
+        return partial(cupy.ndarray, shape, dtype, None, strides)
+
+
+def _grid(threads: int) -> Grid:
+    lanes = min(max(threads // ENOUGH_BLOCKS // WARP, 1) * WARP, BLOCK)
+    return Grid(ceil_div(threads, lanes), lanes)
+
+
+def _split(outputs: int, taps: list[int]) -> list[int]:
+    """``Split``. Neighbouring threads take neighbouring taps of a row, where they can."""
+    bits = [0] * len(taps)
+    for axis in reversed(range(len(taps))):
+        while (
+            4 << bits[axis] <= taps[axis]
+            and outputs << sum(bits) < ENOUGH_THREADS
+            and math.prod(taps) >> sum(bits) >= 2 * FEWEST_TAPS
+        ):
+            bits[axis] += 1
+    return bits
+
+
+def _tables(pooling: Pooling, ends: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, Any]:
+    pairs = np.concatenate([np.stack(pair, 1) for pair in ends])
+    # No kernel could count down to -1 in unsigned numbers.
+    pairs[pairs[:, 0] > pairs[:, 1]] = 1, 0
+    shares, dtype = pooling.shares(), memory.accumulator(pooling.dtype)
+    joined = None if shares is None else np.concatenate(shares).astype(dtype)
+    return uploading.upload_tables({"ends": pairs.astype(np.uint32), "shares": joined})
+
+
+def _items(pooling: Pooling, shape: Shape, skew: int, parts: int = 1) -> tuple[Shape, int]:
+    """``Items`` for a tensor of this shape, and the elements in a pack."""
+    inner, width = 1 if pooling.is_contiguous else shape[1], memory.full_pack(pooling.dtype)
+    if skew or inner % width:
+        width = 1
+    depth, *plane = volume(shape[2:])
+    count = math.prod(shape) // width * parts
+    return (count, inner // width, math.prod(shape[2:]), *plane, depth, inner), width
+
+
+def _plan_forward(pooling: Pooling, skew: int) -> Callable[..., None]:
+    ends, dtype, outputs = pooling.ends(), pooling.dtype, math.prod(pooling.y_shape)
+    gaps = [1 if w.adaptive else min(w.dilation, length) for w, length in pooling.axes()]
+    taps = [int((b - a).max()) // gap + 1 for (a, b), gap in zip(ends, gaps, strict=True)]
+    split = _split(_items(pooling, pooling.y_shape, skew)[0][0], taps)
+    parts = 1 << sum(split)
+    items, width = _items(pooling, pooling.y_shape, skew, parts)
+    launch = pools[dtype, width].on(
+        _grid(items[0]),
+        items=items,
+        size=volume(pooling.x_shape[2:]),
+        dilation=tuple(gaps),
+        split=tuple(split),
+    )
+    first = partial(launch, **_tables(pooling, ends))
+    if parts == 1:
+        return partial(first, partials=None)
+    merge = merges[dtype,].on(group_each(outputs, min(parts, BLOCK)), outputs=outputs, parts=parts)
+
+    def in_parts(x: Array, y: Array, indices: Array | None) -> None:
+        partials = memory.scratch(memory.pair_bytes(outputs * parts, dtype))
+        first(x=x, y=None, indices=None, partials=partials)
+        merge(partials=partials, y=y, indices=indices)
+
+    return in_parts
+
+
+def _plan_backward(pooling: Pooling, skew: int) -> Callable[..., None]:
+    ends = []
+    for (first, last), (_, length) in zip(pooling.ends(), pooling.axes(), strict=True):
+        # Next to the padding, the ends of dilated windows are out of order.
+        first, last = np.minimum.accumulate(first[::-1])[::-1], np.maximum.accumulate(last)
+        inputs = np.arange(length)
+        ends.append((last.searchsorted(inputs), first.searchsorted(inputs, "right") - 1))
+    items, width = _items(pooling, pooling.x_shape, skew)
+    launch = gradients[pooling.dtype, width].on(
+        _grid(items[0]), items=items, size=volume(pooling.y_shape[2:])
+    )
+    return partial(launch, **_tables(pooling, ends))
+
+
+def _plan_small(pooling: Pooling, backward: bool) -> Callable[..., None] | None:
+    shares = pooling.shares()
+    if not pooling.is_contiguous or any(np.ptp(factors) for factors in shares or ()):
+        return None
+    scale = None if shares is None else math.prod(factors[0] for factors in shares)
+    return small_windows.plan_pool(pooling.x_shape, pooling.windows, pooling.dtype, scale, backward)
+
+
+@planner
+def _plan(pooling: Pooling, skew: int, backward: bool, device: int) -> Callable[..., Any]:
+    """The kernel as a function of its arrays. Its tables are on that device."""
+    if pooling.averaging and pooling.is_contiguous and _is_global(pooling):
+        scale = 1 / math.prod(pooling.x_shape[2:])
+        if backward:
+            return lambda dy, _: whole_planes.filled(pooling.x_shape, dy, scale)
+        return lambda x: (whole_planes.means(x, scale), None)
+
+    general = _plan_backward if backward else _plan_forward
+    launch = _plan_small(pooling, backward) or general(pooling, skew)
+    new = pooling.allocating(pooling.x_shape if backward else pooling.y_shape, pooling.dtype)
+    new_indices = pooling.allocating(pooling.y_shape, INDEX)
+
+    def pooled(x: Array) -> tuple[Array, Array | None]:
+        y, indices = new(), None if pooling.averaging else new_indices()
+        launch(x=x, y=y, indices=indices)
+        return y, indices
+
+    def gathered(dy: Array, indices: Array | None) -> Array:
+        launch(dy=dy, indices=indices, dx=(dx := new()))
+        return dx
+
+    return gathered if backward else pooled
+
+
+def _is_global(pooling: Pooling) -> bool:
+    """Whether one window is the whole plane, and its divisor that plane's size."""
+    axes = zip(pooling.windows, pooling.x_shape[2:], strict=True)
+    is_whole = (w.outputs == 1 and (w.adaptive or (w.taps, w.padding) == (n, 0)) for w, n in axes)
+    return all(is_whole) and not (pooling.averaging and pooling.averaging[1])
+
+
+def _kernel(pooling: Pooling, source: Array, backward: bool) -> Callable[..., Any]:
+    return _plan(pooling, source.data.ptr % memory.PACK_BYTES, backward, source.data.device_id)
+
+
+def maxima(x: Array, windows: Windows) -> tuple[Array, Array]:
+    """The indices have the layout of `x`, as the gradient expects."""
+    return _kernel(Pooling(x.shape, windows, x.dtype, x.flags.c_contiguous, None), x, False)(x)
+
+
+def maxima_backward(dy: Array, x: Array, indices: Array, windows: Windows) -> Array:
+    pooling = Pooling(x.shape, windows, x.dtype, x.flags.c_contiguous, None)
+    return _kernel(pooling, dy, True)(dy, indices)
+
+
+def averages(x: Array, windows: Windows, count_include_pad: bool, divisor: int) -> Array:
+    pooling = Pooling(x.shape, windows, x.dtype, x.flags.c_contiguous, (count_include_pad, divisor))
+    return _kernel(pooling, x, False)(x)[0]
+
+
+def averages_backward(
+    dy: Array, x_shape: Shape, windows: Windows, count_include_pad: bool, divisor: int
+) -> Array:
+    averaging = count_include_pad, divisor
+    pooling = Pooling(tuple(x_shape), windows, dy.dtype, dy.flags.c_contiguous, averaging)
+    return _kernel(pooling, dy, True)(dy, None)

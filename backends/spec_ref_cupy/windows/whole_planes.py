@@ -1,0 +1,83 @@
+"""Launches for whole_planes.cu."""
+
+from __future__ import annotations
+
+import math
+
+import cupy
+import numpy as np
+
+from spec_ref_cupy import memory, strided
+from spec_ref_cupy.arrays import Array
+from spec_ref_cupy.launcher import (
+    BLOCK,
+    FULL_PACKS,
+    LOADS_IN_FLIGHT,
+    REDUCING,
+    WARP,
+    Access,
+    Grid,
+    Launch,
+    ceil_div,
+    declare,
+    group_each,
+    thread_each,
+)
+from spec_ref_cupy.tuning import planner
+
+FILE = "whole_planes.cu"
+
+summing = declare(FILE, "plane_means", FULL_PACKS, REDUCING._replace(streams=("x",)))
+filling = declare(FILE, "fill_planes", FULL_PACKS, Access(loads_packs=False))
+
+
+@planner
+def _plan_means(planes: int, length: int, dtype: np.dtype, scale: float) -> Launch:
+    width = memory.full_pack(dtype)
+    per_thread = LOADS_IN_FLIGHT * width
+    chunks, terms = ceil_div(length, per_thread * BLOCK), min(length, per_thread * BLOCK)
+    blocks, lanes, groups, _ = group_each(planes * chunks, ceil_div(terms, per_thread))
+    shared_bytes = (groups * terms + width) * dtype.itemsize
+    return summing[dtype, width].on(
+        Grid(blocks, max(lanes * groups, WARP), 1, shared_bytes),
+        planes=planes,
+        length=length,
+        chunks=chunks,
+        per_block=groups,
+        lanes=lanes,
+        scale=scale,
+    )
+
+
+def means(x: Array, scale: float) -> Array:
+    """`scale` times the sum of each plane of ``(N, C, *spatial)``, whose axes it keeps."""
+    planes = x.shape[0] * x.shape[1]
+    launch = _plan_means(planes, x.size // planes, x.dtype, scale)
+    if (chunks := launch.values["chunks"]) == 1:
+        y = cupy.ndarray((*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype)
+        launch(x=x, y=y, partials=None)
+        return y
+    shape = (*x.shape[:2], chunks, *[1] * (x.ndim - 3))
+    partials = cupy.ndarray(shape, memory.accumulator(x.dtype))
+    launch(x=x, y=None, partials=partials)
+    y = means(partials, scale)
+    return y if y.dtype == x.dtype else strided.dense_copy(y, x.dtype)
+
+
+@planner
+def _plan_fill(shape: tuple[int, ...], period: int, dtype: np.dtype, scale: float) -> Launch:
+    count, width = math.prod(shape), memory.full_pack(dtype)
+    return filling[dtype, width].on(
+        thread_each(ceil_div(count, width)),
+        count=count,
+        length=math.prod(shape[2:]),
+        period=period,
+        scale=scale,
+    )
+
+
+def filled(shape: tuple[int, ...], values: Array, scale: float = 1.0) -> Array:
+    """A new ``(N, C, *spatial)``, from a value for each channel or for each plane."""
+    y = cupy.ndarray(shape, values.dtype)
+    _plan_fill(shape, values.size, values.dtype, scale)(values=values, y=y)
+    return y
