@@ -29,20 +29,20 @@ def if_it_wins(builder: ir.IRBuilder, value: Any, best: Any, new: Any, old: Any)
 
 @simd.instruction(lambda number: simd.Vector(types.int32))
 def _ints(builder: ir.IRBuilder, number: Any) -> Any:
-    return simd._repeated(builder, builder.trunc(number, simd.INT32))
+    return simd.repeated(builder, builder.trunc(number, simd.INT32))
 
 
 @simd.instruction(lambda number: simd.Vector(types.int64))
 def longs(builder: ir.IRBuilder, number: Any) -> Any:
-    return simd._repeated(builder, number)
+    return simd.repeated(builder, number)
 
 
 @simd.instruction(lambda places, first, step: simd.Vector(types.int64))
 def _shifted(builder: ir.IRBuilder, places: Any, first: Any, step: Any) -> Any:
     """Lane ``k`` gains ``first + k * step``."""
-    steps = builder.mul(simd._repeated(builder, step), LONGS(list(range(LANES))))
+    steps = builder.mul(simd.repeated(builder, step), LONGS(list(range(LANES))))
     return builder.add(
-        builder.sext(places, LONGS), builder.add(simd._repeated(builder, first), steps)
+        builder.sext(places, LONGS), builder.add(simd.repeated(builder, first), steps)
     )
 
 

@@ -67,7 +67,7 @@ _woven_low, _woven_high = _mixer(0, 8, 1, 9, 2, 10, 3, 11), _mixer(4, 12, 5, 13,
 @simd.instruction(lambda vector, count, rest: vector)
 def first_or(builder: ir.IRBuilder, vector: Any, count: Any, rest: Any) -> Any:
     """The first `count` lanes of `vector`, and the others of `rest`."""
-    return builder.select(simd._first_lanes(builder, count), vector, rest)
+    return builder.select(simd.first_lanes(builder, count), vector, rest)
 
 
 @part
