@@ -14,7 +14,7 @@ import cupy
 import numpy as np
 
 from spec_ref.kernels.convolution import transposed_shape
-from spec_ref_cupy import memory, strided
+from spec_ref_cupy import memory, strided, sums
 from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import Launch, ceil_div
 from spec_ref_cupy.tuning import planner
@@ -127,7 +127,7 @@ def _scratch(rows: int, columns: Columns, groups: int, dtype: np.dtype) -> Matri
 
 def _unfolded(x: Array, taps: Shape, groups: int, piece: Piece) -> Matrices:
     found = _scratch(x.shape[1] * math.prod(taps), piece.columns, groups, x.dtype)
-    word = strided.WORDS[x.itemsize]
+    word = memory.WORDS[x.itemsize]
     piece.launch(x=x[piece.samples].view(word), y=found.array.view(word))
     return found
 
@@ -189,8 +189,11 @@ def _spread(
 
 
 def _sum_of_parts(parts: Array, dtype: np.dtype) -> Array:
-    total = (parts if len(parts) == 1 else strided.total(parts, (0,)))[0]
-    return total if total.dtype == dtype else strided.dense_copy(total, dtype)
+    if len(parts) == 1:
+        return parts[0] if parts.dtype == dtype else strided.dense_copy(parts[0], dtype)
+    total = cupy.ndarray(parts.shape[1:], dtype)
+    sums.sum_into(total, parts, (0,))
+    return total
 
 
 def _weight_gradient(dy: Array, x: Array, weight: Array, geometry: Geometry, groups: int) -> Array:
@@ -238,7 +241,7 @@ def backward(
     dx = _spread(dy, weight, None, geometry, groups)
     if not parameter_gradients:
         return dx, None, None
-    dbias = strided.total(dy, (0, *range(2, dy.ndim))).reshape(-1)
+    dbias = sums.total(dy, (0, *range(2, dy.ndim))).reshape(-1)
     return dx, _weight_gradient(dy, x, weight, geometry, groups), dbias
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import cupy
 import numpy as np
 
-from spec_ref_cupy import memory, strided
+from spec_ref_cupy import memory, strided, sums
 from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import (
     BLOCK,
@@ -121,6 +121,6 @@ def fused_backward(
         return dx, None, None
     partials = cupy.ndarray(shape, np.float32)
     launch(dy=dy, x=x, weight=weight, dx=dx, partials=partials)
-    sums = strided.total(partials, (0,))[0]
-    dweight, dbias = (strided.dense_copy(part, x.dtype) for part in (sums[:, :-1], sums[:, -1]))
+    total = sums.total(partials, (0,))[0]
+    dweight, dbias = (strided.dense_copy(part, x.dtype) for part in (total[:, :-1], total[:, -1]))
     return dx, dweight.reshape(weight.shape), dbias

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from spec_ref.kernels.padding import Margin, padded_shape
-from spec_ref_cupy import memory, strided
+from spec_ref_cupy import memory, sources, strided
 from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import (
     EACH_FLOAT,
@@ -24,13 +24,13 @@ from spec_ref_cupy.tuning import planner
 from spec_ref_cupy.windows.volumes import AXES, Shape, in_3d
 
 FILE = "padding.cu"
-MODES = ("constant", "reflect", "replicate")
+Mode = sources.enum(FILE, "Mode")
 # A sum of two places must fit an int.
 MAX_AXIS_LENGTH = 2**30 - 1
 
 Margins = tuple[Margin, ...]
 
-pads = declare(FILE, "pad", [(w, memory.full_pack(w)) for w in strided.WORDS.values()], GATHERING)
+pads = declare(FILE, "pad", [(w, memory.full_pack(w)) for w in memory.WORDS.values()], GATHERING)
 borders = declare(FILE, "pad_borders_backward", EACH_FLOAT, Access(gathers=("dy", "dx")))
 
 
@@ -60,7 +60,7 @@ def _plan(
     return padded, pads[word, width].on(
         thread_each(ceil_div(count, width if padded[-1] >= width else 1)),
         count=count,
-        mode=MODES.index(mode),
+        mode=Mode[mode.upper()],
         value=bits,
         **dict(zip(AXES, in_3d(axes, (1, 1, 0)), strict=True)),
     )
@@ -77,7 +77,7 @@ def _copy_overlap(y: Array, x: Array, margins: Margins) -> None:
 
 
 def forward(x: Array, margins: Margins, mode: str, value: float) -> Array:
-    word = strided.WORDS[x.itemsize]
+    word = memory.WORDS[x.itemsize]
     bits = np.array(value, x.dtype).view(word).item()
     shape, launch = _plan(x.shape, margins, mode, word, bits)
     y = cupy.ndarray(shape, x.dtype)
@@ -103,7 +103,7 @@ def _plan_borders(shape: Shape, margins: Margins, mode: str, dtype: np.dtype) ->
         if count := planes * math.prod(own[0] for own in taken):
             axes = {name: own + rest for name, own, rest in zip(AXES, taken, rests, strict=True)}
             grid = thread_each(count)
-            launches.append(borders[dtype,].on(grid, count=count, mode=MODES.index(mode), **axes))
+            launches.append(borders[dtype,].on(grid, count=count, mode=Mode[mode.upper()], **axes))
         taken[axis] = (inner, front, inner, 0)
     return launches
 

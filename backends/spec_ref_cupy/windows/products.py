@@ -51,7 +51,7 @@ def matmul(
         launch(x=x, other=other, bias=bias, y=y)
         return y
     if bias is not None:
-        strided.copy_into(y, cupy.broadcast_to(bias, y.shape))
+        strided.copy_into(y, bias)
     operands = _stack(x, transpose_x), _stack(other, transpose_other)
     blas.multiply(*operands, _stack(y), (count, 1), lengths, adds=bias is not None)
     return y

@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 from spec_ref.kernels.convolution import Window
-from spec_ref_cupy import memory, sources, strided
+from spec_ref_cupy import memory, sources
 from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import (
     FLOATS,
@@ -29,7 +29,7 @@ POINT = Window(stride=1, dilation=1, before=0, after=0)
 
 Windows = tuple[Window, ...]
 
-_WORDS = [strided.WORDS[size] for size in (2, 4, 8)]
+_WORDS = [memory.WORDS[size] for size in (2, 4, 8)]
 unfolds = declare(
     FILE, "unfold", [(w, width) for w in _WORDS for width in (memory.full_pack(w), 1)], GATHERING
 )
@@ -102,7 +102,7 @@ def _as_unfolded(geometry: Geometry) -> Columns:
 
 def plan_unfold(geometry: Geometry, columns: Columns, size: int) -> Launch:
     """Its pointers are to words of this size, and `x` starts at the first sample of the columns."""
-    word, channels, plane = strided.WORDS[size], geometry.x_shape[1], geometry.x_shape[2:]
+    word, channels, plane = memory.WORDS[size], geometry.x_shape[1], geometry.x_shape[2:]
     width = 1 if columns.pitch % memory.full_pack(word) else memory.full_pack(word)
     packs, inputs = columns.pitch // width, math.prod(plane)
     count = channels * columns.samples * packs
@@ -145,7 +145,7 @@ def _plan_whole(
 
 
 def unfold(x: Array, taps: Shape, windows: Windows) -> Array:
-    launch, word = _plan_whole(x.shape, taps, windows, x.dtype, False), strided.WORDS[x.itemsize]
+    launch, word = _plan_whole(x.shape, taps, windows, x.dtype, False), memory.WORDS[x.itemsize]
     y = cupy.ndarray((len(x), x.shape[1] * math.prod(taps), launch.values["end"]), x.dtype)
     launch(x=x.view(word), y=y.view(word))
     return y
