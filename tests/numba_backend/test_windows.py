@@ -11,12 +11,12 @@ pytestmark = pytest.mark.numba
 
 @pytest.fixture(params=[False, True], ids=["whole", "in-pieces"])
 def random(request, monkeypatch):
-    from spec_ref_numba.windows import products, tiling
+    from spec_ref_numba.windows import products, tiles
 
-    caches = [tiling.tiling, tiling.planewise, products._convolution_plan]
+    caches = [tiles.tiling, tiles.planewise, products._convolution_plan]
     caches += [products._spreading_plan, products._gradient_plan]
     if request.param:
-        monkeypatch.setattr(tiling, "PLANEWISE_VALUES", 20)
+        monkeypatch.setattr(tiles, "PLANEWISE_VALUES", 20)
         monkeypatch.setattr(products, "COLUMNS", 20)
         monkeypatch.setattr(products, "ROWS", 7)
     for cached in caches:

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from spec_ref.kernels.convolution import Window, output_shape, transposed_shape
 from spec_ref.kernels.rounding import ieee
-from spec_ref_numba import buffers
-from spec_ref_numba.windows import planewise, products
-from spec_ref_numba.windows.tiling import Geometry, Span, geometry_of
-from spec_ref_numba.windows.widening import narrowed, widened, working_dtype
+from spec_ref_numba import buffers, copying
+from spec_ref_numba.templates import working
+from spec_ref_numba.windows import direct, planewise, products
+from spec_ref_numba.windows.tiles import Geometry, Span, geometry_of
+from spec_ref_numba.windows.widening import narrowed, widened
 
 Windows = tuple[Window, ...]
 Shape = tuple[int, ...]
 
-# With more filters for each channel than this, unfolding pays.
-MOST_DEPTHWISE_FILTERS = 4
+# BLAS packs each unfolded value in the time of some thirty filters. So few are applied directly.
+MOST_DIRECT_FILTERS, MOST_DIRECT_CHANNELS = 16, 64
 # Of 16-bit values, which BLAS lacks: about so many are widened at once.
 WIDENED_AT_ONCE = 2**21
 
@@ -37,91 +38,83 @@ class Layer(NamedTuple):
     filters: int
     """For each group, as are `channels`."""
     channels: int
+    taps: int
 
     @property
-    def is_depthwise(self) -> bool:
-        return self.channels == 1 and self.filters <= MOST_DEPTHWISE_FILTERS
+    def is_direct(self) -> bool:
+        most_channels = MOST_DIRECT_CHANNELS if self.taps > 1 else 1
+        return self.filters <= MOST_DIRECT_FILTERS and self.channels <= most_channels
+
+    @property
+    def unfolds_far_more(self) -> bool:
+        """Than its mirror image would, which unfolds a row for each filter and tap."""
+        return self.taps > 1 and self.channels >= 4 * self.filters
 
     def mirrored(self) -> Layer | None:
         """The layer whose transpose this one is, with its weights turned, if there is one."""
         if any(span.stride > 1 for span in self.geometry):
             return None
         spans = tuple(span.mirrored() for span in self.geometry)
-        return Layer(spans, self.groups, self.channels, self.filters)
+        return Layer(spans, self.groups, self.channels, self.filters, self.taps)
 
     def turned(self, weight: np.ndarray) -> np.ndarray:
         by_tap = weight.reshape(self.groups, self.filters, self.channels, -1)
-        return np.ascontiguousarray(by_tap.swapaxes(1, 2)[..., ::-1])
+        return np.ascontiguousarray(by_tap.swapaxes(1, 2)[..., ::-1]).reshape(
+            self.groups, self.channels, -1
+        )
 
     def grouped(self, array: np.ndarray) -> np.ndarray:
         return array.reshape(len(array), self.groups, array.shape[1] // self.groups, -1)
 
-    def unfolds_far_more(self, taps: int) -> bool:
-        """Than its mirror image would, which unfolds a row for each filter and tap."""
-        return taps > 1 and self.channels >= 4 * self.filters
 
-
+@lru_cache(maxsize=512)
 def _layer(x: Shape, y: Shape, weight: Shape, windows: Windows, groups: int) -> Layer:
-    return Layer(
-        geometry(x[2:], y[2:], weight[2:], windows), groups, weight[0] // groups, weight[1]
-    )
+    spans = geometry(x[2:], y[2:], weight[2:], windows)
+    return Layer(spans, groups, weight[0] // groups, weight[1], math.prod(weight[2:]))
 
 
 def planes(array: np.ndarray) -> np.ndarray:
     return array.reshape(*array.shape[:2], -1)
 
 
-def _mirror_for(layer: Layer, weight: np.ndarray) -> Layer | None:
-    """The two differ in which weights meet padding, which matters if one is not finite."""
-    mirror = layer.mirrored()
-    return mirror if mirror and np.isfinite(weight).all() else None
+def _is_finite(array: np.ndarray) -> bool:
+    """A layer and its mirror image differ in which values meet padding, which only then is moot."""
+    return bool(np.isfinite(array).all())
 
 
 def _convolve(
     y: np.ndarray, x: np.ndarray, weight: np.ndarray, bias: np.ndarray, layer: Layer
 ) -> None:
-    taps = weight.size // (layer.groups * layer.filters * layer.channels)
-    if layer.is_depthwise:
-        planewise.filter_into(planes(y), planes(x), weight.reshape(-1, taps), bias, layer.geometry)
-    elif layer.unfolds_far_more(taps) and (mirror := _mirror_for(layer, weight)):
-        _spread_plainly(y, x, layer.turned(weight), bias, mirror)
+    if layer.is_direct:
+        direct.convolve_into(y, x, weight, bias, layer.geometry)
+    elif layer.unfolds_far_more and (mirror := layer.mirrored()) and _is_finite(weight):
+        products.spread_into(y, x, layer.turned(weight), bias, mirror.geometry)
     else:
-        matrices = weight.reshape(layer.groups, layer.filters, -1)
-        products.convolve_into(layer.grouped(y), layer.grouped(x), matrices, bias, layer.geometry)
-
-
-def _spread_plainly(
-    y: np.ndarray, values: np.ndarray, weight: np.ndarray, bias: np.ndarray, layer: Layer
-) -> None:
-    matrices = weight.reshape(layer.groups, layer.filters, -1)
-    if layer.is_depthwise:
-        rows = weight.reshape(-1, matrices.shape[2])
-        planewise.spread_into(planes(y), planes(values), rows, bias, layer.geometry)
-    else:
-        products.spread_into(
-            layer.grouped(y), layer.grouped(values), matrices, bias, layer.geometry
-        )
+        products.convolve_into(y, x, weight, bias, layer.geometry)
 
 
 def _spread(
     y: np.ndarray, values: np.ndarray, weight: np.ndarray, bias: np.ndarray, layer: Layer
 ) -> None:
-    taps = weight.size // (layer.groups * layer.filters * layer.channels)
-    prefers_mirror = layer.filters == layer.channels == 1 or layer.unfolds_far_more(taps)
-    if prefers_mirror and (mirror := _mirror_for(layer, weight)):
+    mirror = layer.mirrored()
+    if mirror and (mirror.is_direct or layer.unfolds_far_more) and _is_finite(weight):
         _convolve(y, values, layer.turned(weight), bias, mirror)
+    elif layer.channels == 1 and layer.is_direct:
+        arrays = (array.reshape(len(y), -1, array.shape[3]) for array in (y, values))
+        planewise.spread_into(*arrays, weight.reshape(-1, layer.taps), bias, layer.geometry)
     else:
-        _spread_plainly(y, values, weight, bias, layer)
+        products.spread_into(y, values, weight, bias, layer.geometry)
 
 
-def _weight_gradient(dy: np.ndarray, x: np.ndarray, layer: Layer, taps: int) -> np.ndarray:
-    if layer.is_depthwise:
-        return planewise.filter_gradient(planes(dy), planes(x), layer.geometry)
-    if layer.unfolds_far_more(taps) and (mirror := layer.mirrored()):
-        found = products.weight_gradient(layer.grouped(x), layer.grouped(dy), mirror.geometry)
-        if np.isfinite(found).all():
+def _weight_gradient(dy: np.ndarray, x: np.ndarray, layer: Layer) -> np.ndarray:
+    if layer.is_direct:
+        if _is_finite(found := direct.weight_gradient(dy, x, layer.geometry)):
+            return found
+    elif layer.unfolds_far_more and (mirror := layer.mirrored()):
+        found = products.weight_gradient(widened(x), widened(dy), mirror.geometry)
+        if _is_finite(found):
             return mirror.turned(found)
-    return products.weight_gradient(layer.grouped(dy), layer.grouped(x), layer.geometry)
+    return products.weight_gradient(widened(dy), widened(x), layer.geometry)
 
 
 def _batches(*arrays: np.ndarray) -> Iterator[slice]:
@@ -138,16 +131,17 @@ def _computed(
     bias: np.ndarray | None,
     layer: Layer,
 ) -> np.ndarray:
-    result, dtype = buffers.empty(shape, source.dtype), working_dtype(source.dtype)
-    parameters = widened(weight), np.zeros(shape[1], dtype) if bias is None else widened(bias)
-    # A plain depthwise filter takes 16-bit planes as they are.
-    if dtype == source.dtype or (direction is _convolve and layer.is_depthwise):
-        direction(result, source, *parameters, layer)
+    result, dtype = buffers.empty(shape, source.dtype), working(source.dtype)
+    target, source = layer.grouped(result), layer.grouped(source)
+    matrices = widened(weight).reshape(layer.groups, layer.filters, -1)
+    shifts = np.zeros(shape[1], dtype) if bias is None else widened(bias)
+    if dtype == source.dtype or (direction is _convolve and layer.is_direct):
+        direction(target, source, matrices, shifts, layer)
         return result
-    for samples in _batches(source, result):
-        wide = buffers.empty(result[samples].shape, dtype)
-        direction(wide, widened(source[samples]), *parameters, layer)
-        result[samples] = narrowed(wide, source.dtype)
+    for samples in _batches(source, target):
+        wide = buffers.empty(target[samples].shape, dtype)
+        direction(wide, widened(source[samples]), matrices, shifts, layer)
+        copying.copy_into(target[samples], narrowed(wide, source.dtype))
     return result
 
 
@@ -184,14 +178,9 @@ def weight_gradient(
     dy: np.ndarray, x: np.ndarray, weight: np.ndarray, windows: Windows, groups: int
 ) -> np.ndarray:
     layer = _layer(x.shape, dy.shape, weight.shape, windows, groups)
-    taps = math.prod(weight.shape[2:])
-    if x.itemsize > 2 or layer.is_depthwise:
-        found = _weight_gradient(dy, x, layer, taps)
-    else:
-        parts = (
-            _weight_gradient(widened(dy[s]), widened(x[s]), layer, taps) for s in _batches(dy, x)
-        )
-        found = sum(parts, next(parts))
+    dy, x = layer.grouped(dy), layer.grouped(x)
+    batches = _batches(dy, x) if x.itemsize == 2 else [slice(None)]
+    found = reduce(np.add, (_weight_gradient(dy[part], x[part], layer) for part in batches))
     return narrowed(found, x.dtype).reshape(weight.shape)
 
 
@@ -204,6 +193,6 @@ def unfold(x: np.ndarray, taps: Shape, windows: Windows) -> np.ndarray:
 
 def fold(x: np.ndarray, lengths: Shape, taps: Shape, windows: Windows) -> np.ndarray:
     outputs = tuple(map(Window.outputs, windows, lengths, taps))
-    y = buffers.empty((len(x), x.shape[1] // math.prod(taps), *lengths), working_dtype(x.dtype))
+    y = buffers.empty((len(x), x.shape[1] // math.prod(taps), *lengths), working(x.dtype))
     planewise.fold_into(planes(y), x, geometry(lengths, outputs, taps, windows))
     return narrowed(y, x.dtype)

@@ -13,7 +13,7 @@ from spec_ref_numba.launch import claim
 from spec_ref_numba.simd import moved, pointer
 from spec_ref_numba.windows import blas
 from spec_ref_numba.windows.staging import copy_rows
-from spec_ref_numba.windows.tiling import even_share
+from spec_ref_numba.windows.tiles import even_share
 
 # BLAS packs both operands of each block, which costs little only if its sides are this long.
 EFFICIENT_SIDE = 384

@@ -15,7 +15,7 @@ from spec_ref_numba.compiling import kernel, part
 from spec_ref_numba.launch import claim
 from spec_ref_numba.simd import LANES, load, moved, number_at, pointer, put, splat, working_zero
 from spec_ref_numba.windows.staging import fill, first_or, space_for, stage, tile_at, vector_at
-from spec_ref_numba.windows.tiling import Geometry, planewise, tap_places
+from spec_ref_numba.windows.tiles import Geometry, planewise, tap_places
 
 LONGS = ir.VectorType(ir.IntType(64), LANES)
 
@@ -57,7 +57,7 @@ def _lowest(vector: Any) -> float:
 @kernel
 def _pool(work: Any, y: Any, x: Any, indices: Any, tables: Any, places: Any, fails: Any) -> None:
     planes, zero = x.shape[0] * x.shape[1], working_zero(pointer(x))
-    space = space_for(tables, pointer(x))
+    space = space_for(tables, pointer(x), 1)
     tile, lowest = tile_at(tables, space, 0, -np.inf), splat(0.0, zero)
     begin, end = claim(work)
     while begin < end:
@@ -65,7 +65,7 @@ def _pool(work: Any, y: Any, x: Any, indices: Any, tables: Any, places: Any, fai
             number, plane = divmod(item, planes)
             if number != tile.number:
                 tile = tile_at(tables, space, number, -np.inf)
-            stage(tile, moved(pointer(x), plane * x.shape[2]), -np.inf)
+            stage(tile, moved(pointer(x), plane * x.shape[2]), -np.inf, 0)
             first = plane * y.shape[2] + tile.begin
             for vector in range(tile.vector_count):
                 offset, at, lanes = vector_at(tile, vector)

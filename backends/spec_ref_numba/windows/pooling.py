@@ -12,11 +12,15 @@ from spec_ref.kernels.arrays import from_channels_last_order, to_channels_last_o
 from spec_ref.kernels.pooling import PoolWindow
 from spec_ref.kernels.resample import Axis
 from spec_ref_numba import buffers, resample
-from spec_ref_numba.windows import maxima, planewise, ranges
+from spec_ref_numba.launch import claim
+from spec_ref_numba.loops import loop
+from spec_ref_numba.simd import moved, store_number
+from spec_ref_numba.templates import First, Work, template, working
+from spec_ref_numba.windows import direct, maxima, planewise, ranges
 from spec_ref_numba.windows.convolution import planes
 from spec_ref_numba.windows.ranges import Tables
-from spec_ref_numba.windows.tiling import Geometry, Span, geometry_of
-from spec_ref_numba.windows.widening import narrowed, working_dtype
+from spec_ref_numba.windows.tiles import Geometry, Span, geometry_of
+from spec_ref_numba.windows.widening import narrowed
 
 Windows = tuple[PoolWindow, ...]
 Shape = tuple[int, ...]
@@ -26,6 +30,7 @@ LONGEST_RUNNING_SUM = 49
 # With shorter rows of outputs, most lanes of a staged tile would be idle.
 NARROWEST_STAGED = 3
 _SINGLE = PoolWindow(1, False, 1, 1)
+_total = loop(lambda x: x, totals=1)
 
 
 @lru_cache(maxsize=256)
@@ -91,7 +96,7 @@ def max_pool_backward(
     dy: np.ndarray, x: np.ndarray, indices: np.ndarray, windows: Windows
 ) -> np.ndarray:
     is_long = _overlap(x.shape[2:], windows) > LONGEST_RUNNING_SUM
-    dx = _empty_like(x, x.shape[2:], np.dtype(np.float64) if is_long else working_dtype(x.dtype))
+    dx = _empty_like(x, x.shape[2:], np.dtype(np.float64) if is_long else working(x.dtype))
     dense = (_dense(array, x) for array in (dx, dy, indices))
     maxima.scatter_into(*(array.reshape(len(array), -1, array.shape[-1]) for array in dense))
     return narrowed(dx, x.dtype)
@@ -130,6 +135,15 @@ def _averaging(
     return Averaging(None, None, tuple(factors))
 
 
+@template
+def _means(work: Work, x: First, y: First, size: int) -> None:
+    begin, end = claim(work)
+    while begin < end:
+        for plane in range(begin, end):
+            store_number(y, plane, _total(size, (), (moved(x, plane * size),))[0] / size)
+        begin, end = claim(work)
+
+
 def _ones(lengths: Shape) -> Tables:
     return tuple(np.ones(length) for length in (*[1] * (3 - len(lengths)), *lengths))
 
@@ -139,12 +153,18 @@ def average_pool(
 ) -> np.ndarray:
     lengths = x.shape[2:]
     axes, filter, factors = _averaging(lengths, windows, count_include_pad, divisor)
+    if axes and x.flags.c_contiguous and math.prod(_outputs(windows)) == 1:
+        means, size = _empty_like(x, _outputs(windows), x.dtype), math.prod(lengths)
+        _means[x.dtype].run(means.size, x.nbytes, x, means, size)
+        return means
     if axes:
         return resample.resample(x, axes, False)
-    y, dtype = _empty_like(x, _outputs(windows), x.dtype), working_dtype(x.dtype)
+    y, dtype = _empty_like(x, _outputs(windows), x.dtype), working(x.dtype)
     if filter and x.flags.c_contiguous:
         weights, bias = filter[1].astype(dtype), np.zeros(1, dtype)
-        planewise.filter_into(planes(y), planes(x), weights, bias, filter[0])
+        direct.convolve_into(
+            planes(y)[:, :, None], planes(x)[:, :, None], weights[None], bias, filter[0]
+        )
     else:
         ranges.sums_into(
             _dense(y, x), _dense(x, x), _ends(lengths, windows), _ones(lengths), factors
@@ -169,7 +189,7 @@ def _transposed_ends(lengths: Shape, windows: Windows) -> Tables:
 def average_pool_backward(
     dy: np.ndarray, x_shape: Shape, windows: Windows, count_include_pad: bool, divisor: int
 ) -> np.ndarray:
-    lengths, dtype = x_shape[2:], working_dtype(dy.dtype)
+    lengths, dtype = x_shape[2:], working(dy.dtype)
     axes, filter, factors = _averaging(lengths, windows, count_include_pad, divisor)
     if axes:
         return resample.resample(dy, axes, True)

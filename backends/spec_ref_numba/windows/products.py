@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spec_ref_numba import buffers
+from spec_ref_numba import buffers, copying
 from spec_ref_numba.compiling import kernel, part
 from spec_ref_numba.launch import claim
 from spec_ref_numba.simd import LANES, keep_alive, moved, pointer
 from spec_ref_numba.windows import blas, staging
 from spec_ref_numba.windows.staging import Tile, copy_rows, space_for, tile_at
-from spec_ref_numba.windows.tiling import (
+from spec_ref_numba.windows.tiles import (
     MOST_VALUES,
     Geometry,
     block_size,
@@ -55,7 +55,7 @@ def _columns(tile: Tile, x: Any, place: Any, blocks: Any, scratch: Any) -> tuple
         return _rows(tile, first, x, samples, channels, scratch, pitch)
     for c in range(channels):
         for n in range(samples):
-            staging.stage(tile, moved(first, (n * groups * each + c) * size), 0.0)
+            staging.stage(tile, moved(first, (n * groups * each + c) * size), 0.0, 0)
             rows = moved(scratch, c * tile.tap_count * pitch + n * tile.length)
             staging.unfold(tile, rows, pitch, pitch - n * tile.length)
     return scratch, pitch
@@ -82,7 +82,7 @@ def _convolve(
     (batch, groups, filters, size), channels = y.shape, x.shape[2]
     tiles, at_once, channel_block, filter_block, pitch, _ = blocks
     taps, depth = len(tables[2]), weight.shape[2]
-    space = space_for(tables, pointer(x))
+    space = space_for(tables, pointer(x), 1)
     unfolded = np.empty(channel_block * taps * pitch, x.dtype)
     products = np.empty(filter_block * pitch if at_once > 1 else 0, x.dtype)
     tile = tile_at(tables, space, 0, 0.0)
@@ -123,7 +123,7 @@ def _spread(
     (batch, groups, channels, size), (_, _, filters, outputs) = y.shape, values.shape
     tiles, at_once, channel_block, _, pitch, pointwise = blocks
     taps, depth = len(tables[2]), weight.shape[2]
-    space, one = space_for(tables, pointer(y)), np.ones(1, y.dtype)
+    space, one = space_for(tables, pointer(y), 1), np.ones(1, y.dtype)
     unfolded = np.empty(channel_block * taps * pitch, y.dtype)
     gathered = np.empty(filters * pitch if at_once > 1 else 0, y.dtype)
     tile = tile_at(tables, space, 0, 0.0)
@@ -166,13 +166,22 @@ def _spread(
 
 @kernel
 def _weight_gradient(
-    work: Any, sums: Any, dy: Any, x: Any, tables: Any, blocks: Any, routines: Any
+    work: Any,
+    sums: Any,
+    dy: Any,
+    x: Any,
+    tables: Any,
+    blocks: Any,
+    is_transposed: bool,
+    routines: Any,
 ) -> None:
     """An item is a block of channels of one of `sums`, which each have a share of the tiles."""
-    (shares, groups, filters, depth), (batch, _, channels, _) = sums.shape, x.shape
+    (shares, groups, depth, filters), (batch, _, channels, _) = sums.shape, x.shape
     tiles, at_once, channel_block, _, pitch, _ = blocks
+    if not is_transposed:
+        depth, filters = filters, depth
     taps, pieces = len(tables[2]), -(-batch // at_once) * tiles
-    space = space_for(tables, pointer(x))
+    space = space_for(tables, pointer(x), 1)
     unfolded = np.empty(channel_block * taps * pitch, x.dtype)
     gathered = np.empty(filters * pitch if at_once > 1 else 0, x.dtype)
     tile = tile_at(tables, space, 0, 0.0)
@@ -182,7 +191,7 @@ def _weight_gradient(
             matrix, channel = divmod(item, -(-channels // channel_block))
             (share, group), channel = divmod(matrix, groups), channel * channel_block
             count, start = min(channel_block, channels - channel), share * pieces // shares
-            own = moved(pointer(sums), matrix * filters * depth + channel * taps)
+            own, row = moved(pointer(sums), matrix * filters * depth), channel * taps
             for piece in range(start, (share + 1) * pieces // shares):
                 sample, number = divmod(piece, tiles)
                 if number != tile.number:
@@ -193,13 +202,17 @@ def _weight_gradient(
                 rows, down = _rows(tile, first, dy, samples, filters, pointer(gathered), pitch)
                 place = sample, samples, group, channel, count
                 columns, across = _columns(tile, x, place, blocks, pointer(unfolded))
-                blas.multiply(
-                    routines,
-                    (filters, samples * tile.length, count * taps),
-                    (rows, down, False),
-                    (columns, across, True),
-                    (own, depth, piece > start),
-                )
+                terms, adds = samples * tile.length, piece > start
+                if is_transposed:
+                    sizes, target = (
+                        (count * taps, terms, filters),
+                        (moved(own, row * filters), filters, adds),
+                    )
+                    left, right = (columns, across, False), (rows, down, True)
+                else:
+                    sizes, target = (filters, terms, count * taps), (moved(own, row), depth, adds)
+                    left, right = (rows, down, False), (columns, across, True)
+                blas.multiply(routines, sizes, left, right, target)
         begin, end = claim(work)
     keep_alive((space, unfolded, gathered))
 
@@ -291,6 +304,10 @@ def spread_into(
 def weight_gradient(dy: np.ndarray, x: np.ndarray, geometry: Geometry) -> np.ndarray:
     items, settings, shares = _gradient_plan(geometry, x.shape, dy.shape[2])
     depth = x.shape[2] * math.prod(span.taps for span in geometry)
-    sums = buffers.empty((shares, *dy.shape[1:3], depth), x.dtype)
-    blas.run(_weight_gradient, items, dy.size * depth, (sums, dy, x), settings)
-    return sums[0] if shares == 1 else sums.sum(0)
+    # OpenBLAS packs its right operand at a third of the speed, so that should be the smaller.
+    is_transposed = dy.shape[2] < min(depth, ROWS) * 2 // 3
+    sides = (depth, dy.shape[2]) if is_transposed else (dy.shape[2], depth)
+    sums = buffers.empty((shares, dy.shape[1], *sides), x.dtype)
+    blas.run(_weight_gradient, items, dy.size * depth, (sums, dy, x), (*settings, is_transposed))
+    found = sums[0] if shares == 1 else sums.sum(0)
+    return copying.dense(found.swapaxes(1, 2)) if is_transposed else found

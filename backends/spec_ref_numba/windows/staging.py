@@ -1,4 +1,4 @@
-"""The parts of kernels that move a tile's inputs to and from their staged places; see `tiling`."""
+"""The parts of kernels that move a tile's inputs to and from their staged places; see `tiles`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from spec_ref_numba.simd import (
     store_number,
     working_zero,
 )
-from spec_ref_numba.windows.tiling import (
+from spec_ref_numba.windows.tiles import (
     END_SEGMENT,
     FIRST_SEGMENT,
     INPUTS,
@@ -51,6 +51,7 @@ class Tile(NamedTuple):
     vector_count: int
     staged: Any
     staged_count: int
+    """For each channel that is staged at once."""
 
 
 def _mixer(*lanes: int) -> Any:
@@ -112,22 +113,26 @@ def _lay_out(runs: Any, axes: Any, segments: Any, number: int) -> tuple[int, int
 
 
 @part
-def space_for(tables: Any, like: Any) -> tuple[Any, Any]:
+def space_for(tables: Any, like: Any, channels: int) -> tuple[Any, Any]:
     """For a tile's runs and its staged inputs. A kernel keeps it alive while it uses a `Tile`."""
     axes = tables[0]
     rows, segments = (
         axes[0, STAGED] * axes[1, STAGED],
         axes[2, END_SEGMENT] - axes[2, FIRST_SEGMENT],
     )
-    staged = simd.working_space(like, rows * axes[2, STAGED] + 2 * LANES)
+    staged = np.full((channels, rows * axes[2, STAGED] + 2 * LANES), working_zero(like))
     return np.empty(3 * rows * segments, np.int64), staged
 
 
 @part
 def fill(target: Any, count: int, value: float) -> None:
     values = splat(value, working_zero(target))
-    for at in range(0, count, LANES):
-        put(target, at, values, count, False)
+    if count < LANES:
+        simd.store_first(target, 0, values, count)
+        return
+    for at in range(0, count - LANES, LANES):
+        store(target, at, values)
+    store(target, count - LANES, values)
 
 
 @part
@@ -148,7 +153,7 @@ def tile_at(tables: Any, space: Any, number: int, padding: float) -> Tile:
     """It takes `space` over, and leaves `padding` at each staged place."""
     (axes, segments, taps, vectors), (runs, staged) = tables, space
     run_count, begin, length, origin, vector_count = _lay_out(runs, axes, segments, number)
-    fill(pointer(staged), len(staged), padding)
+    fill(pointer(staged), staged.size, padding)
     return Tile(
         number,
         begin,
@@ -162,7 +167,7 @@ def tile_at(tables: Any, space: Any, number: int, padding: float) -> Tile:
         pointer(vectors),
         vector_count,
         pointer(staged),
-        len(staged),
+        staged.shape[1],
     )
 
 
@@ -174,11 +179,12 @@ def vector_at(tile: Tile, number: int) -> tuple[int, int, int]:
 
 
 @part
-def stage(tile: Tile, plane: Any, padding: float) -> None:
+def stage(tile: Tile, plane: Any, padding: float, channel: int) -> None:
     """A run's last vector spills padding onto later places, and later runs then write theirs."""
     rest = splat(padding, working_zero(plane))
+    staged = moved(tile.staged, channel * tile.staged_count)
     for run in range(0, 3 * tile.run_count, 3):
-        source, target = moved(plane, tile.runs[run]), moved(tile.staged, tile.runs[run + 1])
+        source, target = moved(plane, tile.runs[run]), moved(staged, tile.runs[run + 1])
         count = tile.runs[run + 2]
         last = (count - 1) & -LANES
         left = count - last

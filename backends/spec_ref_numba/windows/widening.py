@@ -4,19 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from spec_ref.kernels.rounding import ieee
-
-FLOAT32 = np.dtype(np.float32)
-
-
-def working_dtype(dtype: np.dtype) -> np.dtype:
-    return FLOAT32 if dtype.itemsize == 2 else dtype
+from spec_ref_numba.elementwise.arithmetic import cast
+from spec_ref_numba.templates import working
 
 
-@ieee
 def narrowed(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return array if array.dtype == dtype else array.astype(dtype)
+    return array if array.dtype == dtype else cast(array, dtype)
 
 
 def widened(array: np.ndarray) -> np.ndarray:
-    return narrowed(array, working_dtype(array.dtype))
+    return narrowed(array, working(array.dtype))

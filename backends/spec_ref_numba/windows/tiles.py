@@ -142,8 +142,8 @@ def tiling(geometry: Geometry, most_outputs: int) -> Tiling:
 
 
 @lru_cache(maxsize=256)
-def planewise(geometry: Geometry) -> Tiling:
-    staged_each = math.prod(min(span.stride, span.taps) for span in geometry)
+def planewise(geometry: Geometry, channels: int = 1) -> Tiling:
+    staged_each = channels * math.prod(min(span.stride, span.taps) for span in geometry)
     return tiling(geometry, PLANEWISE_VALUES // staged_each)
 
 
