@@ -26,6 +26,7 @@ from spec_ref_cupy.tuning import planner
 from spec_ref_cupy.walks import Numbers, TooManyAxes, View, view_of
 
 FILE = "sums.cu"
+OUTPUT_AXES = sources.constant(FILE, "OUTPUT_AXES")
 MOST_COLUMN_GROUPS = sources.constant(FILE, "MOST_COLUMN_GROUPS")
 TERMS_PER_THREAD = 16
 # A sum is cut into chunks only until it has this many blocks, which fill any GPU.
@@ -56,8 +57,6 @@ class Stage(NamedTuple):
 
 
 def _summands(axes: list[Numbers], rest: int = 0) -> Summands:
-    if len(axes) > 2:
-        raise TooManyAxes
     (inner, inner_stride), (outer, outer_stride), *_ = *axes, (1, 0), (1, 0)
     return Summands(inner, inner_stride, outer_stride, inner * outer, rest)
 
@@ -111,16 +110,18 @@ def plan(view: View, axes: Numbers, dtype: np.dtype, divisor: int) -> tuple[Laun
     steps = walks.dense_strides(shape)
     kept = walks.by_first_stride((*a, steps[n]) for n, a in enumerate(every) if n not in axes)
     summed = walks.by_first_stride(a for n, a in enumerate(every) if n in axes)
+    if len(kept) > OUTPUT_AXES or len(summed) > 2:
+        raise TooManyAxes
     width = memory.full_pack(view.dtype) if view.dtype in FLOATS and not view.skew else 0
     is_by_columns = kept and (not summed or abs(kept[0][1]) < abs(summed[0][1]))
     stage = (_by_columns if is_by_columns else _by_rows)(view.dtype, width, kept, summed)
 
     count, is_last = math.prod(shape), stage.chunks == 1
-    result = (divisor, walks.number(dtype)) if is_last else (1, walks.number(walks.widest(dtype)))
+    scale, dtype = (1 / divisor, dtype) if is_last else (1, walks.widest(dtype))
     launch = stage.variant.on(
         stage.grid,
         chunks=stage.chunks,
-        totals=(count, *result),
+        totals=(count, scale, walks.number(dtype)),
         number=walks.number(view.dtype),
         **stage.values,
     )

@@ -14,8 +14,8 @@ OPERAND_AXES = sources.constant("broadcast.cuh", "OPERAND_AXES")
 TRANSPOSING_LANES = sources.constant("broadcast.cuh", "TRANSPOSING_LANES")
 # With fewer, most of a tile's threads would have nothing to do.
 FEWEST_TILE_ROWS, FEWEST_TILE_PACKS = 48, 4
-# Of the places and offsets of an operand that is read at scattered places.
-SCATTERED_LIMIT = 2**31 - memory.PACK_BYTES
+# The kernels hold in an int the span of a tile, and the rows and offsets of a strided operand.
+LONGEST_TILED_ROW, INT_END = 2**23, 2**31
 
 Moves = sources.enum("elementwise.cuh", "Moves")
 
@@ -52,17 +52,18 @@ def _moves(axes: list[Numbers], width: int, skew: int, turned_length: int | None
     (length, stride), *outer = axes
     if stride == 1 and not outer:
         return dense_moves(skew)
-    if length % width == 0 and stride == 0:
+    rows = math.prod(length for length, _ in outer)
+    if max(rows, sum(length * abs(stride) for length, stride in axes)) >= INT_END:
+        raise TooManyAxes
+    if length >= width and stride == 0:
         return Moves.ELEMENT_OF_ROWS
     if not skew and in_packs(axes, width):
         return Moves.PACKS_OF_ROWS
-    rows = math.prod(length for length, _ in outer)
-    is_large = length >= FEWEST_TILE_PACKS * width and rows >= FEWEST_TILE_ROWS
+    is_large = FEWEST_TILE_PACKS * width <= length <= LONGEST_TILED_ROW and rows >= FEWEST_TILE_ROWS
     suits_tiles = is_large and not skew and length % width == 0 and turned_length in (None, length)
     if suits_tiles and in_packs([*outer, axes[0]], width):
         return Moves.TRANSPOSED
-    reach = sum(length * abs(stride) for length, stride in axes)
-    if max(rows * length, reach) > SCATTERED_LIMIT:
+    if rows * length >= INT_END:
         raise TooManyAxes
     return Moves.SCATTERED
 
@@ -81,7 +82,7 @@ def plan(shape: Numbers, width: int, *views: View) -> Tiles:
         if moves == Moves.TRANSPOSED:
             turned_length = lengths[0]
         elif moves == Moves.PACKS_OF_ROWS and strides[1] == 0 and lengths[1] >= FEWEST_TILE_ROWS:
-            shared_length = lengths[0] if lengths[0] > WARP * width else None
+            shared_length = lengths[0] if WARP * width < lengths[0] <= LONGEST_TILED_ROW else None
 
     length = turned_length or shared_length
     if length is None:

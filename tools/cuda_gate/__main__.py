@@ -10,6 +10,7 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from tools.cuda_gate import (
     elementwise_calls,
     machine_code,
     row_calls,
+    switches,
     window_calls,
 )
 from tools.cuda_gate.calls import Call
@@ -75,7 +77,7 @@ def compiler_faults(kernel):
 
 
 def warm_launches(call, shape, dtype, multiprocessors, manner):
-    """What a second call does, and its compulsory bytes."""
+    """What a second call does, its compulsory bytes, and the values given to its main kernel."""
     stand_in.multiprocessors, stand_in.manner = multiprocessors, manner._replace(counted=False)
     memory.multiprocessors.cache_clear()
     tuning.use(tuning.Tuning())
@@ -85,8 +87,15 @@ def warm_launches(call, shape, dtype, multiprocessors, manner):
     stand_in.manner, stand_in.waits = manner, 0
     stand_in.recent_launches.clear()
     stand_in.recent_copies.clear()
-    run()
-    return list(stand_in.recent_launches), stand_in.waits + len(stand_in.recent_copies), compulsory
+    real = launcher.Launch.__call__
+    with mock.patch.object(launcher.Launch, "__call__", autospec=True, side_effect=real) as spy:
+        run()
+    plans = [made.args[0] for made in spy.call_args_list]
+    main = max(n for n, p in enumerate(plans) if p.variant.kernel == call.main) if call.main else 0
+    launches = list(stand_in.recent_launches)
+    first = [launch.expression for launch in launches].index(plans[main].variant.expression, main)
+    launches.insert(0, launches.pop(first))
+    return launches, stand_in.waits + len(stand_in.recent_copies), compulsory, plans[main].values
 
 
 class Result(NamedTuple):
@@ -97,16 +106,17 @@ class Result(NamedTuple):
     compulsory: int
     blocks: int
     faults: list[str]
+    settings: switches.Switches
 
 
 def count(task):
     call, dtype = task
-    planned, _, _ = warm_launches(
+    planned, *_ = warm_launches(
         call, call.shape, dtype, H100_MULTIPROCESSORS, Manner(last_blocks=0)
     )
     few = (*call.few, *call.shape[len(call.few) :])
     room = math.ceil(H100_MULTIPROCESSORS * few[0] / call.shape[0]) if call.is_scaled else 2
-    launches, interruptions, compulsory = warm_launches(
+    launches, interruptions, compulsory, values = warm_launches(
         call, few, dtype, room, Manner(counted=True)
     )
     streamed, others = [], []
@@ -116,6 +126,8 @@ def count(task):
             name = variant.parameters[position].name
             access = variant.access
             streams = name in access.streams and traffic.touched and name not in access.gathers
+            if call.streams:
+                streams = launch is launches[0] and name in call.streams
             (streamed if streams else others).append(traffic)
     counts = counted.summed(streamed, others, compulsory, call.by_blocks)
 
@@ -132,16 +144,19 @@ def count(task):
     first, full = launches[0], planned[0]
     if (first.expression, *first[3:5]) != (full.expression, *full[3:5]):
         faults.append(f"is counted on other blocks than it has on a GPU: {first[3:5]}, {full[3:5]}")
-    return Result(call, dtype, counts, launches, compulsory, full.blocks, faults)
+    settings = switches.Switches(values)
+    return Result(call, dtype, counts, launches, compulsory, full.blocks, faults, settings)
 
 
 def read_code(result, code):
     """The main kernel's instructions for each byte, and how many of its loads precede any use."""
     launch = result.launches[0]
     warps = launch.blocks * -(-math.prod(launch.block) // machine_code.WARP)
-    counts = code[launch.expression], launch.sites, warps
     variant = VARIANTS[launch.expression]
-    streamed = [n for n, p in enumerate(variant.parameters) if p.name in variant.access.streams]
+    ruled_out = result.settings.ruled_out(sources.program(variant.file))
+    counts = machine_code.without(code[launch.expression], ruled_out), launch.sites, warps
+    streams = result.call.streams or variant.access.streams
+    streamed = [n for n, p in enumerate(variant.parameters) if p.name in streams]
     per_byte = machine_code.instructions_run(*counts) / result.compulsory
     return per_byte, *machine_code.loads_in_flight(*counts, streamed)
 

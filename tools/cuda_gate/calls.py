@@ -27,6 +27,10 @@ class Call(NamedTuple):
     """Whether its bands depend on the size of the device, so that the emulator's is scaled too."""
     by_blocks: bool = False
     """Whether the bytes that a block reads more than once count once, as its cache holds them."""
+    main: str = ""
+    """The kernel whose last launch has its blocks and code judged; by default the first launch."""
+    streams: tuple[str, ...] = ()
+    """That launch's pointers to whole tensors, if its `Access` names some that are small here."""
 
 
 def ones(shape, dtype, channels_last=False):

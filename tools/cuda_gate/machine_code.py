@@ -2,14 +2,16 @@
 
 The emulator tells how often each line's loads and stores are run, and so how often the loop that
 holds them goes round. Every branch counts as taken both ways, so the total errs on the high side.
+The exception is a switch on one of the launch's own settings: see `switches`.
 Subroutines are left out: they are the slow paths of divisions, and functions marked as rare.
 """
 
 import re
 import subprocess
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from importlib.metadata import files
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +27,10 @@ class Instruction(NamedTuple):
     """The innermost one in the kernel's own files, of which the prelude is not one."""
     loop: range
     """The places of the instructions in its innermost loop, or of all."""
+    callers: frozenset[tuple[str, int]]
+    """Its line, and those that it was inlined through."""
+    successor: int
+    """The place of the next instruction, or of the target of a branch that is always taken."""
 
     @property
     def moved_bytes(self):
@@ -37,9 +43,13 @@ class Instruction(NamedTuple):
         return self.opcode.startswith("STG")
 
 
-def _own_line(lines):
+def _own_lines(lines):
     own = (re.fullmatch(r"(?!prelude)(.+\.cuh?):(\d+)", line) for line in lines)
-    return next(((match[1], int(match[2])) for match in own if match), NO_LINE)
+    return [(match[1], int(match[2])) for match in own if match]
+
+
+def _own_line(lines):
+    return next(iter(_own_lines(lines)), NO_LINE)
 
 
 def disassemble(cubin):
@@ -56,23 +66,43 @@ def disassemble(cubin):
 
 
 def _parse(body):
-    found, labels, loops, lines, line = [], {}, [], [], NO_LINE
+    found, labels, loops, lines, own = [], {}, [], [], [NO_LINE]
     for text in re.split(r"^\$\S+:$", body, flags=re.MULTILINE)[0].splitlines():
         if place := re.search(r'//## File "(?:[^"]*/)?([^"/]+)", line (\d+)', text):
             lines.append(f"{place[1]}:{place[2]}")
         elif label := re.fullmatch(r"(\.L\w+):", text):
             labels[label[1]] = len(found)
-        elif parts := re.search(r"/\*[0-9a-f]+\*/\s+(?:@\S+ )?([\w.]+) ?(.*?) ?;", text):
-            line, lines = line if _own_line(lines) == NO_LINE else _own_line(lines), []
-            target = re.search(r"\((\.L\w+)\)", parts[2])
-            if parts[1] == "BRA" and target[1] in labels:
+        elif parts := re.search(r"/\*[0-9a-f]+\*/\s+(@\S+ )?([\w.]+) ?(.*?) ?;", text):
+            predicate, opcode, operands = parts.groups()
+            own, lines = _own_lines(lines) or own, []
+            target = re.search(r"\((\.L\w+)\)", operands)
+            if opcode == "BRA" and target[1] in labels:
                 loops.append(range(labels[target[1]], len(found) + 1))
-            if parts[1] != "NOP":
-                found.append((parts[1], parts[2], line))
+            is_jump = opcode == "BRA" and not predicate and operands.startswith("`")
+            if opcode != "NOP":
+                found.append((opcode, operands, own, target[1] if is_jump else None))
     loops = [*sorted(loops, key=len), range(len(found))]
     return [
-        Instruction(*parts, next(loop for loop in loops if place in loop))
-        for place, parts in enumerate(found)
+        Instruction(
+            *parts,
+            own[0],
+            next(loop for loop in loops if place in loop),
+            frozenset(own),
+            labels.get(target, place + 1),
+        )
+        for place, (*parts, own, target) in enumerate(found)
+    ]
+
+
+def without(code, is_ruled_out):
+    """The instructions whose `callers` do not meet this test."""
+    is_kept = [not is_ruled_out(instruction.callers) for instruction in code]
+    before = [0, *accumulate(is_kept)]
+    return [
+        i._replace(
+            loop=range(before[i.loop.start], before[i.loop.stop]), successor=before[i.successor]
+        )
+        for i in compress(code, is_kept)
     ]
 
 
@@ -122,8 +152,10 @@ def loads_in_flight(code, sites, warps, arguments):
             loads[instruction.loop] += 1
     main = max(loads, key=lambda loop: loads[loop] * turns[loop])
 
-    awaited, issued = set(), 0
-    for instruction in code[main.start : main.stop]:
+    awaited, issued, awaited_at = set(), 0, defaultdict(set)
+    for place in main:
+        instruction = code[place]
+        awaited |= awaited_at[place]
         registers = [int(number) for number in re.findall(r"\bR(\d+)", instruction.operands)]
         # Stores and comparisons have no register for a result.
         results = bool(re.match(r"R\d", instruction.operands))
@@ -132,4 +164,8 @@ def loads_in_flight(code, sites, warps, arguments):
         if instruction.opcode.startswith("LDG") and instruction.line in lines:
             awaited.update(range(registers[0], registers[0] + -(-instruction.moved_bytes // 4)))
             issued += instruction.loop == main
+        # The code that a jump passes over is another branch, which does not wait for these loads.
+        if instruction.successor > place + 1:
+            awaited_at[instruction.successor] |= awaited
+            awaited = set()
     return issued, loads[main]

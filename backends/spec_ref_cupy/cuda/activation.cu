@@ -31,12 +31,35 @@ template <class A> __device__ __forceinline__ A softsign(A x) {
 
 template <class A> __device__ __forceinline__ A square(A x) { return x * x; }
 
+template <class A> __device__ __forceinline__ A softplus_below(A x, A steepness, A threshold) {
+  const A smooth = softplus(steepness * x) * reciprocal(steepness);
+  return steepness * x > threshold ? x : smooth;
+}
+
 template <class A> __device__ __forceinline__ A silu_slope(A x) {
   return sigmoid(x) + times(x, sigmoid_slope(x));
 }
 
-template <class A> __device__ __forceinline__ A normal_share(A x) {
-  return A(0.5) * erf(x * A(ROOT_OF_HALF)) + A(0.5);
+// The share of a normal distribution below x. The polynomial is a minimax fit to the logarithm of
+// a tail, which it gives to within 6e-8 in half the instructions of erf. It falls without end.
+__device__ __forceinline__ float normal_share(float x) {
+  const float tail = exp2(polynomial(fabs(x), -1.0, -1.1511075, -0.45918024, -0.052603055,
+                                     0.007247614, -2.9876857e-4, -1.1154173e-4, 2.231205e-5,
+                                     -1.3219891e-6));
+  return x > 0 ? 1 - tail : tail;
+}
+__device__ __forceinline__ double normal_share(double x) { return erfc(-x * ROOT_OF_HALF) / 2; }
+
+// exp(x) - 1, by its series where that would cancel.
+__device__ __forceinline__ float quick_expm1(float x) {
+  const float series = x * polynomial(x, 1.0, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720);
+  return fabs(x) < 0.25f ? series : quick_exp(x) - 1;
+}
+__device__ __forceinline__ double quick_expm1(double x) { return expm1(x); }
+
+template <class A> __device__ __forceinline__ A elu(A x, A slope, A limit, A rate) {
+  const A below = limit * quick_expm1(x * rate);
+  return x > 0 ? slope * x : below;
 }
 
 template <class A> __device__ __forceinline__ A gelu_slope(A x) {
@@ -72,7 +95,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
   using A = Acc<T>;
   const Share<V> share(count);
   const Held<T, V> inputs = read(share, x, moves);
-  const A a = alpha, b = beta, zero = 0;
+  const A a = alpha, b = beta, zero = 0, one = 1;
   Computed<A, V> results;
   const auto each = [&](auto formula) { results.set(formula, inputs); };
   switch (function) {
@@ -85,13 +108,13 @@ __global__ void __launch_bounds__(BLOCK, 4)
     case SOFTSHRINK: each([=](A x) { return x - clip(x, -a, a); }); break;
     case HARDSIGMOID: each([=](A x) { return hardsigmoid(x); }); break;
     case HARDSWISH: each([=](A x) { return times(x, hardsigmoid(x)); }); break;
-    case ELU: each([=](A x) { return x > 0 ? x : a * expm1(x); }); break;
-    case CELU: each([=](A x) { return x > 0 ? x : a * expm1(x * reciprocal(a)); }); break;
-    case SELU: each([=](A x) { return x > 0 ? A(SELU_SCALE) * x : A(SELU_LIMIT) * expm1(x); }); break;
+    case ELU: each([=](A x) { return elu(x, one, a, one); }); break;
+    case CELU: each([=](A x) { return elu(x, one, a, reciprocal(a)); }); break;
+    case SELU: each([=](A x) { return elu(x, A(SELU_SCALE), A(SELU_LIMIT), one); }); break;
     case SIGMOID: each([=](A x) { return sigmoid(x); }); break;
     case TANH: each([=](A x) { return tanh(x); }); break;
     case SOFTSIGN: each([=](A x) { return softsign(x); }); break;
-    case SOFTPLUS: each([=](A x) { return a * x > b ? x : softplus(a * x) * reciprocal(a); }); break;
+    case SOFTPLUS: each([=](A x) { return softplus_below(x, a, b); }); break;
     case LOGSIGMOID: each([=](A x) { return -softplus(-x); }); break;
     case SILU: each([=](A x) { return times(x, sigmoid(x)); }); break;
     case QUICK_GELU: each([=](A x) { return times(x, sigmoid(A(QUICK_GELU_SCALE) * x)); }); break;
@@ -130,9 +153,11 @@ __global__ void __launch_bounds__(BLOCK, 4)
     case HARDSWISH:
       scale([=](A x) { return x <= -3 ? zero : x < 3 ? x * A(1.0 / 3) + A(0.5) : one; });
       break;
-    case ELU: scale([=](A x) { return x > 0 ? one : a * exp(x); }); break;
-    case CELU: scale([=](A x) { return x > 0 ? one : exp(x * reciprocal(a)); }); break;
-    case SELU: scale([=](A x) { return x > 0 ? A(SELU_SCALE) : A(SELU_LIMIT) * exp(x); }); break;
+    case ELU: scale([=](A x) { return x > 0 ? one : a * quick_exp(x); }); break;
+    case CELU: scale([=](A x) { return x > 0 ? one : quick_exp(x * reciprocal(a)); }); break;
+    case SELU:
+      scale([=](A x) { return x > 0 ? A(SELU_SCALE) : A(SELU_LIMIT) * quick_exp(x); });
+      break;
     case SIGMOID: scale([=](A x) { return sigmoid_slope(x); }); break;
     case TANH: scale([=](A x) { return 4 * sigmoid_slope(2 * x); }); break;
     case SOFTSIGN: scale([=](A x) { return square(reciprocal(1 + fabs(x))); }); break;

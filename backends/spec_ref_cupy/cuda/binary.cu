@@ -20,7 +20,10 @@ __global__ void __launch_bounds__(BLOCK, 4)
            int function) {
   using A = Acc<T>;
   const Tile<V> tile(tiling);
-  const Held<T, V> left = tile.read(x, of_x), right = tile.read(other, of_other);
+  Held<T, V> left = tile.read(x, of_x);
+  Held<T, V> right = tile.read(other, of_other);
+  tile.settle(left, of_x);
+  tile.settle(right, of_other);
   Computed<A, V> results;
   const auto compute = [&](auto formula) { results.set(formula, left, right); };
   const auto compare = [&](auto holds) {
@@ -86,11 +89,12 @@ template <class I>
 __global__ void __launch_bounds__(BLOCK)
     integer_binary(void* y, const void* x, const void* other, Walk walk, int function, int number) {
   if (thread_in_grid() >= walk.count) return;
-  const Offsets at(walk, thread_in_grid());
+  const Offsets<> at(walk, thread_in_grid());
   const I a = read_number<I>(x, at.first, number), b = read_number<I>(other, at.second, number);
   write_number(y, thread_in_grid(), function < EQUAL ? number : BOOL, integer_result(a, b, function));
 }
 
+// Its operands are contiguous, so none is transposed.
 template <class Word, int V>
 __global__ void __launch_bounds__(BLOCK, 4)
     choose(void* y, const void* x, const void* other, const void* condition, Tiling tiling,

@@ -26,21 +26,24 @@ __global__ void __launch_bounds__(BLOCK, 4)
             double scale, Stream stream) {
   const Share<V> share(count);
   const Held<T, V> inputs = read(share, x, moves);
+  const Acc<T> factor = scale;
   Computed<Acc<T>, V> results;
   Held<unsigned char, V> kept;
 #pragma unroll
   for (int k = 0; k < PACKS; ++k) {
+    const long long element = share.first + share.start[k];
     Pack<unsigned, 4> words;
     kept.set(k, [&](int i) {
-      if (i % 4 == 0) words = philox(stream.seed, stream.offset + (share.start[k] & ~3LL) + i);
+      if (i % 4 == 0) words = philox(stream.seed, stream.offset + (element & ~3LL) + i);
       // A pack of doubles is half of such a group.
-      const bool is_later_half = V == 2 && share.start[k] & 2;
+      const bool is_later_half = V == 2 && element & 2;
       const unsigned early = words.at[i % 4], late = words.at[(i + 2) % 4];
       const bool is_kept = (is_later_half ? late : early) > last_dropped;
-      results.at[k][i] = is_kept ? inputs(k, i) * Acc<T>(scale) : 0;
+      const Acc<T> scaled = inputs(k, i) * factor;
+      results.at[k][i] = is_kept ? scaled : 0;
       return is_kept;
     });
   }
-  write(share, y, results);
   write(share, static_cast<unsigned char*>(mask), kept);
+  write(share, y, results);
 }

@@ -9,31 +9,44 @@ enum Moves {
   // The rest are for the operands in broadcast.cuh.
   ONE_ELEMENT,      // for the whole result
   PACKS_OF_ROWS,    // each pack lies in one row of neighbouring elements
-  ELEMENT_OF_ROWS,  // each pack lies in one row, which repeats an element
+  ELEMENT_OF_ROWS,  // each row repeats one element, and is at least a pack long
   TRANSPOSED,       // its packs run down the result's columns
   SCATTERED,
 };
 
-// A thread's packs, by their first elements in the result. It lacks those that start at the end.
+// More elements than any block spans.
+constexpr int FAR = 1 << 30;
+
+// A thread's packs. They are counted from the block's first element, so that an int will do.
 template <int V> struct Share {
-  long long start[PACKS], count;
+  long long first;
+  int room;  // From there to the end of the result.
+  int start[PACKS];
 
   Share() = default;
 
   // A block takes PACKS runs of neighbouring packs, and a thread one pack of each.
-  __device__ __forceinline__ Share(long long count) : count(count) {
-    const long long first = static_cast<long long>(blockIdx.x) * (PACKS * blockDim.x) + threadIdx.x;
+  __device__ __forceinline__ Share(long long count) {
+    begin_at(static_cast<long long>(blockIdx.x) * (PACKS * V * blockDim.x), count);
 #pragma unroll
-    for (int k = 0; k < PACKS; ++k) start[k] = (first + k * blockDim.x) * V;
+    for (int k = 0; k < PACKS; ++k) start[k] = (k * blockDim.x + threadIdx.x) * V;
   }
 
-  __device__ __forceinline__ bool has(int k, int i = 0) const { return start[k] < count - i; }
+  __device__ __forceinline__ void begin_at(long long element, long long count) {
+    first = element, room = least<long long>(count - element, FAR);
+  }
+
+  __device__ __forceinline__ bool has(int k, int i = 0) const { return start[k] + i < room; }
+
+  template <class T> __device__ __forceinline__ T* pack(T* array, int k) const {
+    return array + first + start[k];
+  }
 
   // `moves`, unless the end of the array cuts one of the packs.
   __device__ __forceinline__ int allowed(int moves) const {
     bool is_cut = false;
 #pragma unroll
-    for (int k = 0; k < PACKS; ++k) is_cut |= has(k) && !has(k, V - 1);
+    for (int k = 0; k < PACKS; ++k) is_cut |= unsigned(room - start[k] - 1) < V - 1;
     return moves == WHOLE_PACKS && is_cut ? SINGLY : moves;
   }
 };
@@ -71,7 +84,7 @@ template <class T, int V> struct Held {
   __device__ __forceinline__ void read_singly(const Share<V>& share, const T* array) {
 #pragma unroll
     for (int k = 0; k < PACKS; ++k) {
-      set(k, [&](int i) { return share.has(k, i) ? array[share.start[k] + i] : T(); });
+      set(k, [&](int i) { return share.has(k, i) ? share.pack(array, k)[i] : T(); });
     }
   }
 };
@@ -83,7 +96,7 @@ __device__ __forceinline__ Held<T, V> read(const Share<V>& share, const T* array
     case WHOLE_PACKS:
 #pragma unroll
       for (int k = 0; k < PACKS; ++k) {
-        if (share.has(k)) held.read_pack(k, array + share.start[k]);
+        if (share.has(k)) held.read_pack(k, share.pack(array, k));
       }
       break;
     case SINGLY: held.read_singly(share, array);
@@ -103,20 +116,20 @@ __device__ __forceinline__ void write(const Share<V>& share, T* array, const Hel
                                       int moves = WHOLE_PACKS) {
   using Bits = typename Held<T, V>::Bits;
   switch (share.allowed(moves)) {
-    case WHOLE_PACKS:
-#pragma unroll
-      for (int k = 0; k < PACKS; ++k) {
-        if (share.has(k)) *reinterpret_cast<Bits*>(array + share.start[k]) = held.packs[k];
-      }
-      break;
     case SINGLY:
 #pragma unroll
       for (int k = 0; k < PACKS; ++k) {
         const Pack<T, V> pack = held.elements(k);
 #pragma unroll
         for (int i = 0; i < V; ++i) {
-          if (share.has(k, i)) array[share.start[k] + i] = pack.at[i];
+          if (share.has(k, i)) share.pack(array, k)[i] = pack.at[i];
         }
+      }
+      break;
+    default:
+#pragma unroll
+      for (int k = 0; k < PACKS; ++k) {
+        if (share.has(k)) *reinterpret_cast<Bits*>(share.pack(array, k)) = held.packs[k];
       }
   }
 }

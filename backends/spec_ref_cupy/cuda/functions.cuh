@@ -39,5 +39,5 @@ template <class A> __device__ __forceinline__ A sigmoid_slope(A x) {
 }
 
 template <class A> __device__ __forceinline__ A softplus(A x) {
-  return at_least(x, A(0)) + log1p_of_fraction(quick_exp(-fabs(x)));
+  return fmax(x, A(0)) + log1p_of_fraction(quick_exp(-fabs(x)));
 }

@@ -69,18 +69,21 @@ __global__ void __launch_bounds__(BLOCK)
   if (line < lines) starts[thread_in_grid()] = start_of(sorted + line * indices, indices, index);
 }
 
+// How a group finds its run of entries.
+enum Runs { SEGMENTS, FROM_STARTS, BY_SEARCH };
+
 // x is (outer, indices, columns, width), where each column has its own line of the index. The
 // result is (outer, rows, columns, width). A group makes one piece of one such width.
 struct Scatter {
   Divisor pieces, columns, rows;
   long long outer, indices, width, piece_width, outer_lines;
   long long segments;  // Whole ones, of 1 << segment_shift entries, in a line.
-  int segment_shift, number;
+  int segment_shift, number, runs;
 };
 
 // A segment whose entries all name one output has its terms added beforehand, so that no thread has
-// many more than the root of their number. That launch has no `y`: its rows are the segments.
-// `starts` may be null. With a V of 1, x has any dtype of T's kind.
+// many more than the root of their number. The rows of that launch are the segments.
+// With a V of 1, x has any dtype of T's kind.
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK, 3)
     scatter_sum(void* y, void* segment_sums, const void* x, const Entry* sorted,
@@ -92,53 +95,65 @@ __global__ void __launch_bounds__(BLOCK, 3)
   const long long line = outer * scatter.outer_lines + column, segment = 1LL << scatter.segment_shift;
   sorted += line * scatter.indices;
 
-  long long begin, end;
-  if (y == nullptr) {
-    begin = row * segment, end = begin + segment;
-    if (sorted[begin].rank != sorted[end - 1].rank) return;
-  } else if (starts != nullptr) {
-    starts += line * (scatter.rows.value + 1) + row;
-    begin = starts[0], end = starts[1];
-  } else {
-    begin = start_of(sorted, scatter.indices, row);
-    end = begin + start_of(sorted + begin, scatter.indices - begin, row + 1);
+  long long begin = 0, end = 0;
+  switch (scatter.runs) {
+    case SEGMENTS:
+      begin = row * segment, end = begin + segment;
+      if (sorted[begin].rank != sorted[end - 1].rank) return;
+      break;
+    case FROM_STARTS:
+      starts += line * (scatter.rows.value + 1) + row;
+      begin = starts[0], end = starts[1];
+      break;
+    case BY_SEARCH:
+      begin = start_of(sorted, scatter.indices, row);
+      end = begin + start_of(sorted + begin, scatter.indices - begin, row + 1);
   }
-  const long long pitch = columns * scatter.width;
-  const long long last = least((piece + 1) * scatter.piece_width, scatter.width);
+  // The whole segments within the run.
+  const long long first_segment = (begin + segment - 1) >> scatter.segment_shift;
+  const long long segments = (end >> scatter.segment_shift) - first_segment;
+  const long long skipped = scatter.runs != SEGMENTS && segments > 0 ? segments * segment : 0;
+
+  const long long pitch = columns * scatter.width, left = piece * scatter.piece_width;
+  const long long across = column * scatter.width + left;
+  const long long from = outer * scatter.indices * pitch + across;
+  const long long to = (outer * scatter.rows.value + row) * pitch + across;
+  const int width = least(scatter.width - left, scatter.piece_width);
+  T* const packs = one_pointer(static_cast<T*>(y), to * sizeof(T));
   Wide<T>* const earlier = static_cast<Wide<T>*>(segment_sums);
 #pragma unroll 1
-  for (long long at = piece * scatter.piece_width + threadIdx.x * V; at < last; at += blockDim.x * V) {
-    const long long across = column * scatter.width + at;
+  for (int at = threadIdx.x * V; at < width; at += blockDim.x * V) {
     Wide<T> sums[V] = {};
 #pragma unroll 1
-    for (long long entry = begin; entry < end;) {
-      if (y != nullptr && (entry & (segment - 1)) == 0 && entry + segment <= end) {
-        const long long from = (outer * scatter.segments + (entry >> scatter.segment_shift)) * pitch;
-#pragma unroll
-        for (int i = 0; i < V; ++i) sums[i] = WrappingAdd()(sums[i], earlier[from + across + i]);
-        entry += segment;
-        continue;
-      }
-      const long long from = (outer * scatter.indices + sorted[entry++].place) * pitch + across;
+    for (long long entry = begin; entry < end - skipped; ++entry) {
+      const long long place = sorted[entry < first_segment * segment ? entry : entry + skipped].place;
+      const long long term = from + place * pitch + at;
       if constexpr (V == 1) {
-        sums[0] = WrappingAdd()(sums[0], read_number<Wide<T>>(x, from, scatter.number));
+        sums[0] = WrappingAdd()(sums[0], read_number<Wide<T>>(x, term, scatter.number));
       } else {
-        const Loaded<T, V> terms = fetch<V>(static_cast<const T*>(x) + from);
+        const Loaded<T, V> terms = fetch<V>(static_cast<const T*>(x) + term);
 #pragma unroll
         for (int i = 0; i < V; ++i) sums[i] += terms[i];
       }
     }
-    const long long to = (outer * scatter.rows.value + row) * pitch + across;
-    if (y == nullptr) {
+#pragma unroll 1
+    for (long long n = 0; skipped > 0 && n < segments; ++n) {
+      const Wide<T>* terms = earlier + (outer * scatter.segments + first_segment + n) * pitch;
 #pragma unroll
-      for (int i = 0; i < V; ++i) earlier[to + i] = sums[i];
-    } else if constexpr (V == 1) {
-      write_number(y, to, scatter.number, sums[0]);
-    } else {
-      Acc<T> rounded[V];
+      for (int i = 0; i < V; ++i) sums[i] = WrappingAdd()(sums[i], terms[across + at + i]);
+    }
+
+    switch (scatter.runs) {
+      case SEGMENTS:
 #pragma unroll
-      for (int i = 0; i < V; ++i) rounded[i] = sums[i];
-      store_rounded(static_cast<T*>(y) + to, rounded);
+        for (int i = 0; i < V; ++i) earlier[to + at + i] = sums[i];
+        break;
+      default:
+        if constexpr (V == 1) {
+          write_number(y, to + at, scatter.number, sums[0]);
+        } else {
+          store_rounded(packs + at, sums);
+        }
     }
   }
 }

@@ -97,17 +97,18 @@ __device__ __forceinline__ void find_first(const T* x, Sink sink, const Lines& l
   for (int i = 0; i < V; ++i) best[i] = Rank(1ULL << (8 * sizeof(Rank) - 1));
 #pragma unroll 1
   for (int step = 0; step <= last; step += LOADS_IN_FLIGHT) {
-    Loaded<T, V> loaded[LOADS_IN_FLIGHT] = {};
+    // To read the last row again changes nothing.
+    Loaded<T, V> loaded[LOADS_IN_FLIGHT];
 #pragma unroll
     for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
-      if (step + k <= last) loaded[k] = fetch<V>(x + (step + k) * stride);
+      loaded[k] = fetch<V>(x + unsigned(least(step + k, last)) * stride);
     }
 #pragma unroll
     for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
 #pragma unroll
       for (int i = 0; i < V; ++i) {
         const Rank own = rank(loaded[k], i);
-        if (step + k <= last && own > best[i]) best[i] = own, best_step[i] = step + k;
+        if (own > best[i]) best[i] = own, best_step[i] = step + k;
       }
     }
   }

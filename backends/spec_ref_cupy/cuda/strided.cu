@@ -12,7 +12,8 @@ template <class D, class S, int V>
 __global__ void __launch_bounds__(BLOCK)
     dense_copy(void* destination, const void* source, Tiling tiling, Operand operand) {
   const Tile<V> tile(tiling);
-  const Held<S, V> held = tile.read(static_cast<const S*>(source), operand);
+  Held<S, V> held = tile.read(static_cast<const S*>(source), operand);
+  tile.settle(held, operand);
   if constexpr (Same<D, S>::VALUE) {
     write(tile, static_cast<D*>(destination), held);
   } else {
@@ -27,7 +28,7 @@ template <class Word, int V>
 __global__ void __launch_bounds__(BLOCK)
     strided_copy(void* destination, const void* source, Walk walk) {
   if (thread_in_grid() >= walk.count) return;
-  const Offsets at(walk, thread_in_grid());
+  const Offsets<> at(walk, thread_in_grid());
   const Pack<Word, V> pack = load<V>(static_cast<const Word*>(source) + at.second);
   store(static_cast<Word*>(destination) + at.first, pack);
 }
@@ -37,12 +38,12 @@ template <class A>
 __global__ void __launch_bounds__(BLOCK)
     strided_cast(void* destination, const void* source, Walk walk, int to_number, int from_number) {
   if (thread_in_grid() >= walk.count) return;
-  const Offsets at(walk, thread_in_grid());
+  const Offsets<> at(walk, thread_in_grid());
   write_number(destination, at.first, to_number, read_number<A>(source, at.second, from_number));
 }
 
 template <class Word>
 __global__ void __launch_bounds__(BLOCK) strided_fill(void* destination, Walk walk, Word value) {
   if (thread_in_grid() >= walk.count) return;
-  static_cast<Word*>(destination)[Offsets(walk, thread_in_grid()).first] = value;
+  static_cast<Word*>(destination)[Offsets<>(walk, thread_in_grid()).first] = value;
 }

@@ -5,6 +5,7 @@
 #include "numbers.cuh"
 #include "walk.cuh"
 
+constexpr int OUTPUT_AXES = 3;
 constexpr int MOST_COLUMN_GROUPS = 32;
 
 // The terms of one output lie along two axes.
@@ -16,15 +17,13 @@ struct Summands {
 
 struct Totals {
   long long count;
-  double divisor;
+  double scale;
   int number;
 };
 
 template <class Value>
 __device__ __forceinline__ void write_total(void* sums, long long at, Totals totals, Value sum) {
-  if constexpr (!Kind<Value>::IS_INTEGER) {
-    if (totals.divisor != 1) sum /= totals.divisor;
-  }
+  if constexpr (!Kind<Value>::IS_INTEGER) sum *= totals.scale;
   write_number(sums, at, totals.number, sum);
 }
 
@@ -56,7 +55,7 @@ __global__ void __launch_bounds__(BLOCK)
   long long output = group_in_grid();
   const long long chunk = divide(output, chunks), first = chunk * blockDim.x + threadIdx.x;
   const bool is_there = output < outputs.count;
-  const Offsets at(outputs, is_there ? output : 0);
+  const Offsets<OUTPUT_AXES> at(outputs, is_there ? output : 0);
   SumOf<T> own;
   if (is_there) {
     add_packs<T, V>(x, number, at.first, terms, first, chunks.value * blockDim.x, [&](auto pack) {
@@ -79,7 +78,7 @@ __global__ void __launch_bounds__(BLOCK)
   int chunk = blockIdx.x;
   const long long output = static_cast<long long>(divide(chunk, across)) * blockDim.x + threadIdx.x;
   const bool is_there = output < outputs.count;
-  const Offsets at(outputs, is_there ? output : 0);
+  const Offsets<OUTPUT_AXES> at(outputs, is_there ? output : 0);
   SumOf<T> own[V];
   if (is_there) {
     const long long first = chunk * blockDim.y + threadIdx.y;

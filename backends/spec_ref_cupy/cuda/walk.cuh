@@ -10,12 +10,13 @@ struct Walk {
   int axes;
 };
 
-struct Offsets {
+// The launcher has checked that the walk has at most AXES.
+template <int AXES = MAX_AXES> struct Offsets {
   long long first = 0, second = 0, third = 0;
 
   __device__ __forceinline__ Offsets(const Walk& walk, long long element) {
 #pragma unroll
-    for (int axis = 0; axis < MAX_AXES; ++axis) {
+    for (int axis = 0; axis < AXES; ++axis) {
       if (axis >= walk.axes) break;
       const long long position = divide(element, walk.length[axis]);
       first += position * walk.first_stride[axis];

@@ -31,7 +31,9 @@ from spec_ref_cupy.walks import WIDE_FLOAT, WIDE_INTEGER, Numbers
 FILE = "indexing.cu"
 # A run of terms shorter than this is never worth a launch of its own.
 SHORTEST_SEGMENT = 128
-PACKS_PER_LANE = 8
+PACKS_PER_LANE, FEWEST_LANES = 8, 8
+# They fill a multiprocessor.
+FULL_THREADS = 1024
 # Where so many elements share a search, a table of the results costs little beside them.
 SHARERS_OF_A_START = 32
 
@@ -72,42 +74,50 @@ class ScatterPlan(NamedTuple):
 
 @planner
 def plan_scatter(
-    shape: Numbers, dtype: np.dtype, skew: int, index_shape: Numbers, length: int
+    shape: Numbers,
+    dtype: np.dtype,
+    skew: int,
+    index_shape: Numbers,
+    length: int,
+    multiprocessors: int,
 ) -> ScatterPlan:
     (outer, indices, inner), (index_outer, _, columns) = shape, index_shape
     width, pack = inner // columns, memory.full_pack(dtype)
     is_packed = dtype in FLOATS and not skew and width % pack == 0
     arguments = (dtype, pack) if is_packed else (walks.widest(dtype), 1)
-    lanes = min(power_of_two(width // arguments[1]), WARP)
     segment = max(power_of_two(math.isqrt(indices)), SHORTEST_SEGMENT)
-    segments = indices // segment
+    segments, packs = indices // segment, width // arguments[1]
 
-    def adding(rows: int, packs_per_lane: int) -> Launch:
+    def adding(rows: int, runs: str) -> Launch:
+        # Where there is work enough, a lane takes several packs for each run that it finds.
+        is_large = outer * rows * columns * packs >= multiprocessors * FULL_THREADS * PACKS_PER_LANE
+        packs_per_lane = PACKS_PER_LANE if is_large and runs != "SEGMENTS" else 1
+        lanes = max(ceil_div(packs, packs_per_lane), min(packs, FEWEST_LANES))
+        lanes = min(power_of_two(lanes), WARP)
         piece_width = lanes * arguments[1] * packs_per_lane
         pieces = ceil_div(width, piece_width)
         sizes = outer, indices, width, piece_width, columns * (index_outer > 1), segments
-        return scatters[arguments].on(
-            group_each(outer * rows * columns * pieces, lanes),
-            scatter=(pieces, columns, rows, *sizes, segment.bit_length() - 1, walks.number(dtype)),
-        )
+        codes = segment.bit_length() - 1, walks.number(dtype), sources.enum(FILE, "Runs")[runs]
+        grid = group_each(outer * rows * columns * pieces, lanes)
+        return scatters[arguments].on(grid, scatter=(pieces, columns, rows, *sizes, *codes))
 
     lines, finding = index_outer * columns, None
     starts = lines * (length + 1)
     if outer // index_outer * width >= SHARERS_OF_A_START:
         grid = thread_each(starts)
         finding = find_starts.on(grid, lines=lines, indices=indices, ends=length + 1)
-    is_large = outer * length * columns * lanes >= ranking.ENOUGH_THREADS
     return ScatterPlan(
         finding,
         starts,
-        adding(segments, 1) if segments else None,
+        adding(segments, "SEGMENTS") if segments else None,
         outer * segments * inner,
-        adding(length, PACKS_PER_LANE if is_large else 1),
+        adding(length, "FROM_STARTS" if finding else "BY_SEARCH"),
     )
 
 
 def scatter_sum(x: Array, index: Array, length: int) -> Array:
-    plan = plan_scatter(x.shape, x.dtype, x.data.ptr % memory.PACK_BYTES, index.shape, length)
+    skew, multiprocessors = x.data.ptr % memory.PACK_BYTES, memory.multiprocessors(x.device.id)
+    plan = plan_scatter(x.shape, x.dtype, skew, index.shape, length, multiprocessors)
     entries, starts, segment_sums = ranking.sorted_entries(index), None, None
     if plan.find_starts:
         starts = cupy.ndarray(plan.starts, np.int64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import cupy
 import numpy as np
 
-from spec_ref_cupy import sums
+from spec_ref_cupy import sources, sums
 from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.elementwise import dense
 from spec_ref_cupy.launcher import FULL_PACKS, Access, Launch, declare
@@ -23,9 +23,11 @@ def _divisor(x: Array, reduction: str) -> int:
 
 
 @planner
-def plan_forward(count: int, dtype: np.dtype, is_skewed: bool, kind: str, beta: float) -> Launch:
-    code = dense.member(FILE, "Loss", kind)
-    return dense.launch(losses, count, dtype, is_skewed, kind=code, beta=beta)
+def plan_forward(
+    count: int, dtype: np.dtype, is_skewed: bool, kind: str, beta: float, is_weighted: bool
+) -> Launch:
+    code, weighting = dense.member(FILE, "Loss", kind), sources.enum(FILE, "Weighting")(is_weighted)
+    return dense.launch(losses, count, dtype, is_skewed, kind=code, beta=beta, weighting=weighting)
 
 
 def forward(
@@ -38,7 +40,8 @@ def forward(
     reduction: str,
 ) -> Array:
     arrays = {"x": x, "target": target, "weight": weight, "pos_weight": pos_weight}
-    launch = plan_forward(x.size, x.dtype, dense.skew(*arrays.values()), kind, beta)
+    is_weighted = weight is not None or pos_weight is not None
+    launch = plan_forward(x.size, x.dtype, dense.skew(*arrays.values()), kind, beta, is_weighted)
     if reduction == "none":
         y = cupy.ndarray(x.shape, x.dtype)
         launch(y=y, sums=None, **arrays)
@@ -51,10 +54,18 @@ def forward(
 
 @planner
 def plan_backward(
-    count: int, dtype: np.dtype, is_skewed: bool, kind: str, beta: float, divisor: int
+    count: int,
+    dtype: np.dtype,
+    is_skewed: bool,
+    kind: str,
+    beta: float,
+    divisor: int,
+    of_both: bool,
 ) -> Launch:
-    code = dense.member(FILE, "Loss", kind)
-    return dense.launch(gradients, count, dtype, is_skewed, kind=code, beta=beta, scale=1 / divisor)
+    code, wanted = dense.member(FILE, "Loss", kind), sources.enum(FILE, "Gradients")(of_both)
+    return dense.launch(
+        gradients, count, dtype, is_skewed, kind=code, beta=beta, scale=1 / divisor, wanted=wanted
+    )
 
 
 def backward(
@@ -70,8 +81,8 @@ def backward(
 ) -> tuple[Array, Array | None]:
     each, dtotal = (dy, None) if reduction == "none" else (None, dy)
     arrays = {"dy": each, "x": x, "target": target, "weight": weight, "pos_weight": pos_weight}
-    is_skewed = dense.skew(*arrays.values())
-    launch = plan_backward(x.size, x.dtype, is_skewed, kind, beta, _divisor(x, reduction))
+    is_skewed, divisor = dense.skew(*arrays.values()), _divisor(x, reduction)
+    launch = plan_backward(x.size, x.dtype, is_skewed, kind, beta, divisor, parameter_gradients)
     dx, dtarget = dense.empty_like(x), dense.empty_like(x) if parameter_gradients else None
     launch(dx=dx, dtarget=dtarget, dtotal=dtotal, **arrays)
     return dx, dtarget
