@@ -91,7 +91,8 @@ __global__ void __launch_bounds__(BLOCK)
   if (thread_in_grid() >= walk.count) return;
   const Offsets<> at(walk, thread_in_grid());
   const I a = read_number<I>(x, at.first, number), b = read_number<I>(other, at.second, number);
-  write_number(y, thread_in_grid(), function < EQUAL ? number : BOOL, integer_result(a, b, function));
+  const I result = integer_result(a, b, function);
+  write_number(y, thread_in_grid(), function < EQUAL ? number : BOOL, result);
 }
 
 // Its operands are contiguous, so none is transposed.

@@ -88,7 +88,8 @@ template <int V> struct Tile : Share<V> {
 #pragma unroll
         for (int k = 0; k < PACKS; ++k) {
           const int column = own_column(k), at = own_run() * V * pitch + column;
-          if (column < width && at < room) held.read_pack(k, array + offset_in(operand, first + at));
+          const bool is_there = column < width && at < room;
+          if (is_there) held.read_pack(k, array + offset_in(operand, first + at));
         }
         break;
       case SCATTERED:  // The launcher has checked that an int holds each place.

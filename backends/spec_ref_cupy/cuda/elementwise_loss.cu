@@ -18,7 +18,8 @@ template <class T, int V> __device__ __forceinline__ Held<T, V> ones() {
 
 // A thread's share of a factor, which is 1 if there is none.
 template <class T, int V>
-__device__ __forceinline__ Held<T, V> read_factor(const Share<V>& share, const T* array, int moves) {
+__device__ __forceinline__ Held<T, V> read_factor(const Share<V>& share, const T* array,
+                                                  int moves) {
   return array == nullptr ? ones<T, V>() : read(share, array, moves);
 }
 
@@ -80,7 +81,9 @@ __global__ void __launch_bounds__(BLOCK, 3)
   for (int k = 0; k < PACKS; ++k) {
     if (!share.has(k)) break;
     switch (share.allowed(WHOLE_PACKS)) {
-      case SINGLY: sum += sum_of<V>([&](int i) { return share.has(k, i) ? losses(k, i) : 0; }); break;
+      case SINGLY:
+        sum += sum_of<V>([&](int i) { return share.has(k, i) ? losses(k, i) : 0; });
+        break;
       default: sum += sum_of<V>([&](int i) { return losses(k, i); });
     }
   }
@@ -135,7 +138,8 @@ __global__ void __launch_bounds__(BLOCK, 2)
       case SMOOTH_L1: return slopes.set([](A along_x) { return -along_x; }, slopes);
       case BCE: return each([](A x, A t) { return log1p(-x) - log(x); });
       case BCE_WITH_LOGITS:
-        return slopes.set([](A x, A p) { return p * softplus(-x) - softplus(x); }, inputs, positives);
+        return slopes.set([](A x, A p) { return p * softplus(-x) - softplus(x); }, inputs,
+                          positives);
       case KL_DIV: return each([](A x, A t) { return t > 0 ? log(t) + 1 - x : A(0); });
       case KL_DIV_LOG_TARGET: return each([](A x, A t) { return exp(t) * (t + 1 - x); });
     }

@@ -92,7 +92,8 @@ __global__ void __launch_bounds__(BLOCK, 3)
   const long long piece = divide(outer, scatter.pieces), column = divide(outer, scatter.columns);
   const long long row = divide(outer, scatter.rows), columns = scatter.columns.value;
   if (outer >= scatter.outer) return;
-  const long long line = outer * scatter.outer_lines + column, segment = 1LL << scatter.segment_shift;
+  const long long line = outer * scatter.outer_lines + column;
+  const long long segment = 1LL << scatter.segment_shift;
   sorted += line * scatter.indices;
 
   long long begin = 0, end = 0;
@@ -126,8 +127,8 @@ __global__ void __launch_bounds__(BLOCK, 3)
     Wide<T> sums[V] = {};
 #pragma unroll 1
     for (long long entry = begin; entry < end - skipped; ++entry) {
-      const long long place = sorted[entry < first_segment * segment ? entry : entry + skipped].place;
-      const long long term = from + place * pitch + at;
+      const long long own = entry < first_segment * segment ? entry : entry + skipped;
+      const long long term = from + sorted[own].place * pitch + at;
       if constexpr (V == 1) {
         sums[0] = WrappingAdd()(sums[0], read_number<Wide<T>>(x, term, scatter.number));
       } else {

@@ -44,7 +44,7 @@ template <class I, class A> __device__ __forceinline__ I truncated(A value) {
 // A is double or long long.
 template <class A>
 __device__ __forceinline__ void write_number(void* array, long long at, int number, A value) {
-  const auto write = [&](auto converted) { static_cast<decltype(converted)*>(array)[at] = converted; };
+  const auto write = [&](auto own) { static_cast<decltype(own)*>(array)[at] = own; };
   switch (number) {
     case BOOL: return write(static_cast<unsigned char>(value != 0));
     case UINT8:

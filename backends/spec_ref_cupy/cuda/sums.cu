@@ -67,7 +67,8 @@ __global__ void __launch_bounds__(BLOCK)
     }
   }
   const Wide<T> sum = reduce(own.value(), blockDim.x, Wide<T>(0), WrappingAdd());
-  if (is_there && threadIdx.x == 0) write_total(sums, chunk * totals.count + at.second, totals, sum);
+  if (!is_there || threadIdx.x > 0) return;
+  write_total(sums, chunk * totals.count + at.second, totals, sum);
 }
 
 // Where outputs are neighbours: a lane for each pack of them, and the groups share its terms.
