@@ -1,5 +1,6 @@
 """The gate fails a wasteful kernel for the right reason. ``tox run -e cuda`` runs the gate."""
 
+from enum import IntEnum
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from spec_ref_cupy import sources
 from spec_ref_cupy_emulated.device_memory import DeviceMemory
 from spec_ref_cupy_emulated.emulator import EmulatedKernel
 from tools.cuda_gate import compiled, counted, machine_code
+from tools.cuda_gate.switches import Switches
 
 SOURCE = sources.program(sources.PRELUDE).rpartition("#line")[0]
 SOURCE += '#line 1 "wasteful.cu"\n' + Path(__file__).with_name("wasteful.cu").read_text()
@@ -67,3 +69,27 @@ def test_the_machine_code_shows_the_waste():
     assert faults["four<false>"] == "waits for a load when it has issued 1 of 4"
     assert "instructions for each compulsory byte, over 8" in faults["laborious"]
     assert 100 / 8 < per_byte["laborious"] < 120 / 8
+
+
+def test_only_the_cases_that_a_launch_chooses_are_counted():
+    Mode = IntEnum("Mode", "FIRST SECOND THIRD")
+    program = """#line 1 "modes.cu"
+read(left);
+switch (mode) {
+  case FIRST: a(); break;
+  case SECOND:
+    b();
+  case THIRD:
+    c();
+    break;
+  default: d();
+}
+e();"""
+    ruled_out = Switches({"left": Mode.FIRST, "right": (3, Mode.SECOND)}).ruled_out(program)
+
+    def skipped(*callers):
+        places = (frozenset(("modes.cu", n) for n in (line, *callers)) for line in range(1, 12))
+        return [line for line, place in enumerate(places, start=1) if ruled_out(place)]
+
+    assert skipped() == []
+    assert skipped(1) == [4, 5, 6, 7, 8]
