@@ -3,6 +3,9 @@
 Kernels are serial and release the GIL. Numba's own threading layers are not used: one kills a
 forked child, and the other aborts when two Python threads call at once. Waking a thread can take as
 long as a kernel, so a thread spins briefly, without the GIL, before it sleeps.
+
+Each thread starts on its own share of the items, and then helps with the others'. From one kernel
+to the next it thus meets the same part of a tensor, which is still in its own cache.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import contextlib
 import os
 import threading
 import time
+from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any
 
@@ -26,15 +30,18 @@ from spec_ref_numba.compiling import Kernel, kernel, part
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 BYTES_PER_THREAD = 512 * 2**10
-# Enough to even out the threads, and few enough that each reads long runs of memory.
-CHUNKS_PER_THREAD = 16
+# In a share. Enough to even out the threads, and few enough that each reads long runs of memory.
+FEWEST_CHUNKS, MOST_CHUNKS = 2, 16
 # Well under a millisecond.
 SPINS = 1000
 NAP_SECONDS = 1e-4
 
-# The counters of a job's `work`: its items, the helpers that are done, and where the bell is.
-NEXT, ITEMS, CHUNK, LEFT, BELL = range(5)
-_ALONE = np.array((0, 0, 2**40, 0, 0), np.int64)
+# A job has a row of counters for each thread, its `work`, on lines of the cache of their own. They
+# are: its share of the items; its number; how many shares there are, and how many it has seen
+# emptied; and in the first row, the helpers that are done and where the bell is.
+NEXT, END, CHUNK, THREAD, SHARES, EMPTIED, LEFT, BELL = range(8)
+ROW = 16
+_ALONE = np.array((0, 0, 2**40, 0, 1, 0, 0, 0), np.int64)
 
 _yield = types.ExternalFunction(
     "SwitchToThread" if os.name == "nt" else "sched_yield", types.intc()
@@ -57,11 +64,18 @@ def _fetch_and_add(typing: Any, address: Any, amount: Any) -> Any:
 @part
 def claim(work: np.ndarray) -> tuple[int, int]:
     """The next range of items for this thread. It is empty once all are taken."""
-    begin = _fetch_and_add(work.ctypes.data, work[CHUNK])
-    if begin == 0 and work[BELL]:
+    if work[BELL]:
         # Rung from here, since the caller has now let go of the GIL that the helpers will need.
         _fetch_and_add(work[BELL], 1)
-    return begin, min(begin + work[CHUNK], work[ITEMS])
+        work[BELL] = 0
+    while work[EMPTIED] < work[SHARES]:
+        owner = (work[THREAD] + work[EMPTIED]) % work[SHARES]
+        share = np.int64(work.ctypes.data) + 8 * ROW * (owner - work[THREAD])
+        begin, end = _fetch_and_add(share, work[CHUNK]), _fetch_and_add(share + 8 * END, 0)
+        if begin < end:
+            return begin, end if end < begin + work[CHUNK] else begin + work[CHUNK]
+        work[EMPTIED] += 1
+    return 0, 0
 
 
 @part
@@ -78,20 +92,35 @@ def wait_for(counters: np.ndarray, at: int, least: int) -> None:
 
 
 @kernel
-def _spin_until(address: int, least: int, leaving: int) -> bool:
-    """Whether a counter soon reaches `least`. First add 1 to the one at `leaving`, if not 0."""
-    if leaving:
-        _fetch_and_add(leaving, 1)
+def _spin_until(counters: np.ndarray, at: int, least: int, leaving: np.ndarray) -> bool:
+    """Whether a counter soon reaches `least`. First count a helper as done in `leaving`, if any."""
+    if len(leaving):
+        count_up(leaving, LEFT)
     for _ in range(SPINS):
-        if _fetch_and_add(address, 0) >= least:
+        if _fetch_and_add(counters.ctypes.data + 8 * at, 0) >= least:
             return True
         _yield()
     return False
 
 
+_NO_WORK = np.empty(0, np.int64)
+
+
+@lru_cache(1024)
+def _counters(items: int, threads: int, chunk: int, portions: int, bell: int) -> np.ndarray:
+    """With a `chunk` there is one share, so that the items are claimed in order."""
+    shares, rows = 1 if chunk else threads, np.zeros((threads, ROW), np.int64)
+    bounds = np.arange(shares + 1) * items // shares
+    rows[:shares, NEXT], rows[:shares, END] = bounds[:-1], bounds[1:]
+    chunks = min(max(portions // threads, FEWEST_CHUNKS), MOST_CHUNKS)
+    rows[:, CHUNK] = chunk or max(-(-items // (threads * chunks)), 1)
+    rows[:, THREAD], rows[:, SHARES], rows[0, BELL] = range(threads), shares, bell
+    return rows
+
+
 class _Job:
-    def __init__(self, function: Kernel, work: np.ndarray, arguments: tuple[Any, ...]) -> None:
-        self.work, self.left = work, work.ctypes.data + LEFT * work.itemsize
+    def __init__(self, function: Kernel, counters: np.ndarray, arguments: tuple[Any, ...]) -> None:
+        self._counters, self.work = counters, counters[0]
         self._call: tuple[Kernel, tuple[Any, ...]] | None = function, arguments
         self._joined, self._lock = 0, threading.Lock()
 
@@ -101,15 +130,16 @@ class _Job:
             if (call := self._call) is None:
                 return False
             self._joined += 1
+            work = self._counters[self._joined]
         # A kernel can fail only before its first claim, and then the caller does it all.
         with contextlib.suppress(Exception):
-            call[0](self.work, *call[1])
+            call[0](work, *call[1])
         return True
 
     def finish(self) -> None:
         with self._lock:
             self._call = None
-        while self._joined and not _spin_until(self.left, self._joined, 0):
+        while self._joined and not _spin_until(self.work, LEFT, self._joined, _NO_WORK):
             time.sleep(NAP_SECONDS)
 
 
@@ -120,23 +150,27 @@ class _Helpers:
         self.bell_address = self._bell.ctypes.data
         self._threads: list[threading.Thread] = []
 
-    def invite(self, job: _Job, count: int) -> None:
+    def _start(self, count: int) -> None:
         # Python may be shutting down, or unable to start a thread.
         with contextlib.suppress(RuntimeError):
             while len(self._threads) < count:
-                _spin_until(self.bell_address, 0, 0)  # Compiled here, where a failure is seen.
+                _spin_until(self._bell, 0, 0, _NO_WORK)  # Compiled here, where a failure is seen.
                 thread = threading.Thread(target=self._serve, name="spec_ref_numba", daemon=True)
                 thread.start()
                 self._threads.append(thread)
-        for _ in range(min(count, len(self._threads))):
+
+    def invite(self, job: _Job, count: int) -> None:
+        if len(self._threads) < count:
+            self._start(count)
+        for _ in self._threads[:count]:
             self._jobs.put(job)
 
     def _serve(self) -> None:
         while True:
             job = self._jobs.get()
-            leaving = job.left if job.help() else 0
-            next_ring = int(self._bell[0]) + 1
-            _spin_until(self.bell_address, next_ring if self._jobs.empty() else 0, leaving)
+            leaving = job.work if job.help() else _NO_WORK
+            next_ring = self._bell.item() + 1
+            _spin_until(self._bell, 0, next_ring if self._jobs.empty() else 0, leaving)
 
 
 _helpers = _Helpers()
@@ -155,7 +189,7 @@ def run(
     """Call ``function(work, *arrays, *settings)`` on each thread; it takes its items with `claim`.
 
     A helper that wakes late takes fewer items, and one that has not woken is not waited for.
-    Items are claimed in order, `chunk` at a time if that is given.
+    If `chunk` is given, the items are claimed in order, so many at a time.
     `arrays` are of one dtype. Those of 16-bit floats go as their bits.
     """
     if arrays and arrays[0].itemsize == 2:
@@ -164,12 +198,14 @@ def run(
     arguments = arrays + settings
     if moved_bytes < 2 * BYTES_PER_THREAD:
         work = _ALONE.copy()
-        work[ITEMS] = items
+        work[END] = items
         function(work, *arguments)
         return
-    chunk = chunk or max(items // (THREADS * CHUNKS_PER_THREAD), 1)
-    job = _Job(function, np.array((0, items, chunk, 0, _helpers.bell_address), np.int64), arguments)
-    _helpers.invite(job, min(THREADS, items, moved_bytes // BYTES_PER_THREAD) - 1)
+    portions = moved_bytes // BYTES_PER_THREAD
+    threads = max(min(THREADS, items, portions), 1)
+    counters = _counters(items, threads, chunk, portions, _helpers.bell_address)
+    job = _Job(function, counters.copy(), arguments)
+    _helpers.invite(job, threads - 1)
     try:
         function(job.work, *arguments)
     finally:

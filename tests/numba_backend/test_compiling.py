@@ -46,3 +46,17 @@ if os.fork() == 0:
 os.wait()
 """)
     assert printed == "2\n"
+
+
+def test_long_compiling_is_explained_once_and_reading_the_cache_never(
+    tmp_path, monkeypatch, caplog
+):
+    from spec_ref_numba import compiling
+
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiling, "PATIENCE_SECONDS", 1e-6)
+    for said in (1, 0):
+        monkeypatch.setattr(compiling, "_notice", compiling._Notice())
+        caplog.clear()
+        assert [compiling.kernel(successor)(x) for x in (1, 1.5)] == [2, 2.5]
+        assert caplog.text.count("Numba is compiling") == said

@@ -21,7 +21,7 @@ Windows = tuple[Window, ...]
 Shape = tuple[int, ...]
 
 # BLAS packs each unfolded value in the time of some thirty filters. So few are applied directly.
-MOST_DIRECT_FILTERS, MOST_DIRECT_CHANNELS = 16, 64
+MOST_DIRECT_FILTERS, MOST_DIRECT_CHANNELS = 32, 64
 # Of 16-bit values, which BLAS lacks: about so many are widened at once.
 WIDENED_AT_ONCE = 2**21
 

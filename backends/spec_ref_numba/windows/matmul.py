@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from spec_ref_numba import buffers
+from spec_ref_numba import buffers, copying
 from spec_ref_numba.compiling import kernel
-from spec_ref_numba.launch import claim
+from spec_ref_numba.elementwise.arithmetic import add
+from spec_ref_numba.launch import THREADS, claim
 from spec_ref_numba.simd import moved, pointer
 from spec_ref_numba.windows import blas
 from spec_ref_numba.windows.staging import copy_rows
 from spec_ref_numba.windows.tiles import even_share
 
-# BLAS packs both operands of each block, which costs little only if its sides are this long.
-EFFICIENT_SIDE = 384
+# OpenBLAS packs its operands in the time that it takes for about so many more rows and columns.
+PACKED_ROWS, PACKED_COLUMNS = 32, 12
+# More blocks than threads even them out, and are worth this much more packing.
+SPARE_PACKING = 0.04
 SHORTEST_SIDE = 16
-ENOUGH_BLOCKS = 64
+# With no more terms than this, the time goes on the result, of which a block should stay cached.
+FEW_TERMS, CACHED_VALUES = 64, 2**16
 
 
 @kernel
@@ -49,15 +53,23 @@ def _multiply(work: Any, y: Any, x: Any, other: Any, bias: Any, form: Any, routi
         begin, end = claim(work)
 
 
+def _packing(rows: float, columns: float) -> float:
+    return PACKED_ROWS / rows + PACKED_COLUMNS / columns
+
+
 @lru_cache(maxsize=512)
-def _blocks(matrices: int, rows: int, columns: int) -> tuple[int, int, int]:
-    """How many there are, and their sides. The number of threads has no say, nor so in the bits."""
+def _blocks(matrices: int, rows: int, terms: int, columns: int) -> tuple[int, int, int]:
+    """How many there are, and their sides."""
     down = across = 1
-    while (count := matrices * down * across) < ENOUGH_BLOCKS:
-        half = max(rows // down, columns // across) // 2
-        if half < (SHORTEST_SIDE if count < 8 and count % 2 else EFFICIENT_SIDE):
+    while max(rows // down, columns // across) >= 2 * SHORTEST_SIDE:
+        count, tall, wide = matrices * down * across, rows / down, columns / across
+        by_rows, by_columns = _packing(tall / 2, wide), _packing(tall, wide / 2)
+        is_uneven = count < 4 * THREADS and (
+            count % THREADS or min(by_rows, by_columns) < SPARE_PACKING
+        )
+        if not (is_uneven or (terms <= FEW_TERMS and tall * wide > CACHED_VALUES)):
             break
-        down, across = (2 * down, across) if rows * across > columns * down else (down, 2 * across)
+        down, across = (2 * down, across) if by_rows < by_columns else (down, 2 * across)
     tall, wide = even_share(rows, down, 4), even_share(columns, across, 8)
     return matrices * -(-rows // tall) * -(-columns // wide), tall, wide
 
@@ -73,8 +85,12 @@ def matmul(
         left, right = x.swapaxes(1, 1 + transpose_x), other.swapaxes(1, 1 + transpose_other)
         return left @ right if bias is None else left @ right + bias
     rows, columns = x.shape[2 if transpose_x else 1], other.shape[1 if transpose_other else 2]
+    if transpose_other and 1 < rows <= PACKED_ROWS < columns // 4:
+        # Few rows meet a large weight, which is packed sooner as the left operand.
+        turned = matmul(other, x, None, False, not transpose_x).swapaxes(1, 2)
+        return copying.dense(turned) if bias is None else add(copying.dense(turned), bias)
     y = buffers.empty((len(x), rows, columns), x.dtype)
-    items, tall, wide = _blocks(len(x), rows, columns)
+    items, tall, wide = _blocks(len(x), rows, x[0].size // rows, columns)
     arrays = y, x, other, np.empty(0, x.dtype) if bias is None else bias
     form = int(transpose_x), int(transpose_other), tall, wide
     blas.run(_multiply, items, x.size * columns, arrays, (form,))

@@ -1,7 +1,7 @@
 """Convolution and its gradients as matrix products, on tiles that are unfolded within the cache.
 
 Activations are ``(N, groups, channels, values)``, and weights ``(groups, filters, channels *
-taps)``, in float32 or float64. The blocks, and so the bits, do not depend on the threads.
+taps)``, in float32 or float64.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 
 from spec_ref_numba import buffers, copying
 from spec_ref_numba.compiling import kernel, part
-from spec_ref_numba.launch import claim
+from spec_ref_numba.launch import THREADS, claim
 from spec_ref_numba.simd import LANES, keep_alive, moved, pointer
 from spec_ref_numba.windows import blas, staging
 from spec_ref_numba.windows.staging import Tile, copy_rows, space_for, tile_at
@@ -30,7 +30,7 @@ from spec_ref_numba.windows.tiles import (
 # BLAS packs the weights for each tile, so a tile needs many columns. These still fit the cache.
 COLUMNS, ROWS = 512, 288
 FEWEST_COLUMNS, FEWEST_ROWS = 192, 128
-ENOUGH_ITEMS = 8
+ENOUGH_ITEMS = 4 * THREADS
 
 
 class Blocks(NamedTuple):
@@ -218,8 +218,8 @@ def _weight_gradient(
 
 
 def _is_short(items: int, halved: int, fewest: int) -> bool:
-    """Whether to halve a block: for more threads if that costs little, and always for a second."""
-    return items < ENOUGH_ITEMS and halved >= (LANES if items % 2 else fewest)
+    """Whether to halve a block: to even out the threads if that costs little, and to employ all."""
+    return items < ENOUGH_ITEMS and halved >= (LANES if items % THREADS else fewest)
 
 
 class Plan(NamedTuple):
