@@ -11,15 +11,13 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
+from benchmarks.host import ROOT, rewrite_docs, use_two_threads
 from conformance.report.document import read_baseline
 from conformance.timing.measurement import Measurement
 
-ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "build" / "speed"
 PAGE = ROOT / "docs" / "cpu-speed.md"
-THREADS = "2"
 # glibc then serves every block from the heap, and never gives one back.
 KEEPING_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 TENSOR_CASES = "not speed.records and not channels-last"
@@ -33,12 +31,6 @@ def race(name: str, peer: str, cases: str, environment: dict[str, str]) -> dict[
     return read_baseline(RESULTS / name)
 
 
-def rewrite_docs(section: str, text: str) -> None:
-    marker = f"<!-- {section} -->\n"
-    head, _, tail = PAGE.read_text(encoding="utf-8").split(marker)
-    PAGE.write_text(marker.join([head, text, tail]), encoding="utf-8")
-
-
 def race_channels_last(docs: bool) -> bool:
     """Whether the targets are met."""
     from benchmarks import channels_last, figures
@@ -48,7 +40,7 @@ def race_channels_last(docs: bool) -> bool:
     RESULTS.mkdir(parents=True, exist_ok=True)
     (RESULTS / "channels-last.md").write_text(text, encoding="utf-8")
     if docs:
-        rewrite_docs("channels-last", text)
+        rewrite_docs(PAGE, "channels-last", text)
     return all(target.met for target in figures.channels_last_targets(plain, kept))
 
 
@@ -60,9 +52,7 @@ def main() -> int:
     choice.add_argument("--channels-last", action="store_true", help="time that layout alone")
     parser.add_argument("--docs", action="store_true")
     options = parser.parse_args()
-    # The copy floor uses every core that it may, so the contestants must be held to the same.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(THREADS)])
-    os.environ.update(NUMBA_NUM_THREADS=THREADS, OMP_NUM_THREADS=THREADS)
+    use_two_threads()
     if options.records:
         race("oneflow", "oneflow", "speed.records", {})
         return 0
@@ -91,7 +81,7 @@ def main() -> int:
     (RESULTS / "figures.md").write_text(text, encoding="utf-8")
     figures.draw(results, RESULTS / "cpu-speed.svg")
     if options.docs:
-        rewrite_docs("figures", text)
+        rewrite_docs(PAGE, "figures", text)
         shutil.copy(RESULTS / "cpu-speed.svg", PAGE.parent)
     is_met = race_channels_last(options.docs)
     return int(not (is_met and all(target.met for target in figures.targets(results))))

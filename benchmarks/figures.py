@@ -43,7 +43,7 @@ def _over_peer(found: Measurement) -> float:
     return found.peer_speedup.value
 
 
-def _mean_and_least(name: str, ratios: Sequence[float], mean: float, least: float) -> Target:
+def mean_and_least(name: str, ratios: Sequence[float], mean: float, least: float) -> Target:
     return Target(
         name,
         f"geometric mean {mean}x, none under {least}x",
@@ -71,13 +71,13 @@ def _workload_targets(run: dict[str, Measurement]) -> Iterator[Target]:
 
 def awkward_target(races: dict[str, Races]) -> Target:
     ratios = [race.speedup for pair in races.values() for race in pair if race]
-    return _mean_and_least("PyTorch's best form: the awkward shapes", ratios, 2, 1)
+    return mean_and_least("PyTorch's best form: the awkward shapes", ratios, 2, 1)
 
 
 def targets(results: Results) -> Iterator[Target]:
     yield from _workload_targets(results.plain)
     kept = list(map(_over_peer, results.kept.values()))
-    yield _mean_and_least("The workloads, with a heap that keeps its pages", kept, 2.5, 1)
+    yield mean_and_least("The workloads, with a heap that keeps its pages", kept, 2.5, 1)
     yield awkward_target(results.awkward)
     share = min(
         found.share.value
@@ -99,13 +99,13 @@ def targets(results: Results) -> Iterator[Target]:
     )
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
 
 
 def target_table(found: Iterable[Target]) -> str:
     rows = ([*target[:3], "yes" if target.met else "**no**"] for target in found)
-    return _table(["Against", "Target", "Measured", "Met"], rows)
+    return table(["Against", "Target", "Measured", "Met"], rows)
 
 
 def _awkward_row(name: str, races: Races) -> list[str]:
@@ -119,7 +119,7 @@ def _awkward_row(name: str, races: Races) -> list[str]:
 
 def awkward_table(races: dict[str, Races]) -> str:
     header = ["Awkward shape", "Size", "ms", "Over PyTorch", "With backward, ms", "Over PyTorch"]
-    return _table(header, (_awkward_row(*entry) for entry in races.items()))
+    return table(header, (_awkward_row(*entry) for entry in races.items()))
 
 
 def _workload_row(results: Results, id: str) -> list[str]:
@@ -136,9 +136,9 @@ def _workload_row(results: Results, id: str) -> list[str]:
     ]
 
 
-def _setting() -> str:
+def setting(backend: str = "numba") -> str:
     versions = f"PyTorch {version('torch')}, NumPy {version('numpy')}"
-    return f"{spec_ref.load_backend('numba').device_name}; {versions}.\n"
+    return f"{spec_ref.load_backend(backend).device_name}; {versions}.\n"
 
 
 def channels_last_targets(plain: dict[str, Race], kept: dict[str, Race]) -> list[Target]:
@@ -147,7 +147,7 @@ def channels_last_targets(plain: dict[str, Race], kept: dict[str, Race]) -> list
         "The same, with a heap that keeps its pages": kept,
     }
     return [
-        _mean_and_least(name, [race.speedup for race in run.values()], 2, 1)
+        mean_and_least(name, [race.speedup for race in run.values()], 2, 1)
         for name, run in runs.items()
     ]
 
@@ -162,8 +162,8 @@ def channels_last_tables(plain: dict[str, Race], kept: dict[str, Race]) -> str:
         ]
         for id, race in plain.items()
     )
-    workloads = _table(["Workload", "ms", "Over PyTorch", "Heap kept"], rows)
-    return "\n".join([_setting(), target_table(channels_last_targets(plain, kept)), workloads])
+    workloads = table(["Workload", "ms", "Over PyTorch", "Heap kept"], rows)
+    return "\n".join([setting(), target_table(channels_last_targets(plain, kept)), workloads])
 
 
 def tables(results: Results) -> str:
@@ -178,9 +178,9 @@ def tables(results: Results) -> str:
     ]
     return "\n".join(
         [
-            _setting(),
+            setting(),
             target_table(targets(results)),
-            _table(header, (_workload_row(results, id) for id in results.plain)),
+            table(header, (_workload_row(results, id) for id in results.plain)),
             awkward_table(results.awkward),
         ]
     )

@@ -143,16 +143,24 @@ def _compulsory_bytes(task: Task, results: list[Any]) -> int:
     return 4 * (forward + task.backward * (y + sum(gradients) + task.reads_back * x))
 
 
+def agreeing_runners(
+    task: Task, own_side: Side, their_side: Side, copies: int = 1
+) -> tuple[Runner, Runner, int]:
+    """Ours and PyTorch's, and a layer's compulsory bytes."""
+    own = Runner(own_side, task, copies)
+    theirs = Runner(their_side, task, copies, like=own)
+    results, their_results = own(), theirs()
+    if not task.is_random:
+        _require_agreement(task, results, their_results)
+    return own, theirs, _compulsory_bytes(task, results)
+
+
 def race(task: Task, own_side: Side, their_side: Side, rounds: int = ROUNDS) -> Race:
     on_host = their_side.device == "cpu"
     room = HOST_CACHE_BYTES if on_host else PAST_CACHE_BYTES
     copies = min(math.ceil(room / (4 * math.prod(task.shape))), 32) if task.group == MEMORY else 1
-    own = Runner(own_side, task, copies)
-    theirs = Runner(their_side, task, copies, like=own)
-    results = own()
-    _require_agreement(task, *([] if task.is_random else r for r in (results, theirs())))
-    moved, timers = _compulsory_bytes(task, results), [own.seconds_each, theirs.seconds_each]
-    del results
+    own, theirs, moved = agreeing_runners(task, own_side, their_side, copies)
+    timers: list[Callable[[int], float]] = [own.seconds_each, theirs.seconds_each]
     with ExitStack() as stack:
         if task.group == MEMORY:
             timers.append(stack.enter_context(copy_timer(own_side, moved, on_host)))
@@ -163,13 +171,12 @@ def race(task: Task, own_side: Side, their_side: Side, rounds: int = ROUNDS) -> 
 
 
 def growth(task: Task, side: Side) -> float:
-    """The time for ten times the batch, over that for the task's own."""
-    tenfold = task._replace(shape=(10 * task.shape[0], *task.shape[1:]))
-    # The smaller too must miss the cache.
-    runners = Runner(side, task, 10), Runner(side, tenfold)
-    times = [
-        [runner.seconds_each(calls) for runner, calls in zip(runners, (10, 1), strict=True)]
-        for _ in range(4)
-    ]
-    small, large = (min(each[1:]) for each in zip(*times, strict=True))
-    return large / small
+    """The time for a batch of ten times a third of the task's, over that for the third."""
+    third, rest = math.ceil(task.shape[0] / 3), task.shape[1:]
+    # The smaller's inputs take turns, so that they too miss the cache.
+    small = Runner(side, task._replace(shape=(third, *rest)), copies=10)
+    large = Runner(side, task._replace(shape=(10 * third, *rest)))
+    calls = 1 if task.group == NETWORKS else 10
+    times = [(small.seconds_each(calls), large.seconds_each(1)) for _ in range(4)]
+    small_seconds, large_seconds = map(min, zip(*times, strict=True))
+    return large_seconds / small_seconds

@@ -9,6 +9,7 @@ from benchmarks.families import networks
 
 MEMORY, PRODUCTS, NETWORKS = "Layers bound by memory", "Convolution and Linear", "Whole networks"
 Shape = tuple[int, ...]
+GPU_BATCHES = 8
 
 
 class Task(NamedTuple):
@@ -31,6 +32,10 @@ class Task(NamedTuple):
     @property
     def title(self) -> str:
         return self.name + self.backward * ("-training" if self.group == NETWORKS else "-backward")
+
+    def enlarged(self) -> Task:
+        """With a batch that keeps a GPU busy, and puts a layer well past its cache."""
+        return self._replace(shape=(GPU_BATCHES * self.shape[0], *self.shape[1:]))
 
 
 def _layer(name: str, *arguments: Any, training: bool = True, **options: Any) -> Any:
@@ -111,3 +116,9 @@ TASKS = {
     for forward in (*_memory_bound(), *_products(), *_networks())
     for task in (forward, forward._replace(backward=True))
 }
+REHEARSED = {
+    "softmax-backward": (1, 2, 3, 197),
+    "conv-1x1-expand-backward": (1, 24, 4, 4),
+    "style-transfer-training": (1, 3, 8, 8),
+}
+"""Inputs that are small enough for the emulator."""

@@ -12,14 +12,15 @@ import sys
 from pathlib import Path
 
 from benchmarks.gpu import summary
-from benchmarks.gpu.stages import NO_DEVICE, ROOT, TIMED, Schedule, Stage, saved_results
+from benchmarks.gpu.stages import NO_DEVICE, RACED, ROOT, TIMED, Schedule, Stage, saved_results
+from conformance import corpus
 
 STAGE_SECONDS = 570
 COMPILE_SECONDS, COMPILE_TORCH_SECONDS = 90, 150
 PEER = "benchmarks.gpu.quickest_torch:backend"
-# Nothing among these is timed, so they can share the device.
+# Nothing among these is timed, so they can share the device. The families take the cores alone.
 SIDE_BY_SIDE = ("behaviour", "beyond-int32", "memcheck", "racecheck", "compile-torch")
-ALONE = (*TIMED, "sweep")
+ALONE = ("families", *TIMED, *RACED, "sweep")
 NAMES = ("compile", *SIDE_BY_SIDE, *ALONE)
 WORKERS = 6
 
@@ -31,6 +32,11 @@ def _script(name: str, backend: str, *arguments: str) -> list[str]:
 def _suite(backend: str, folder: Path, *arguments: str) -> list[str]:
     options = ["-q", "--tb=short", f"--backend={backend}", f"--report-dir={folder}"]
     return [sys.executable, "-m", "pytest", "conformance", *options, *arguments]
+
+
+def _race(backend: str, group: str, folder: Path) -> list[str]:
+    options = [f"--backend={backend}", f"--group={group}", f"--report-dir={folder}"]
+    return [sys.executable, "-m", "benchmarks.families", *options]
 
 
 def _sanitizer(tool: str, backend: str) -> Stage:
@@ -46,10 +52,14 @@ def _sanitizer(tool: str, backend: str) -> Stage:
 def _stages(folder: Path, is_rehearsal: bool, cases: str, timed: list[str]) -> dict[str, Stage]:
     backend = "cupy-emulated" if is_rehearsal else "cupy"
     behaviour = ["-m", "not perf", "-k", cases, "-n", "auto", f"--maxprocesses={WORKERS}"]
+    families = [f"--profile={name}" for name in corpus.family_profiles()]
     timing = ["-m", "perf", f"--peer={PEER}@{'cpu' if is_rehearsal else 'cuda'}"]
     stages = [
         Stage("compile", _script("compile_all", backend), COMPILE_SECONDS),
         Stage("behaviour", _suite(backend, folder / "behaviour", *behaviour), STAGE_SECONDS),
+        Stage(
+            "families", _suite(backend, folder / "families", *families, *behaviour), STAGE_SECONDS
+        ),
         Stage("beyond-int32", _script("beyond_int32", backend), STAGE_SECONDS),
         _sanitizer("memcheck", backend),
         _sanitizer("racecheck", backend),
@@ -58,6 +68,7 @@ def _stages(folder: Path, is_rehearsal: bool, cases: str, timed: list[str]) -> d
             Stage(name, _suite(backend, folder / name, f"--profile={name}", *timing), STAGE_SECONDS)
             for name in TIMED
         ),
+        *(Stage(name, _race(backend, name, folder / name), STAGE_SECONDS) for name in RACED),
         Stage(
             "sweep", _script("sweep", backend, str(folder / "sweep" / "report.json")), STAGE_SECONDS
         ),

@@ -22,6 +22,8 @@ GRACE_SECONDS = 6
 NO_DEVICE = 4
 # The stages that run the timed cases of the profile of their name.
 TIMED = ("performance", "channels-last")
+# The stages that race a group of `benchmarks.families`.
+RACED = ("layers", "networks")
 
 
 class Stage(NamedTuple):
@@ -67,7 +69,7 @@ class Schedule:
 
     def forget(self, name: str) -> None:
         """Remove what an earlier run of a stage left, so that it cannot pass for this one's."""
-        for stale in (f"{name}.json", f"{name}/report.json"):
+        for stale in (f"{name}.json", f"{name}/report.json", f"{name}/figures.md"):
             (self._folder / stale).unlink(missing_ok=True)
 
     def run(self, *stages: Stage) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.gpu.stages import TIMED, Result
+from benchmarks.gpu.stages import RACED, TIMED, Result
 from conformance.timing.measurement import Measurement
 
 LEAST_SHARE, LEAST_SHARE_OF_HEAVY, HEAVY = 0.8, 0.5, ("bicubic", "trilinear")
@@ -124,17 +124,22 @@ def render(folder: Path, results: list[Result], is_rehearsal: bool) -> tuple[str
         for target in _targets(name, [case["id"] for case in own], found)
     ]
     stages = ([r.name, r.outcome, f"{r.seconds:.0f}", r.ended, r.last_line[:200]] for r in results)
-    verdicts = behaviour.get("verdicts", {}) | {
-        "performance": timed["performance"].get("verdicts", {}).get("performance", "not run")
-    }
+    families = _saved(folder / "families" / "report.json").get("verdicts", {})
+    verdicts = (
+        families
+        | behaviour.get("verdicts", {})
+        | {"performance": timed["performance"].get("verdicts", {}).get("performance", "not run")}
+    )
     parts = [
         "# The CuPy backend" + f" on {' and '.join(sorted(devices))}" * bool(devices),
         _table(["Stage", "Result", "Seconds", "Ended", "Last line"], stages),
         ", ".join(f"{profile}: {verdict}" for profile, verdict in verdicts.items()),
     ]
-    if not found:
+    races = [path for name in RACED if (path := folder / name / "figures.md").exists()]
+    parts += [path.read_text(encoding="utf-8") for path in races]
+    if not (found or races):
         parts.append(("This is a rehearsal. " if is_rehearsal else "") + "No speed was measured.")
-    else:
+    if found:
         rows = ([*row, "met" if is_met else "MISSED"] for *row, is_met in targets if timed[row[0]])
         parts += [
             *_speed_tables(cases, found),

@@ -34,7 +34,8 @@ def test_the_rehearsal_runs_every_stage_and_goes_on_past_a_failed_one(tmp_path):
         seconds=3000,
     )
     passed = ("compile", "behaviour", "beyond-int32", "memcheck", "compile-torch", "performance")
-    due = dict.fromkeys((*passed, "channels-last", "sweep"), "passed") | {"racecheck": "failed"}
+    others = ("families", "channels-last", "layers", "networks", "sweep")
+    due = dict.fromkeys((*passed, *others), "passed") | {"racecheck": "failed"}
     assert (status, stages_in(tmp_path)) == (1, due), output + errors
     assert "No speed was measured" in output
     assert "torch.compile failed" not in (tmp_path / "compile-torch.log").read_text()
