@@ -72,6 +72,9 @@ class Backend:
     precisions: Mapping[str, Collection[str]] = field(default_factory=dict)
     """For operators in `PRECISIONS`, those of their precisions that it uses. Their float32 calls
     are allowed larger errors, and the report says so."""
+    family_variants: Collection[str] = ()
+    """Of those in `kernel_launches`, the ones that only the layer families need. A run of no
+    family's profile does not count them."""
 
     def __post_init__(self) -> None:
         for kernel in set(self.channels_last) - set(KERNELS):

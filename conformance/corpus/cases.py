@@ -67,9 +67,12 @@ def all_cases() -> dict[str, Case]:
     return {id: case for id, case in cases_by_id().items() if not case.clause.is_huge}
 
 
+def family_profiles() -> list[str]:
+    return sorted({layer.profile for layer in SUBJECTS.values()} - {*DEFAULT_PROFILES})
+
+
 def profiles() -> list[str]:
-    families = sorted({layer.profile for layer in SUBJECTS.values()} - {*DEFAULT_PROFILES})
-    return [*DEFAULT_PROFILES, *families, BEYOND_INT32]
+    return [*DEFAULT_PROFILES, *family_profiles(), BEYOND_INT32]
 
 
 def chosen_profiles(names: Sequence[str]) -> list[str]:

@@ -63,6 +63,7 @@ class Description:
     channels_last: list[str] = field(default_factory=list)
     absent_kernels: list[str] = field(default_factory=list)
     precisions: dict[str, list[str]] = field(default_factory=dict)
+    family_variants: list[str] = field(default_factory=list)
 
     def declares(self, operator: str, dtype: str) -> bool:
         """For this operator, or without one for any."""

@@ -73,7 +73,7 @@ def of(ledger: Ledger, complete: bool, problem: str = "") -> Report:
         "allowance_used": _allowance_used(ledger),
         "left_to_host": ledger.left_to_host(),
         "stale_known_failures": ledger.stale_known_failures(),
-        "kernel_variants": {"all": backend.kernel_variants, "idle": ledger.idle_kernel_variants()},
+        "kernel_variants": {"all": ledger.kernel_variants(), "idle": ledger.idle_kernel_variants()},
         "clauses": {case.clause.id: case.clause.statement for case in ledger.cases.values()},
         "cases": [_entry(ledger, case) for case in ledger.cases.values()],
     }

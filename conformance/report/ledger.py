@@ -168,6 +168,12 @@ class Ledger:
                 stale.append(pattern)
         return stale
 
+    def kernel_variants(self) -> list[str]:
+        """Those that a run of these profiles sets out to reach."""
+        has_families = not set(self.profiles).isdisjoint(corpus.family_profiles())
+        beyond = set() if has_families else set(self.backend.family_variants)
+        return [name for name in self.backend.kernel_variants if name not in beyond]
+
     def idle_kernel_variants(self) -> list[str]:
         launched = {name for outcome in self.outcomes.values() for name in outcome.kernels}
-        return [name for name in self.backend.kernel_variants if name not in launched]
+        return [name for name in self.kernel_variants() if name not in launched]

@@ -202,7 +202,7 @@ def _notes(ledger: Ledger) -> list[str]:
         notes.append(f"declared precisions, for which float32 is allowed more: {'; '.join(uses)}")
     for pattern in ledger.stale_known_failures():
         notes.append(f"ERROR: every case of the known failure {pattern!r} passes; remove it")
-    if total := len(ledger.backend.kernel_variants):
+    if total := len(ledger.kernel_variants()):
         idle = ledger.idle_kernel_variants()
         rest = f"; not executed: {some(idle)}" if 0 < len(idle) <= NAMES_SHOWN else ""
         notes.append(f"kernel variants executed: {total - len(idle)} of {total}{rest}")

@@ -80,6 +80,7 @@ def describe(backend: Backend) -> Description:
         known_failures={str(p): bounded(why) for p, why in backend.known_failures.items()},
         unsupported={str(p): bounded(why) for p, why in backend.unsupported.items()},
         kernel_variants=list(map(str, (backend.kernel_launches or dict)())),
+        family_variants=list(map(str, backend.family_variants)),
         dtypes={
             operator: ["float32", *(d for d in backend.dtypes.get(operator, ()) if d != "float32")]
             for operator in OPERATORS

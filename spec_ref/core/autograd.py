@@ -102,8 +102,9 @@ class Node:
         outputs: int = 1,
         allocates: bool = False,
         is_reusable: bool = False,
+        rearranges: bool = False,
     ) -> None:
-        self._allocates = allocates
+        self._allocates, self._rearranges = allocates, rearranges
         self._name = name
         self._rule: Callable[[Gradients], Gradients] | None = rule
         self._edges = tuple(edges)
@@ -187,15 +188,23 @@ def run_backward(
                 if edge is None:
                     continue
                 if outgoing is not None:
-                    if node._allocates and not (
-                        node._hooks or edge.node._hooks or edge.node._edges
-                    ):
+                    if _is_spare(outgoing, node, incoming, edge.node):
                         outgoing._is_spare = True
                     pending[edge] = pending[edge] + outgoing if edge in pending else outgoing
                 users[edge.node] -= 1
                 if users[edge.node] == 0:
                     heapq.heappush(ready, (-edge.node._time, edge.node))
     return found
+
+
+def _is_spare(gradient: Gradient, node: Node, incoming: Gradients, taker: Node) -> bool:
+    """Whether nobody else has its memory, so that the leaf it is bound for need not copy it."""
+    if node._hooks or taker._hooks or (taker._edges and not taker._rearranges):
+        return False
+    if node._rearranges:
+        source = incoming[0]
+        return source is not None and source._is_spare and gradient._values.is_contiguous
+    return node._allocates
 
 
 def _count_users(root: Node) -> Counter[Node]:

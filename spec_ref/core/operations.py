@@ -14,6 +14,7 @@ from spec_ref.core.placement import Layout
 from spec_ref.core.values import Index, Values
 
 FLOATS = (float, np.floating, dtypes.bfloat16.numpy.type)
+Slope = Callable[[Values], Values]
 
 
 @dataclass(slots=True)
@@ -30,29 +31,43 @@ class Result:
     """For each of `reads`, the only input whose gradient needs it. By default all do."""
     allocates: bool = False
     """Each gradient that `backward` gives has new memory of its own."""
+    rearranges: bool = False
+    """`backward` gives all of the gradient that it takes, as a view or a copy."""
     layout: Layout | None = None
     """If `values` is a piece of a global tensor."""
 
 
-# The operands of these three have one dtype.
+# The operands of these three have one dtype. Only the `wanted` gradients are worked out.
 
 
-def add(a: Values, b: Values) -> Result:
-    return Result("add", a.add(b), lambda g: (g.sum_to(a.shape), g.sum_to(b.shape)))
-
-
-def subtract(a: Values, b: Values) -> Result:
+def _of_two(
+    name: str, y: Values, shapes: Sequence[tuple[int, ...]], wanted: Sequence[bool], *slopes: Slope
+) -> Result:
+    each = list(zip(slopes, shapes, wanted, strict=True))
     return Result(
-        "sub", a.add(b.negate()), lambda g: (g.sum_to(a.shape), g.negate().sum_to(b.shape))
+        name, y, lambda g: [of(g).sum_to(shape) if due else None for of, shape, due in each]
     )
 
 
-def multiply(a: Values, b: Values) -> Result:
+def _unchanged(gradient: Values) -> Values:
+    return gradient
 
-    def backward(g: Values) -> tuple[Values, Values]:
-        return g.multiply(b).sum_to(a.shape), g.multiply(a).sum_to(b.shape)
 
-    return Result("mul", a.multiply(b), backward, reads=(a, b), read_for=(1, 0))
+def add(a: Values, b: Values, wanted: Sequence[bool]) -> Result:
+    return _of_two("add", a.add(b), (a.shape, b.shape), wanted, _unchanged, _unchanged)
+
+
+def subtract(a: Values, b: Values, wanted: Sequence[bool]) -> Result:
+    return _of_two("sub", a.add(b.negate()), (a.shape, b.shape), wanted, _unchanged, Values.negate)
+
+
+def multiply(a: Values, b: Values, wanted: Sequence[bool]) -> Result:
+    # An operand is kept only for the other's gradient.
+    pairs = zip((b, a), wanted, strict=True)
+    slopes = (other.multiply if is_due else _unchanged for other, is_due in pairs)
+    result = _of_two("mul", a.multiply(b), (a.shape, b.shape), wanted, *slopes)
+    result.reads, result.read_for = (a, b), (1, 0)
+    return result
 
 
 def scalar_operand(number: float, other: Values) -> Values:
@@ -84,7 +99,8 @@ def identity(name: str, values: Values, layout: Layout | None) -> Result:
 
 def reshape(x: Values, shape: tuple[int, ...]) -> Result:
     original = x.shape
-    return Result("reshape", x.regrouped(full_shape(x, shape)), lambda g: [g.reshape(original)])
+    y = x.regrouped(full_shape(x, shape))
+    return Result("reshape", y, lambda g: [g.reshape(original)], rearranges=True)
 
 
 def full_shape(x: Values, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -102,7 +118,13 @@ def permute(x: Values, dims: Sequence[int]) -> Result:
     axes = [axis_number(dim, len(x.shape)) for dim in dims]
     if sorted(axes) != list(range(len(x.shape))):
         raise RuntimeError(f"{tuple(dims)} does not name each axis of {x.shape} once")
-    return Result("permute", x.permute(axes), lambda g: [g.permute(np.argsort(axes).tolist())])
+    return Result(
+        "permute", x.permute(axes), lambda g: [g.permute(_inverse(axes))], rearranges=True
+    )
+
+
+def _inverse(axes: Sequence[int]) -> list[int]:
+    return sorted(range(len(axes)), key=axes.__getitem__)
 
 
 def select(x: Values, key: object) -> Result:

@@ -115,7 +115,9 @@ def _operation_node(
             for edge, kind, gradient in zip(edges, kinds, gradients, strict=True)
         )
 
-    return Node(f"{name}_backward", rule, edges, allocates=result.allocates)
+    return Node(
+        f"{name}_backward", rule, edges, allocates=result.allocates, rearranges=result.rearranges
+    )
 
 
 def _accumulate_into(leaf_reference: weakref.ref[TensorBase]) -> Callable[[Gradients], Gradients]:

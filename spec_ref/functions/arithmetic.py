@@ -57,7 +57,7 @@ Partial = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def _plumbed(operation: Callable[..., operations.Result], a: Tensor, b: Tensor) -> Tensor:
-    return record(operation(a._values, b._values), a, b)
+    return record(operation(a._values, b._values, (a.requires_grad, b.requires_grad)), a, b)
 
 
 def _differentiable(function: str, of_left: Partial, of_right: Partial) -> Callable[..., Tensor]:

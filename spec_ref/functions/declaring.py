@@ -53,6 +53,7 @@ def with_gradient(
     inputs: Sequence[Tensor | None],
     backward: Callable[..., Sequence[Tensor | None]],
     reads: Sequence[Tensor] = (),
+    allocates: bool = False,
 ) -> Tensor:
     """`y` as a result of the local `inputs`, whose gradients ``backward(dy, *reads)`` gives.
 
@@ -66,4 +67,4 @@ def with_gradient(
 
     first, *others = inputs
     assert first is not None
-    return record(Result(name, y._values, rule, reads=kept), first, *others)
+    return record(Result(name, y._values, rule, reads=kept, allocates=allocates), first, *others)

@@ -47,7 +47,9 @@ def check_range(index: np.ndarray, least: int, length: int) -> None:
 def gathered(x: Tensor, index: Tensor) -> Tensor:
     length = _checked_length(x, index, x.shape[1])
     y = apply(indexing.gather, x, index)
-    return with_gradient("gather", y, [x], lambda dy, at: [scattered(dy, at, length)], [index])
+    return with_gradient(
+        "gather", y, [x], lambda dy, at: [scattered(dy, at, length)], [index], allocates=True
+    )
 
 
 def scattered(x: Tensor, index: Tensor, length: int) -> Tensor:

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 from spec_ref.core import dtypes, global_tensors
 from spec_ref.core.apply import apply
+from spec_ref.core.operations import Result
+from spec_ref.core.tape import record
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import Values, broadcast_shape
-from spec_ref.functions.declaring import method, with_gradient
+from spec_ref.functions.declaring import method
 from spec_ref.functions.operands import reshaped_result, widened
 from spec_ref.kernels import matmul as kernels
 
@@ -20,57 +22,81 @@ def _transposed(x: Tensor) -> Tensor:
     return x.permute([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
-def _kernel_product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+def _turned(stack: Values) -> Values:
+    return stack.permute((0, 2, 1))
+
+
+def _kernel_product(a: Values, b: Values, bias: Tensor | None = None) -> Values:
     """Of two stacks of matrices. One that is stored transposed is passed as it is, with a flag."""
-    flags = [not x.is_contiguous() and _transposed(x).is_contiguous() for x in (a, b)]
-    stored = [_transposed(x) if flag else x for x, flag in zip((a, b), flags, strict=True)]
-    return apply(kernels.matmul, *stored, bias, *flags)
+    flags = [not x.is_contiguous and _turned(x).is_contiguous for x in (a, b)]
+    stored = [Tensor._of(_turned(x) if flag else x) for x, flag in zip((a, b), flags, strict=True)]
+    return apply(kernels.matmul, *stored, bias, *flags)._values
 
 
-def _stacked_product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-    needs_a, needs_b = a.requires_grad, b.requires_grad
-    needs_bias = bias is not None and bias.requires_grad
+def _stack(x: Values, shape: tuple[int, int, int]) -> Values:
+    """A view if there is one that the kernel takes. Otherwise one copy serves both passes."""
+    stack = x.regrouped(shape)
+    return stack if stack.is_contiguous or _turned(stack).is_contiguous else stack.clone()
 
-    def backward(dy: Tensor, a: Tensor, b: Tensor) -> list[Tensor | None]:
-        def product_like(x: Tensor, left: Tensor, right: Tensor) -> Tensor:
-            """In the layout of `x`, so that a weight's gradient needs no transposing copy."""
-            if x.is_contiguous():
-                return _kernel_product(left, right)
-            return _transposed(_kernel_product(_transposed(right), _transposed(left)))
 
+def _product_like(x: Values, left: Values, right: Values) -> Values:
+    """In the layout of `x`, so that a weight's gradient needs no transposing copy."""
+    if x.is_contiguous:
+        return _kernel_product(left, right)
+    return _turned(_kernel_product(_turned(right), _turned(left)))
+
+
+def _stacked_product(
+    a: Tensor, b: Tensor, bias: Tensor | None, sizes: Sequence[int], shape: Sequence[int]
+) -> Tensor:
+    """It is one step on the tape, since a network's time on the host goes by their number.
+
+    Args:
+        sizes: how many matrices the operands are taken as; and their rows, depth and columns.
+        shape: the result's.
+    """
+    count, rows, depth, columns = sizes
+    left, right = (
+        _stack(a._values, (count, rows, depth)),
+        _stack(b._values, (count, depth, columns)),
+    )
+    a_shape, b_shape = a._values.shape, b._values.shape
+    needs_a, needs_b, needs_bias = (x is not None and x.requires_grad for x in (a, b, bias))
+
+    def backward(dy: Values) -> list[Values | None]:
+        dy = _stack(dy, (count, rows, columns))
         return [
-            product_like(a, dy, _transposed(b)) if needs_a else None,
-            product_like(b, _transposed(a), dy) if needs_b else None,
-            dy.sum((0, 1)) if needs_bias else None,
+            _product_like(left, dy, _turned(right)).regrouped(a_shape) if needs_a else None,
+            _product_like(right, _turned(left), dy).regrouped(b_shape) if needs_b else None,
+            dy.sum((0, 1)).reshape((columns,)) if needs_bias else None,
         ]
 
-    y = _kernel_product(a.detach(), b.detach(), bias)
-    return with_gradient("matmul", y, (a, b, bias), backward, reads=(a, b))
+    y = _kernel_product(left, right, bias).reshape(shape)
+    return record(Result("matmul", y, backward, reads=(left, right), allocates=True), a, b, bias)
 
 
-def _stack(x: Tensor, batch: Sequence[int]) -> Tensor:
-    """`x` broadcast to these leading axes, which are then made one."""
-    if math.prod(x.shape[:-2]) != math.prod(batch):
-        x = x * Tensor._of(Values.full((*batch, 1, 1), 1, x.dtype, x.device))
-    if not x.is_contiguous() and (stored := _transposed(x)).is_contiguous():
-        return _transposed(stored.reshape(math.prod(batch), *stored.shape[-2:]))
-    return x.reshape(math.prod(batch), *x.shape[-2:])
+def _repeated(x: Tensor, batch: Sequence[int]) -> Tensor:
+    """`x` broadcast to these leading axes."""
+    if math.prod(x.shape[:-2]) == math.prod(batch):
+        return x
+    return x * Tensor._of(Values.full((*batch, 1, 1), 1, x.dtype, x.device))
 
 
 def _local_product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    batch = broadcast_shape(tuple(left.shape[:-2]), tuple(right.shape[:-2]))
-    (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    shape = [*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)]
+    (*left_batch, rows, depth), (*right_batch, _, columns) = left.shape, right.shape
+    batch = broadcast_shape(tuple(left_batch), tuple(right_batch)) if right_batch else left_batch
+    shape, count = [*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)], math.prod(batch)
     if bias is not None and depth == 0:
         return _local_product(a, b) + bias
     # A matrix that the whole batch shares is not repeated: the batch becomes more rows.
-    if math.prod(batch) != 1 and math.prod(right.shape[:-2]) == 1:
-        left, batch = left.reshape(math.prod(batch) * rows, depth), ()
-    elif math.prod(batch) != 1 and math.prod(left.shape[:-2]) == 1:
+    if math.prod(right_batch) == 1:
+        return _stacked_product(left, right, bias, (1, count * rows, depth, columns), shape)
+    if math.prod(left_batch) == 1:
         y = _transposed(_local_product(_transposed(right), _transposed(left)))
         return reshaped_result(y, shape)
-    return reshaped_result(_stacked_product(_stack(left, batch), _stack(right, batch), bias), shape)
+    left, right = _repeated(left, batch), _repeated(right, batch)
+    return _stacked_product(left, right, bias, (count, rows, depth, columns), shape)
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -213,3 +213,18 @@ def test_a_0_d_integer_tensor_is_a_length():
     for other in (flow.tensor(2.0), flow.tensor([2, 3])):
         with pytest.raises(TypeError, match="0-d integer tensor"):
             flow.zeros(other)
+
+
+@pytest.mark.parametrize("holder", ["nobody", "retain_grad", "hook"])
+def test_a_gradient_that_passes_views_shares_memory_with_no_other(holder):
+    weight, held = flow.ones(6, requires_grad=True), []
+    view = weight.reshape(2, 3)
+    if holder == "retain_grad":
+        view.retain_grad()
+    if holder == "hook":
+        view.grad_fn.register_hook(lambda inputs, outputs: held.extend(outputs))
+    (flow.ones(4, 3) @ view.permute(1, 0)).sum().backward()
+    held += [view.grad] * (holder == "retain_grad")
+    assert weight.grad.tolist() == [4] * 6
+    weight.grad.zero_()
+    assert [each.tolist() for each in held] == [[[4] * 3] * 2] * (holder != "nobody")

@@ -55,8 +55,8 @@ def with_settings(base, **changes):
     """An optimiser that steps as if each group had these settings."""
 
     class Changed(base):
-        def _next(self, value, gradient, moments, group):
-            return super()._next(value, gradient, moments, group | changes)
+        def _plan(self, group):
+            return super()._plan(group | changes)
 
     return Changed
 
@@ -75,9 +75,9 @@ class DampeningIgnored(with_settings(optim.SGD, dampening=0)):
 class DecayOutsideMomentum(optim.SGD):
     """The decay stays out of the momentum's buffer."""
 
-    def _next(self, value, gradient, moments, group):
-        decayed = value * (1 - group["lr"] * group["weight_decay"])
-        return super()._next(decayed, gradient, moments, group | {"weight_decay": 0})
+    def _next(self, value, gradient, moments, step):
+        decayed = value * (1 + step.rate * step.weight_decay)
+        return super()._next(decayed, gradient, moments, step._replace(weight_decay=0))
 
 
 @caught_by("adam.steps", path="optim.Adam")
@@ -89,23 +89,17 @@ class NoBiasCorrection(with_settings(optim.Adam, do_bias_correction=False)):
 class AmsgradForgets(optim.AdamW):
     """With amsgrad, it keeps the largest v but divides by the latest."""
 
-    def _change(self, gradient, moments, group):
-        change = super()._change(gradient, moments, group)
-        if not group["amsgrad"]:
-            return change
-        largest, latest = (
-            (moments._state[name] / group["bias_correction2"]).sqrt() + group["eps"]
-            for name in ("max_exp_avg_sq", "exp_avg_sq")
-        )
-        return change * largest / latest
+    def _next(self, value, gradient, moments, step):
+        if moments[2] is not None:
+            super()._next(value, gradient, [*(m.clone() for m in moments[:2]), moments[2]], step)
+        return super()._next(value, gradient, [*moments[:2], None], step)
 
 
 class OtherDivisor(optim.Adam):
-    def _change(self, gradient, moments, group):
-        super()._change(gradient, moments, group)
-        mean, square = (moments._state[name].double() for name in ("exp_avg", "exp_avg_sq"))
-        divisor = self.divisor(square, group["bias_correction2"], group["eps"])
-        return group["lr"] * mean / group["bias_correction1"] / divisor
+    def _next(self, value, gradient, moments, step):
+        super()._next(value, gradient, moments, step)
+        mean, square = (moment.double() for moment in moments[:2])
+        return value - step.rate * mean / self.divisor(square, step.root_scale**-2, step.eps)
 
 
 @caught_by("adam.steps", path="optim.Adam")
@@ -138,9 +132,9 @@ class AdamWCouples(optim.Adam):
 class DecaysNewValue(optim.AdamW):
     """It decays the value after the step."""
 
-    def _next(self, value, gradient, moments, group):
-        stepped = value - self._change(gradient, moments, group)
-        return stepped * (1 - group["lr"] * group["weight_decay"])
+    def _next(self, value, gradient, moments, step):
+        stepped = super()._next(value, gradient, moments, step._replace(shrinkage=0))
+        return stepped * (1 - step.shrinkage)
 
 
 @caught_by("optimizer.groups", path="optim.SGD")
