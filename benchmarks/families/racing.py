@@ -9,13 +9,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 import spec_ref
 from benchmarks.families.networks import CLASSES
 from benchmarks.families.tasks import MEMORY, NETWORKS, Task
+from conformance.harness.kit import Kit
 from conformance.timing.bandwidth import copy_timer
 from conformance.timing.contestant import let_threads_rest
 from conformance.timing.estimates import estimate
@@ -163,7 +164,8 @@ def race(task: Task, own_side: Side, their_side: Side, rounds: int = ROUNDS) -> 
     timers: list[Callable[[int], float]] = [own.seconds_each, theirs.seconds_each]
     with ExitStack() as stack:
         if task.group == MEMORY:
-            timers.append(stack.enter_context(copy_timer(own_side, moved, on_host)))
+            # A side has all that the timer uses of a kit.
+            timers.append(stack.enter_context(copy_timer(cast(Kit, own_side), moved, on_host)))
         turns = [partial(timer, math.ceil(ROUND_SECONDS / timer(1))) for timer in timers]
         times = [[turn() for turn in turns] for _ in range(rounds)]
     seconds, their_seconds, *floor = (estimate(each).value for each in zip(*times, strict=True))

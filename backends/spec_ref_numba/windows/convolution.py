@@ -29,7 +29,7 @@ WIDENED_AT_ONCE = 2**21
 @lru_cache(maxsize=512)
 def geometry(lengths: Shape, outputs: Shape, taps: Shape, windows: Windows) -> Geometry:
     axes = zip(lengths, outputs, taps, windows, strict=True)
-    return geometry_of([Span(*sizes, w.stride, w.dilation, w.before) for *sizes, w in axes])
+    return geometry_of([Span(n, m, t, w.stride, w.dilation, w.before) for n, m, t, w in axes])
 
 
 class Layer(NamedTuple):
@@ -78,7 +78,7 @@ def planes(array: np.ndarray) -> np.ndarray:
 
 
 def _is_finite(array: np.ndarray) -> bool:
-    """A layer and its mirror image differ in which values meet padding, which only then is moot."""
+    """Only then is it all the same which values meet padding, or an idle lane."""
     return bool(np.isfinite(array).all())
 
 
@@ -100,8 +100,8 @@ def _spread(
     if mirror and (mirror.is_direct or layer.unfolds_far_more) and _is_finite(weight):
         _convolve(y, values, layer.turned(weight), bias, mirror)
     elif layer.channels == 1 and layer.is_direct:
-        arrays = (array.reshape(len(y), -1, array.shape[3]) for array in (y, values))
-        planewise.spread_into(*arrays, weight.reshape(-1, layer.taps), bias, layer.geometry)
+        y, values = (array.reshape(len(y), -1, array.shape[3]) for array in (y, values))
+        planewise.spread_into(y, values, weight.reshape(-1, layer.taps), bias, layer.geometry)
     else:
         products.spread_into(y, values, weight, bias, layer.geometry)
 

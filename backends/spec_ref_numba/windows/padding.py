@@ -72,8 +72,8 @@ def pad(x: np.ndarray, margins: Margins, mode: str, value: float) -> np.ndarray:
     if len(margins) > 3:
         # The last three axes are padded first, and then count as one.
         inner = pad(x, margins[-3:], mode, value)
-        rows = inner.reshape(*x.shape[:-3], -1)
-        return pad(rows, (*margins[:-3], Margin(0, 0)), mode, value).reshape(shape)
+        joined = inner.reshape(*x.shape[:-3], -1)
+        return pad(joined, (*margins[:-3], Margin(0, 0)), mode, value).reshape(shape)
     y = buffers.empty(shape, x.dtype)
     arrays = _volumes(y, len(margins)), _volumes(x, len(margins)), np.full(1, value, x.dtype)
     words = tuple(array.view(f"u{x.itemsize}") for array in arrays)

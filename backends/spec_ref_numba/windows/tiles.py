@@ -116,7 +116,7 @@ def tiling(geometry: Geometry, most_outputs: int) -> Tiling:
         unit = LANES if room >= LANES and not lengths else 1
         lengths.insert(0, block_size(span.outputs, room, unit))
         room //= span.outputs
-    axes, segments, offsets = [], [], []
+    axes, segments, offsets = list[tuple[int, ...]](), list[list[int]](), []
     for span, length in zip(geometry, lengths, strict=True):
         own, along, staged = _segments(span, length)
         # Then no vector of a row overlaps the next row's, which would stall a sum in place.
