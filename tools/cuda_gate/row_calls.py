@@ -1,5 +1,119 @@
 """The counted calls of the row kernels."""
 
+from functools import partial
+
+import numpy as np
+
+import spec_ref as flow
+from tools.cuda_gate.calls import Call, layer, nbytes, ones
+
+ODD, HALF_PACKS = (16, 32), (16,)
+
+
+def softmax(shape, dtype, backward, cls=flow.nn.Softmax):
+    return layer(cls(1), backward, shape, dtype, False, saved_inputs=1)
+
+
+def cross_entropy(shape, dtype, backward, probabilities=False, **options):
+    module = flow.nn.CrossEntropyLoss(**options)
+    if probabilities:
+        target = ones(shape, dtype)
+    else:
+        classes = np.random.default_rng(0).integers(shape[1], size=(shape[0], *shape[2:]))
+        target = flow.tensor(classes, device="cuda")
+
+    def loss(x):
+        return module(x, target)
+
+    loss.zero_grad = module.zero_grad
+    call, compulsory = layer(loss, backward, shape, dtype, False, saved_inputs=1)
+    return call, compulsory + nbytes(target)
+
+
+def norm(make, shape, dtype, backward, channels_last=False, training=True):
+    module = make(shape[1]).to(dtype).cuda().train(training)
+    return layer(module, backward, shape, dtype, channels_last, saved_inputs=1)
+
+
+def _both_ways(name, shape, few, make, moved, launches, unaligned=(), **rest):
+    for backward, suffix in enumerate(("", ", backward")):
+        directed = partial(make, backward=bool(backward))
+        yield Call(
+            name + suffix, shape, few, directed, moved, launches[backward], unaligned, **rest
+        )
+
+
+def _softmax_calls():
+    logarithm = partial(softmax, cls=flow.nn.LogSoftmax)
+    for name, shape, few, make, unaligned in [
+        ("Softmax of 197", (75_648, 197), (128,), softmax, ODD),
+        ("Softmax of 1,024", (12_288, 1024), (16,), softmax, ()),
+        ("LogSoftmax of 32,000", (256, 32_000), (1,), logarithm, ()),
+        ("LogSoftmax of 50,257", (256, 50_257), (2,), logarithm, ()),
+        ("Softmax of 21 planes", (8, 21, 128, 128), (1, 21, 8), softmax, ODD),
+    ]:
+        yield from _both_ways(name, shape, few, make, 1.1, (1, 1), unaligned)
+
+
+def _cross_entropy_calls():
+    for name, shape, few, options, unaligned in [
+        ("1,000, smoothed", (2048, 1000), (32,), {"label_smoothing": 0.1}, ()),
+        ("1,000 probabilities", (2048, 1000), (32,), {"probabilities": True}, ()),
+        ("32,000", (256, 32_000), (1,), {}, ()),
+        ("50,257", (256, 50_257), (2,), {}, ()),
+        ("21 planes", (8, 21, 128, 128), (1, 21, 8), {}, ODD),
+    ]:
+        make = partial(cross_entropy, **options)
+        yield from _both_ways(f"Cross-entropy of {name}", shape, few, make, 1.1, (2, 3), unaligned)
+
+
+def _layer_norm_calls():
+    for cls, shape, few in [
+        (flow.nn.LayerNorm, (6304, 768), (96,)),
+        (flow.nn.LayerNorm, (25_216, 192), (384,)),
+        (flow.nn.RMSNorm, (8192, 4096), (124,)),
+    ]:
+        name, make = f"{cls.__name__} of {shape[1]:,}", partial(norm, cls)
+        yield from _both_ways(name, shape, few, make, 1.1, (1, 2), is_scaled=True, by_blocks=True)
+
+
+def _batch_norm_calls():
+    training = partial(norm, flow.nn.BatchNorm2d)
+    for name, shape, few, launches, unaligned in [
+        ("Batch norm 56x56", (32, 64, 56, 56), (12, 1), 3, ()),
+        ("Batch norm 14x14", (32, 256, 14, 14), (32, 4), 1, HALF_PACKS),
+        ("Batch norm 7x7", (32, 512, 7, 7), (32, 4), 1, ODD),
+        ("Channels-last batch norm 56x56", (32, 64, 56, 56), (1,), 3, ()),
+        ("Channels-last batch norm 7x7", (32, 960, 7, 7), (32, 64), 3, ()),
+    ]:
+        make = partial(training, channels_last=name.startswith("Channels"))
+        # One more launch counts the batches.
+        yield from _both_ways(name, shape, few, make, 1.7, (launches + 1, launches), unaligned)
+        if "56x56" in name:
+            frozen = partial(make, backward=False, training=False)
+            yield Call(f"{name}, eval", shape, few, frozen, 1.1, 1)
+    make = partial(norm, flow.nn.BatchNorm1d)
+    yield from _both_ways("Batch norm of rows", (4096, 1024), (1024, 64), make, 1.7, (4, 3))
+
+
+def groups_of(size, channels):
+    return flow.nn.GroupNorm(channels // size, channels)
+
+
+def _group_norm_calls():
+    for name, shape, few, group, moved, launches in [
+        ("Group norm 28x28", (32, 512, 28, 28), (1, 32), 16, 1.1, (1, 2)),
+        ("Group norm 56x56", (32, 64, 56, 56), (1, 4), 2, 1.1, (1, 2)),
+        ("Group norm 64x64", (4, 320, 64, 64), (1, 10), 10, 1.1, (3, 4)),
+        ("Channels-last group norm 64x64", (4, 320, 64, 64), (1, 320, 16), 10, 1.1, (3, 4)),
+    ]:
+        make = partial(norm, partial(groups_of, group), channels_last=name.startswith("Channels"))
+        yield from _both_ways(name, shape, few, make, moved, launches)
+
 
 def all_calls():
-    yield from ()
+    yield from _softmax_calls()
+    yield from _cross_entropy_calls()
+    yield from _layer_norm_calls()
+    yield from _batch_norm_calls()
+    yield from _group_norm_calls()
