@@ -76,8 +76,11 @@ __global__ void __launch_bounds__(BLOCK, 2)
                           T* y, Pair<double>* sums, Lines lines, Targets targets, int spreads) {
   using A = Acc<T>;
   Line<T, V, SLOTS> line(lines);
-  const Target<T> target(indices, weight, targets, line.number, line.leads());
-  const A score = target.index < 0 ? 0 : widen(x[line.start + target.index * line.stride]);
+  const Target<T> target(indices, weight, targets, line.number, line.exists);
+  // Of a long row, one thread reads the target's score again. Lines that lie side by side are
+  // often short, so there the thread that holds it picks it out.
+  bool has_score = V > 1 && line.leads() && target.index >= 0;
+  A score = has_score ? widen(x[line.start + target.index]) : 0;
   Powers<T> powers;
   LongSum<T> shares, gaps;  // The second is of share * (top - x), so it grows when `top` does.
 #pragma unroll 1
@@ -87,27 +90,32 @@ __global__ void __launch_bounds__(BLOCK, 2)
     const Spread<T, V, SLOTS> spread(line, probabilities, weight, targets);
     const A earlier = powers.top;
     powers.add(line, held);
+    if (const int place = V == 1 ? line.place_of(target.index, lines) : -1; place >= 0) {
+      has_score = true;
+#pragma unroll
+      for (int slot = 0; slot < SLOTS; ++slot) score = slot == place ? held(slot, 0) : score;
+    }
     if (!spreads) continue;
-    const Pair<A> risen = {0, weighed(A(shares.value()), powers.top - earlier)};
-    const Pair<A> own = line.fold(risen, Add{}, [&](int slot, int i) {
+    const A risen = weighed(A(shares.value()), powers.top - earlier);
+    const Pair<A> own = line.own_sum([&](int slot, int i) {
       const A share = spread(slot, i);
       return Pair<A>{share, weighed(share, powers.top - held(slot, i))};
     });
-    shares += own.first, gaps += own.second;
+    shares += own.first, gaps += own.second + risen;
   }
 
   const A own_top = powers.top, logarithm = log(powers.total(line));
-  A loss = weighed(target.share(targets), (powers.top - score) + logarithm);
+  A loss = has_score ? weighed(target.share(targets), (powers.top - score) + logarithm) : 0;
   if (spreads) {
-    const A rest = weighed(A(shares.value()), (powers.top - own_top) + logarithm);
-    loss += line.sum(A(gaps.value()) + rest);
+    loss += A(gaps.value()) + weighed(A(shares.value()), (powers.top - own_top) + logarithm);
   }
+  if (spreads || V == 1) loss = line.sum(loss);
   if (!target.counts) loss = 0;
   if (y != nullptr) {
     if (line.leads()) y[line.number] = narrow<T>(loss);
     return;
   }
-  const Pair<A> total = block_sum(Pair<A>{loss, target.weight});
+  const Pair<A> total = block_sum(line.leads() ? Pair<A>{loss, target.weight} : Pair<A>{});
   if (threadIdx.x == 0 && threadIdx.y == 0) sums[blockIdx.x] = {total.first, total.second};
 }
 
@@ -157,7 +165,7 @@ __global__ void __launch_bounds__(LINE_BLOCK, 1)
     if (turn <= 0) {
       powers.add(line, held);
       if (spreads && !WIDE) {
-        shares += line.fold(A(0), Add{}, [&](int slot, int i) { return spread(slot, i); });
+        shares += line.own_sum([&](int slot, int i) { return spread(slot, i); });
       }
     }
     if (turn < 0) return;

@@ -22,13 +22,21 @@ __device__ __forceinline__ void each_row(Chunk chunk, const Planes& planes, int 
   }
 }
 
-// This thread's columns of a parameter, which may be null.
+// This thread's columns of a parameter, or `absent` for one that is null.
 template <class T, int V>
 __device__ __forceinline__ Held<T, V> columns_of(const T* parameter, Chunk chunk,
-                                                 const Planes& planes) {
+                                                 const Planes& planes, Acc<T> absent) {
   chunk.offset -= chunk.plane * planes.length;
   if (parameter == nullptr) chunk.length = 0;
-  return Held<T, V>(parameter, chunk);
+  Held<T, V> columns(parameter, chunk);
+  Pack<T, V> filling;
+#pragma unroll
+  for (int i = 0; i < V; ++i) filling.at[i] = narrow<T>(absent);
+#pragma unroll
+  for (int slot = 0; slot < columns.SLOTS; ++slot) {
+    if (parameter == nullptr) columns.at[slot] = reinterpret_cast<const Loaded<T, V>&>(filling);
+  }
+  return columns;
 }
 
 template <class T>
@@ -39,14 +47,14 @@ __device__ __noinline__ Moments measure_again(const T* x, Chunk chunk, bool cent
 // A row's statistics are found here if it `measures`, or else come from `normalizers`. With
 // `moments`, it leaves them there and does no more.
 template <class T, int V>
-__global__ void __launch_bounds__(BLOCK, 1)
+__global__ void __launch_bounds__(BLOCK, V > 1 ? 2 : 1)
     layer_norm_forward(const T* x, const T* weight, const T* bias, T* y,
                        Normalizer<Acc<T>>* normalizers, Moments* moments, Planes planes, double eps,
                        int step, int centred, int measures) {
   using A = Acc<T>;
   const Chunk first(planes);
-  const auto gains = columns_of<T, V>(weight, first, planes);
-  const auto shifts = columns_of<T, V>(bias, first, planes);
+  const auto gains = columns_of<T, V>(weight, first, planes, 1);
+  const auto shifts = columns_of<T, V>(bias, first, planes, 0);
   each_row(first, planes, step, [&](const Chunk& chunk) {
     const Held<T, V> held(x, chunk);
     Normalizer<A> normalize;
@@ -66,8 +74,7 @@ __global__ void __launch_bounds__(BLOCK, 1)
       normalize = normalizers[chunk.plane];
     }
     held.write(y, chunk, [&](int slot, int i) {
-      const A gain = weight == nullptr ? 1 : gains.at[slot][i];
-      return normalize(held.at[slot][i]) * gain + shifts.at[slot][i];
+      return normalize(held.at[slot][i]) * gains.at[slot][i] + shifts.at[slot][i];
     });
   });
 }
@@ -112,13 +119,11 @@ __global__ void __launch_bounds__(BLOCK, 1)
                         int step, int centred) {
   using A = Acc<T>;
   const Chunk first(planes);
-  const auto gains = columns_of<T, V>(weight, first, planes);
+  const auto gains = columns_of<T, V>(weight, first, planes, 1);
   Pack<Pair<A>, V> of_columns[Held<T, V>::SLOTS] = {};
   each_row(first, planes, step, [&](const Chunk& chunk) {
     const Backward<T, V> held(dy, x, normalizers, chunk);
-    const auto g = [&](int slot, int i) {
-      return held.dy.at[slot][i] * (weight == nullptr ? 1 : gains.at[slot][i]);
-    };
+    const auto g = [&](int slot, int i) { return held.dy.at[slot][i] * gains.at[slot][i]; };
     Pair<A> sums = {};
     held.dy.each([&](int slot, int i) {
       const A u = held.u(slot, i);

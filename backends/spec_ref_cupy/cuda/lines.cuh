@@ -57,11 +57,31 @@ template <class T, int V, int SLOTS> struct Line {
   long long first;
   int slots, head, packed, edges;
 
+  template <class Combine, class Term>
+  static __device__ __forceinline__ auto over_pack(Combine combine, Term term) {
+    auto value = term(0);
+#pragma unroll
+    for (int i = 1; i < V; ++i) value = combine(value, term(i));
+    return value;
+  }
+
   struct Values {
     Loaded<T, V> packs[SLOTS];
     T edges[2];
     __device__ __forceinline__ Acc<T> operator()(int slot, int i) const {
       return slot < SLOTS ? packs[slot][i] : widen(edges[slot - SLOTS]);
+    }
+
+    // Of one pack. The 16-bit types have an instruction that compares two at once.
+    __device__ __forceinline__ Acc<T> largest(int slot) const {
+      if constexpr (sizeof(T) == 2 && V > 1) {
+        Two<T> pair = packs[slot].pair(0);
+#pragma unroll
+        for (int i = 1; i < V / 2; ++i) pair = __hmax2_nan(pair, packs[slot].pair(i));
+        return fmax(widen(pair, 0), widen(pair, 1));
+      } else {
+        return over_pack(Larger{}, [&](int i) { return packs[slot][i]; });
+      }
     }
   };
 
@@ -131,22 +151,33 @@ template <class T, int V, int SLOTS> struct Line {
     return one_pointer(pack, stride * (lanes * V * sizeof(T)));
   }
 
-  // Combines a term for each of this thread's elements, a pack at a time, so that no sum runs long.
-  template <class Value, class Combine, class Term>
-  __device__ __forceinline__ Value fold(Value value, Combine combine, Term term) const {
+  template <class OfPack, class OfEdge>
+  __device__ __forceinline__ void each_slot(OfPack of_pack, OfEdge of_edge) const {
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
       if (!has(slot)) break;
-      Value of_pack = term(slot, 0);
-#pragma unroll
-      for (int i = 1; i < V; ++i) of_pack = combine(of_pack, term(slot, i));
-      value = combine(value, of_pack);
+      of_pack(slot);
     }
 #pragma unroll
     for (int slot = SLOTS; slot < SLOTS + EDGES; ++slot) {
-      if (has(slot)) value = combine(value, term(slot, 0));
+      if (has(slot)) of_edge(slot);
     }
-    return value;
+  }
+
+  // Of this thread's elements.
+  __device__ __forceinline__ Acc<T> largest(const Values& x, Acc<T> top) const {
+    each_slot([&](int slot) { top = fmax(top, x.largest(slot)); },
+              [&](int slot) { top = fmax(top, x(slot, 0)); });
+    return top;
+  }
+
+  // Of a term for each of this thread's elements, added a pack at a time so that no sum runs long.
+  template <class Term> __device__ __forceinline__ auto own_sum(Term term) const {
+    decltype(term(0, 0)) sum = {};
+    each_slot(
+        [&](int slot) { sum = Add{}(sum, over_pack(Add{}, [&](int i) { return term(slot, i); })); },
+        [&](int slot) { sum = Add{}(sum, term(slot, 0)); });
+    return sum;
   }
 
   template <class Compute> __device__ __forceinline__ void write(T* tensor, Compute compute) const {
@@ -206,8 +237,8 @@ template <class T> struct Powers {
 
   template <class Walk, class Values>
   __device__ __forceinline__ void add(const Walk& line, const Values& x) {
-    raise_to(line.fold(top, Larger{}, [&](int slot, int i) { return x(slot, i); }));
-    sum += line.fold(A(0), Add{}, [&](int slot, int i) { return exponential(x(slot, i) - top); });
+    raise_to(line.largest(x, top));
+    sum += line.own_sum([&](int slot, int i) { return exponential(x(slot, i) - top); });
   }
 
   // Makes `top` that of the whole line, and gives the whole line's sum.

@@ -17,7 +17,8 @@ template <class T, int V> constexpr int FORWARD_BLOCKS = V == 8 ? 3 : PACKED_BLO
 template <class T, int V> constexpr int BACKWARD_BLOCKS = V == 8 ? 2 : 1;
 
 // This group's share of the work. A group past the end has length 0: it touches no memory, but
-// still joins the reductions, since it may share a warp with one that does.
+// still joins the reductions, since it may share a warp with one that does. Below, a Part is a
+// Chunk, or a kind of one with its own `past_gaps`, `count` and `sum`.
 struct Chunk {
   long long number, plane, channel, offset;
   int length, lanes;
@@ -39,6 +40,11 @@ struct Chunk {
 
   __device__ __forceinline__ bool leads() const { return threadIdx.x == 0 && length > 0; }
 
+  // Where an element lies, given where it would if the chunk were in one piece, as this one is.
+  template <class U> __device__ __forceinline__ U* past_gaps(U* element, int position) const {
+    return element;
+  }
+
   // The values that `sum` runs over.
   __device__ __forceinline__ int count() const { return length; }
 
@@ -54,13 +60,18 @@ template <class T, int V, int LANES = 0> struct Held {
   Loaded<T, V> at[SLOTS] = {};
   int slots;
 
-  __device__ __forceinline__ Held(const T* tensor, const Chunk& chunk)
+  template <class Part>
+  __device__ __forceinline__ Held(const T* tensor, const Part& chunk)
       : slots((chunk.length / V + chunk.lanes - 1 - threadIdx.x) / chunk.lanes) {
     tensor += chunk.offset + threadIdx.x * V;
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot, tensor = next_slot(tensor)) {
-      if (slot < slots) at[slot] = fetch<V>(tensor);
+      if (slot < slots) at[slot] = fetch<V>(chunk.past_gaps(tensor, position(slot, chunk)));
     }
+  }
+
+  static __device__ __forceinline__ int position(int slot, const Chunk& chunk) {
+    return (slot * chunk.lanes + threadIdx.x) * V;
   }
 
   template <class U> static __device__ __forceinline__ U* next_slot(U* pack) {
@@ -76,8 +87,8 @@ template <class T, int V, int LANES = 0> struct Held {
     }
   }
 
-  template <class Compute>
-  __device__ __forceinline__ void write(T* tensor, const Chunk& chunk, Compute compute) const {
+  template <class Part, class Compute>
+  __device__ __forceinline__ void write(T* tensor, const Part& chunk, Compute compute) const {
     tensor += chunk.offset + threadIdx.x * V;
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
@@ -85,14 +96,13 @@ template <class T, int V, int LANES = 0> struct Held {
       Acc<T> results[V];
 #pragma unroll
       for (int i = 0; i < V; ++i) results[i] = compute(slot, i);
-      store_rounded(tensor, results);
+      store_rounded(chunk.past_gaps(tensor, position(slot, chunk)), results);
       tensor = next_slot(tensor);
     }
   }
 };
 
 // The mean, then the variance about it, in precision W. Unless `centred`, the mean is taken as 0.
-// A Part is a Chunk, or a kind of one whose sums reach further.
 template <class W, class Part, class Each>
 __device__ __forceinline__ Moments moments_in(const Part& chunk, bool centred, Each each) {
   const W share = W(1) / chunk.count();
@@ -130,7 +140,7 @@ __device__ __forceinline__ Moments measure_in_double(const T* x, const Part& chu
   return moments_in<double>(chunk, centred, [&](auto visit) {
 #pragma unroll 1
     for (int at = threadIdx.x; at < chunk.length; at += chunk.lanes) {
-      visit(widen(x[chunk.offset + at]));
+      visit(widen(*chunk.past_gaps(x + chunk.offset + at, at)));
     }
   });
 }
@@ -150,8 +160,8 @@ template <class T> struct Affine {
   __device__ __forceinline__ Acc<T> operator()(Acc<T> u) const { return u * weight + bias; }
 };
 
-template <class T, int V, int LANES>
-__device__ __forceinline__ void write_output(T* y, const Held<T, V, LANES>& x, const Chunk& chunk,
+template <class T, int V, int LANES, class Part>
+__device__ __forceinline__ void write_output(T* y, const Held<T, V, LANES>& x, const Part& chunk,
                                              Normalizer<Acc<T>> normalize, Affine<T> affine) {
   x.write(y, chunk, [&](int slot, int i) { return affine(normalize(x.at[slot][i])); });
 }
@@ -176,7 +186,7 @@ __device__ __noinline__ Moments normalize_again(const T* x, T* y, Normalizer<Acc
 #pragma unroll 1
   for (int own = threadIdx.x * V; own < chunk.length; own += chunk.lanes * V) {
     for (int i = 0; i < V; ++i) {
-      const long long at = chunk.offset + own + i;
+      const long long at = chunk.past_gaps(x + chunk.offset + own, own) - x + i;
       y[at] = narrow<T>(affine(normalize(widen(x[at]))));
     }
   }
@@ -189,8 +199,9 @@ template <class T, int V, int LANES = 0> struct Backward {
   Held<T, V, LANES> dy, x;
   Normalizer<A> normalize;
 
+  template <class Part>
   __device__ __forceinline__ Backward(const T* gradient, const T* input,
-                                      const Normalizer<A>* normalizers, const Chunk& chunk)
+                                      const Normalizer<A>* normalizers, const Part& chunk)
       : dy(gradient, chunk), x(input, chunk), normalize() {
     if (chunk.length > 0) normalize = normalizers[chunk.plane];
   }
@@ -207,7 +218,8 @@ template <class T, int V, int LANES = 0> struct Backward {
     return own;
   }
 
-  __device__ __forceinline__ void write(T* dx, const Chunk& chunk, A weight, Pair<A> plane_sums,
+  template <class Part>
+  __device__ __forceinline__ void write(T* dx, const Part& chunk, A weight, Pair<A> plane_sums,
                                         const Planes& planes, bool weighs_first = false) const {
     const Gains<A> gains = gains_of(weight, weighs_first);
     const A share = planes.inverse_length;

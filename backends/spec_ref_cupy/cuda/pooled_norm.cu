@@ -1,7 +1,7 @@
 // Batch and group normalisation of (N, C, L), as an instance norm whose planes pool their sums.
 //
 // A pool is one channel's planes in all samples, or one group's planes in one sample. If a block
-// can hold a pool, with a row of threads for each plane, the `resident` kernels read it once and do
+// can hold a pool, with a row of threads for each channel, the `resident` kernels read it once and do
 // everything. Otherwise the merges here stand between the instance norm's own two passes.
 #include "instance_norm.cuh"
 #include "plane_chunks.cuh"
@@ -19,14 +19,38 @@ __device__ __forceinline__ long long plane_of(const Pools& pools, long long pool
   return pool * pools.spacing + member * pools.pitch;
 }
 
-// One plane of the block's pool. The rows that only fill the last warp are past the end.
+template <class Value>
+__device__ __forceinline__ void give_to_members(Value* of_planes, const Pools& pools, long long pool,
+                                                Value value, int lane = threadIdx.x,
+                                                int lanes = blockDim.x) {
+#pragma unroll 1
+  for (long long member = lane; member < pools.size; member += lanes) {
+    of_planes[plane_of(pools, pool, member)] = value;
+  }
+}
+
+// How a resident block holds its pool. Each of `rows` takes `planes.chunk_length` values.
+struct Runs {
+  int rows;
+  unsigned gap;    // elements between two planes of one row
+  Divisor length;  // of a plane
+};
+
+// One channel of the block's pool: a plane of a group norm, or all of a batch norm's, which even
+// when small then keep every thread busy. The rows that only fill the last warp are past the end.
 struct Member : Chunk {
+  Runs runs;
   int values;
 
-  __device__ __forceinline__ Member(const Planes& planes, const Pools& pools)
+  __device__ __forceinline__ Member(const Planes& planes, const Pools& pools, const Runs& runs)
       : Chunk(planes, true, 0,
-              threadIdx.y < pools.size ? plane_of(pools, blockIdx.x, threadIdx.y) : planes.count),
-        values(int(pools.size) * planes.chunk_length) {}
+              threadIdx.y < runs.rows ? plane_of(pools, blockIdx.x, threadIdx.y) : planes.count),
+        runs(runs), values(runs.rows * planes.chunk_length) {}
+
+  template <class U> __device__ __forceinline__ U* past_gaps(U* element, int position) const {
+    divide(position, runs.length);
+    return row_at(element, position, runs.gap);
+  }
 
   __device__ __forceinline__ int count() const { return values; }
 
@@ -35,9 +59,10 @@ struct Member : Chunk {
   }
 };
 
+// One thread of a pool calls this.
 template <class T>
-__device__ __forceinline__ void track(T& mean, T& variance, Moments batch, double count,
-                                      double momentum) {
+__device__ __noinline__ void track(T& mean, T& variance, Moments batch, double count,
+                                   double momentum) {
   blend(mean, batch.mean, momentum);
   blend(variance, batch.variance * (count / (count - 1)), momentum);
 }
@@ -47,18 +72,21 @@ template <class T, int V>
 __global__ void __launch_bounds__(POOL_BLOCK, 1)
     pool_forward_resident(const T* x, const T* weight, const T* bias, T* y,
                           Normalizer<Acc<T>>* normalizers, T* running_mean, T* running_variance,
-                          Planes planes, Pools pools, double eps, double momentum) {
-  const Member member(planes, pools);
+                          Planes planes, Pools pools, Runs runs, double eps, double momentum) {
+  const Member member(planes, pools, runs);
   const Held<T, V> held(x, member);
   const Affine<T> affine(weight, bias, member);
   Moments measured = measure(held, member);
-  const auto normalize = make_normalizer<Acc<T>>(measured, eps, true);
-  if (member.leads()) normalizers[member.plane] = normalize;
+  auto normalize = make_normalizer<Acc<T>>(measured, eps, true);
   write_output(y, held, member, normalize, affine);
   if (is_extreme<T>(member, measured, eps)) {
     measured = normalize_again<T, V>(x, y, normalizers, nullptr, member, affine, eps, true);
+    normalize = make_normalizer<Acc<T>>(measured, eps);
+    __syncthreads();  // Other threads write the same normalizers again.
   }
-  if (running_mean != nullptr && threadIdx.x == 0 && threadIdx.y == 0) {
+  const int threads = blockDim.x * blockDim.y, thread = threadIdx.y * blockDim.x + threadIdx.x;
+  give_to_members(normalizers, pools, blockIdx.x, normalize, thread, threads);
+  if (running_mean != nullptr && thread == 0) {
     track(running_mean[blockIdx.x], running_variance[blockIdx.x], measured, member.count(),
           momentum);
   }
@@ -70,9 +98,10 @@ template <class T, int V>
 __global__ void __launch_bounds__(NORM_BLOCK, BACKWARD_BLOCKS<T, V>)
     pool_backward_resident(const T* dy, const T* x, const T* weight,
                            const Normalizer<Acc<T>>* normalizers, T* dx, Pair<Acc<T>>* sums,
-                           T* dweight, T* dbias, Planes planes, Pools pools, int weighs_first) {
+                           T* dweight, T* dbias, Planes planes, Pools pools, Runs runs,
+                           int weighs_first) {
   using A = Acc<T>;
-  const Member member(planes, pools);
+  const Member member(planes, pools, runs);
   const Backward<T, V> held(dy, x, normalizers, member);
   const A gain = of_channel(weight, member, 1);
   const Pair<A> own = held.own_sums();
@@ -105,13 +134,6 @@ __device__ __forceinline__ void each_chunk(const Planes& planes, const Pools& po
   }
 }
 
-template <class Value>
-__device__ __forceinline__ void give_to_members(Value* of_planes, const Pools& pools, Value value) {
-  for (long long member = threadIdx.x; member < pools.size; member += blockDim.x) {
-    of_planes[plane_of(pools, group_in_grid(), member)] = value;
-  }
-}
-
 // Gives each plane its pool's normalizer. The running statistics may be null.
 template <class T>
 __global__ void __launch_bounds__(BLOCK)
@@ -135,7 +157,7 @@ __global__ void __launch_bounds__(BLOCK)
   });
   const Moments merged = {mean, group_sum(squares.value()) / count};
   if (!exists) return;
-  give_to_members(normalizers, pools, make_normalizer<Acc<T>>(merged, eps));
+  give_to_members(normalizers, pools, pool, make_normalizer<Acc<T>>(merged, eps));
   if (running_mean != nullptr && threadIdx.x == 0) {
     track(running_mean[pool], running_variance[pool], merged, count, momentum);
   }
@@ -158,7 +180,8 @@ __global__ void __launch_bounds__(BLOCK)
   const long long pool = group_in_grid();
   if (pool >= pools.count) return;
   if (plane_sums != nullptr) {
-    give_to_members(plane_sums, pools, Pair<A>{centred ? A(total.first) : 0, A(total.second)});
+    const Pair<A> of_pool = {centred ? A(total.first) : 0, A(total.second)};
+    give_to_members(plane_sums, pools, pool, of_pool);
   }
   if (dweight != nullptr && threadIdx.x == 0) {
     dbias[pool] = narrow<T>(total.first);

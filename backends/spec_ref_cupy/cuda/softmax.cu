@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(LINE_BLOCK, 1)
   line.there_and_back(lines, [&](int turn) {
     const auto gradient = line.read(dy), output = line.read(y);
     if (turn <= 0) {
-      sum += line.fold(A(0), Add{}, [&](int slot, int i) {
+      sum += line.own_sum([&](int slot, int i) {
         return gradient(slot, i) * (is_log ? 1 : output(slot, i));
       });
     }

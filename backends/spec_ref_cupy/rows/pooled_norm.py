@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -25,6 +25,7 @@ from spec_ref_cupy.launcher import (
     group_each,
     power_of_two,
 )
+from spec_ref_cupy.rows.lines import COALESCING_LANES
 
 FILE = "pooled_norm.cu"
 POOL_BLOCK = sources.constant(FILE, "POOL_BLOCK")
@@ -50,6 +51,14 @@ class Pools(NamedTuple):
     pitch: int
 
 
+class Runs(NamedTuple):
+    """The C++ struct of this name."""
+
+    rows: int
+    gap: int
+    length: int
+
+
 class Problem(NamedTuple):
     """All that both directions' plans depend on."""
 
@@ -72,8 +81,9 @@ def pools_of(planes: Planes, groups: int | None) -> Pools:
 
 def _merging(planes: Planes, groups: int | None) -> tuple[Grid, Pools]:
     pools = pools_of(planes, groups)
-    lanes = min(ceil_div(pools.size * planes.chunks, CHUNKS_OF_THREAD), BLOCK)
-    return group_each(pools.total, lanes), pools
+    lanes = ceil_div(pools.size * planes.chunks, CHUNKS_OF_THREAD)
+    # Neighbouring pools' sums may share sectors, so a block takes several if there are plenty.
+    return group_each(pools.total, min(lanes, WARP if pools.total > 2 * BLOCK else BLOCK)), pools
 
 
 def merging_moments(
@@ -94,26 +104,28 @@ def normalizer_bytes(count: int, dtype: np.dtype) -> int:
     return count * instance_norm.NORMALIZER_FIELDS * memory.accumulator(dtype).itemsize
 
 
-def _resident(problem: Problem, is_forward: bool) -> tuple[int, Planes, Pools, Grid] | None:
-    """The width of an access, and a grid with a block for each pool, if a block can hold one."""
+def _resident(problem: Problem, threads: int) -> tuple[int, Grid, dict[str, Any]] | None:
+    """The width of an access, the grid and the geometry, if so many threads can hold a pool."""
     (batch, channels, length), dtype = problem.shape, problem.dtype
     width = memory.pack_width(dtype, problem.skew, length)
     if problem.channels_last or not problem.centred or (dtype, width) not in RESIDENT:
         return None
-    planes = Planes(batch * channels, length, channels, 1, length, 0)
-    pools = pools_of(planes, problem.groups)
-    threads = POOL_BLOCK if is_forward else NORM_BLOCK
-    lanes = ceil_div(length * memory.accumulator(dtype).itemsize, BYTES_HELD)
+    if problem.groups is None:
+        runs, values = Runs(1, (channels - 1) * length, length), batch * length
+    else:
+        runs, values = Runs(channels // problem.groups, 0, length), length
+    lanes = ceil_div(values * memory.accumulator(dtype).itemsize, BYTES_HELD)
     lanes = power_of_two(lanes) if lanes < WARP else ceil_div(lanes, WARP) * WARP
-    if lanes * pools.size > threads:
+    if lanes * runs.rows > threads or runs.gap * dtype.itemsize >= 2**32:
         return None
-    # While there is room, a plane's lanes grow until they read 128 bytes at a time.
-    wanted = min(WARP, length // width, 128 // (width * dtype.itemsize))
-    while lanes < wanted and 2 * lanes * pools.size <= NORM_BLOCK:
+    # While there is room, a row's lanes grow until they read whole sectors and fill a warp.
+    wanted = max(min(COALESCING_LANES, values // width), WARP // runs.rows)
+    while lanes < wanted and 2 * lanes * runs.rows <= NORM_BLOCK:
         lanes *= 2
-    rows = ceil_div(pools.size * lanes, WARP) * WARP // lanes
-    planes = planes._replace(inverse_length=1 / (pools.size * length))
-    return width, planes, pools, Grid(pools.total, lanes, rows)
+    planes = Planes(batch * channels, length, channels, 1, values, 1 / (runs.rows * values))
+    pools = pools_of(planes, problem.groups)
+    grid = Grid(pools.total, lanes, ceil_div(runs.rows * lanes, WARP) * WARP // lanes)
+    return width, grid, {"planes": planes, "pools": pools, "runs": runs}
 
 
 def _problem(x: Array, address: int, groups: int | None, centred: bool) -> Problem:
@@ -143,11 +155,9 @@ def plan_forward(problem: Problem, eps: float, momentum: float) -> ForwardPlan:
     plane_bytes = normalizer_bytes(shape[0] * shape[1], dtype)
     measure: Step
     write: Step
-    if resident := _resident(problem, is_forward=True):
-        width, planes, pools, grid = resident
-        write = forward_resident[dtype, width].on(
-            grid, planes=planes, pools=pools, eps=eps, momentum=momentum
-        )
+    if resident := _resident(problem, POOL_BLOCK):
+        width, grid, geometry = resident
+        write = forward_resident[dtype, width].on(grid, **geometry, eps=eps, momentum=momentum)
         return ForwardPlan(write, None, plane_bytes, 0)
 
     if channels_last:
@@ -211,12 +221,10 @@ def plan_backward(problem: Problem, parameter_gradients: bool) -> BackwardPlan:
     weighs_first = groups is not None
     measure: Step
     write: Step
-    if resident := _resident(problem, is_forward=False):
-        width, planes, pools, grid = resident
-        write = backward_resident[dtype, width].on(
-            grid, planes=planes, pools=pools, weighs_first=weighs_first
-        )
-        planes = planes._replace(chunks=ceil_div(grid.lanes, WARP))
+    if resident := _resident(problem, NORM_BLOCK):
+        width, grid, geometry = resident
+        write = backward_resident[dtype, width].on(grid, **geometry, weighs_first=weighs_first)
+        planes = geometry["planes"]._replace(chunks=ceil_div(grid.lanes, WARP))
     elif channels_last:
         width, planes, tiles, grid = instance_norm_channels_last.division(
             shape, dtype, skew, multiprocessors
