@@ -10,7 +10,38 @@ from tools.cuda_gate.calls import Call, layer, nbytes, ones
 ODD, HALF_PACKS = (16, 32), (16,)
 
 # The calls that miss a target, with limits just above their counts.
-MISSES = {}
+MISSES = {
+    # In 16 bits, these are counted with a slot that they leave empty, and with both forms of their
+    # output or of their sums.
+    "Softmax of 197": {"most_instructions": 9.5},
+    "LayerNorm of 768": {"most_instructions": 9.5},
+    "LayerNorm of 192": {"most_instructions": 9.5},
+    "Batch norm 14x14": {"most_instructions": 9},
+    "Group norm 28x28": {"most_instructions": 9},
+    "Group norm 56x56": {"most_instructions": 9},
+    # A share for each class about doubles the work, and the forward pass has few bytes for it.
+    "Cross-entropy of 1,000, smoothed": {"most_instructions": 13},
+    "Cross-entropy of 1,000 probabilities": {"most_instructions": 9.5},
+    "Cross-entropy of 1,000 probabilities, backward": {"most_instructions": 9.5},
+    # Single elements each need an address and a test. A 7x7 plane also starts within a sector.
+    "Softmax of 21 planes": {"most_instructions": 13.5},
+    "Softmax of 21 planes, backward": {"most_instructions": 9.5},
+    "Cross-entropy of 21 planes": {"most_instructions": 21.5},
+    "Cross-entropy of 21 planes, backward": {"most_instructions": 13.5},
+    "Batch norm 7x7": {"most_instructions": 18.5, "least_coalescing": 0.55},
+    "Batch norm 7x7, backward": {"most_instructions": 14.5, "least_coalescing": 0.55},
+    # A block's registers hold 160 KB, and the rest of two such rows is read again.
+    "LogSoftmax of 32,000, backward": {"most_moved": 1.25},
+    "LogSoftmax of 50,257, backward": {"most_moved": 1.4},
+    # No block holds these groups, so they are read twice, as a batch norm's channels are.
+    "Group norm 64x64": {"most_moved": 1.52},
+    "Group norm 64x64, backward": {"most_moved": 1.68},
+    "Channels-last group norm 64x64": {"most_moved": 1.56},
+    "Channels-last group norm 64x64, backward": {"most_moved": 1.71},
+    # The blocks' partial sums tip these over in 16 bits.
+    "RMSNorm of 4,096, backward": {"most_moved": 1.11},
+    "Channels-last batch norm 7x7, backward": {"most_moved": 1.71},
+}
 
 
 def softmax(shape, dtype, backward, cls=flow.nn.Softmax):

@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(NORM_BLOCK, 1)
   const Chunk chunk(planes);
   Moments measured = measure(Held<T, V>(x, chunk), chunk);
   if (__any_sync(WHOLE_WARP, is_extreme<T>(chunk, measured, eps))) {
-    measured = measure_in_double(x, chunk);
+    measured = measure_again(x, chunk, true);
   }
   if (chunk.leads()) moments[chunk.number] = measured;
 }

@@ -39,11 +39,6 @@ __device__ __forceinline__ Held<T, V> columns_of(const T* parameter, Chunk chunk
   return columns;
 }
 
-template <class T>
-__device__ __noinline__ Moments measure_again(const T* x, Chunk chunk, bool centred) {
-  return measure_in_double(x, chunk, centred);
-}
-
 // A row's statistics are found here if it `measures`, or else come from `normalizers`. With
 // `moments`, it leaves them there and does no more.
 template <class T, int V>

@@ -222,7 +222,8 @@ template <class T, int V, int SLOTS> struct Line {
 __device__ __forceinline__ float exponential(float x) { return exp2f(x * 1.44269504f); }
 __device__ __forceinline__ double exponential(double x) { return exp(x); }
 
-// The largest x so far, and the sum of exp(x - top). Since `top` starts finite, -inf adds just 0.
+// The sum of exp(x - top), where `top` is within 1 of the largest x so far. Since it starts finite,
+// -inf adds just 0.
 template <class T> struct Powers {
   using A = Acc<T>;
   static constexpr A LOWEST = sizeof(A) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
@@ -237,7 +238,8 @@ template <class T> struct Powers {
 
   template <class Walk, class Values>
   __device__ __forceinline__ void add(const Walk& line, const Values& x) {
-    raise_to(line.largest(x, top));
+    // Each rise rounds the sum, so a long, gentle slope must not make one at every chunk.
+    if (const A largest = line.largest(x, top); largest - top > 1) raise_to(largest);
     sum += line.own_sum([&](int slot, int i) { return exponential(x(slot, i) - top); });
   }
 

@@ -146,6 +146,11 @@ __device__ __forceinline__ Moments measure_in_double(const T* x, const Part& chu
 }
 
 template <class T>
+__device__ __noinline__ Moments measure_again(const T* x, Chunk chunk, bool centred) {
+  return measure_in_double(x, chunk, centred);
+}
+
+template <class T>
 __device__ __forceinline__ Acc<T> of_channel(const T* values, const Chunk& chunk, Acc<T> absent) {
   return values == nullptr ? absent : widen(values[chunk.channel]);
 }
