@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
+from conformance import corpus
 from conformance.harness import bounds_device
+from conformance.harness.kit import Kit
+from conformance.model.clause import BEYOND_INT32
 from conformance.numerics.tolerances import compare
+from conformance.sweeps.beyond_int32 import check_beyond
 from spec_ref.nn import functional as F
 
 slow = pytest.mark.slow
@@ -128,3 +132,32 @@ def test_float32_rows_at_the_ends_of_the_range(size, length):
         F.batch_norm(x, None, None, training=True, eps=0),
     ):
         np.testing.assert_allclose(y.numpy(), signs, rtol=1e-6)
+
+
+def test_a_warm_step_neither_waits_nor_copies(gpu):
+    layers = flow.nn.BatchNorm1d(6), flow.nn.GroupNorm(2, 6), flow.nn.LayerNorm(33)
+    model = flow.nn.Sequential(*layers, flow.nn.Softmax(1)).cuda()
+    x = flow.tensor(noise((5, 6, 33), "float32"), device="cuda")
+    classes = flow.tensor(np.ones((5, 33), np.int64), device="cuda")
+    for _ in range(2):
+        gpu.waits = 0
+        gpu.recent_copies.clear()
+        model.zero_grad(set_to_none=True)
+        F.cross_entropy(model(x), classes).backward(x[0, 0, 0])
+    assert (gpu.waits, list(gpu.recent_copies)) == (0, [])
+
+
+HUGE = [
+    case
+    for case in corpus.cases_in([BEYOND_INT32])
+    if case.dtype == "float16" and case.class_name in ("Softmax", "CrossEntropyLoss", "GroupNorm")
+]
+
+
+@slow
+@pytest.mark.parametrize("case", HUGE, ids=lambda case: case.id)
+def test_the_last_rows_lie_past_2_to_the_31(gpu, case, tmp_path):
+    gpu.manner = gpu.manner._replace(last_blocks=40)
+    kit = Kit(flow.load_backend("cupy-emulated"), case, tmp_path)
+    check_beyond(kit, case.arguments["call"], 2**31, ends=[slice(-1, None)])
+    assert max(launch.blocks for launch in gpu.recent_launches) > 10_000
