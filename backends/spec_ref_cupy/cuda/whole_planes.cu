@@ -33,22 +33,22 @@ __global__ void __launch_bounds__(BLOCK)
   }
 }
 
-// Plane p of `y` gets `scale` times value p, and the values start again after `period` planes.
+// Plane p of `y` gets `scale` times element p of `x`, which starts again after `period` planes.
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK)
-    fill_planes(const T* __restrict__ values, T* __restrict__ y, long long count, Divisor length,
+    fill_planes(const T* __restrict__ x, T* __restrict__ y, long long count, Divisor length,
                 Divisor period, double scale) {
   const long long first = thread_in_grid() * V;
   if (first >= count) return;
   long long plane = first;
   int left = least<long long>(length.value - divide(plane, length), V);
   const int again = least<long long>(length.value, V);
-  const T *value = values + divide(plane, period), *end = values + period.value;
+  const T *value = x + divide(plane, period), *end = x + period.value;
   T found[V];
 #pragma unroll
   for (int i = 0; i < V; ++i) {
     found[i] = *value;
-    if (--left == 0) left = again, value = value + 1 == end ? values : value + 1;
+    if (--left == 0) left = again, value = value + 1 == end ? x : value + 1;
   }
   Pack<T, V> pack;
 #pragma unroll

@@ -12,10 +12,10 @@ from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import (
     BLOCK,
     FULL_PACKS,
+    GATHERING,
     LOADS_IN_FLIGHT,
     REDUCING,
     WARP,
-    Access,
     Grid,
     Launch,
     ceil_div,
@@ -27,8 +27,8 @@ from spec_ref_cupy.tuning import planner
 
 FILE = "whole_planes.cu"
 
-summing = declare(FILE, "plane_means", FULL_PACKS, REDUCING._replace(streams=("x",)))
-filling = declare(FILE, "fill_planes", FULL_PACKS, Access(loads_packs=False))
+summing = declare(FILE, "plane_means", FULL_PACKS, REDUCING)
+filling = declare(FILE, "fill_planes", FULL_PACKS, GATHERING)
 
 
 @planner
@@ -79,5 +79,5 @@ def _plan_fill(shape: tuple[int, ...], period: int, dtype: np.dtype, scale: floa
 def filled(shape: tuple[int, ...], values: Array, scale: float = 1.0) -> Array:
     """A new ``(N, C, *spatial)``, from a value for each channel or for each plane."""
     y = cupy.ndarray(shape, values.dtype)
-    _plan_fill(shape, values.size, values.dtype, scale)(values=values, y=y)
+    _plan_fill(shape, values.size, values.dtype, scale)(x=values, y=y)
     return y
