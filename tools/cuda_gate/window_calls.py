@@ -34,18 +34,30 @@ def _depthwise(taps, stride=1):
 
 def all_calls():
     stem, halving = partial(nn.MaxPool2d, 3, 2, 1), partial(nn.AvgPool2d, 2)
+    scaled = {"is_scaled": True}
     whole = partial(nn.AdaptiveAvgPool2d, 1)
     yield from _both("MaxPool 3x3, 112x112", stem, (16, 64, 112, 112), (1, 4))
     yield from _both("MaxPool 3x3, 113x113", stem, (16, 64, 113, 113), (1, 4))
     yield from _both("AvgPool 2x2, 56x56", halving, (16, 128, 56, 56), (1, 16))
-    yield from _both("Channels-last MaxPool 3x3", stem, (16, 64, 112, 112), (1,))
-    yield from _both("Channels-last AvgPool 2x2", halving, (16, 128, 56, 56), (1,))
+    yield from _both("Channels-last MaxPool 3x3", stem, (16, 64, 112, 112), (1,), scaled, scaled)
+    yield from _both("Channels-last AvgPool 2x2", halving, (16, 128, 56, 56), (1,), scaled, scaled)
     yield from _both("Global AvgPool 7x7", whole, (64, 2048, 7, 7), (1,))
-    yield from _both("Global AvgPool 1024x1024", whole, (1, 3, 1024, 1024), (1, 1, 256), {"most_launches": 3})
-    yield from _both("ReflectionPad 4", partial(nn.ReflectionPad2d, 4), (4, 32, 256, 256), (1, 1), {}, {"most_launches": 3})
+    yield from _both(
+        "Global AvgPool 1024x1024", whole, (1, 3, 1024, 1024), (1, 1, 256), {"most_launches": 3}
+    )
+    yield from _both(
+        "ReflectionPad 4",
+        partial(nn.ReflectionPad2d, 4),
+        (4, 32, 256, 256),
+        (1, 1),
+        {},
+        {"most_launches": 3},
+    )
     yield from _both("ZeroPad 1", partial(nn.ZeroPad2d, 1), (16, 64, 56, 56), (1, 8))
     yield from _both("Unfold 3x3", partial(nn.Unfold, 3, padding=1), (16, 64, 56, 56), (1, 8))
     many = {"most_launches": 5, "is_scaled": True}
     yield from _both("Depthwise 3x3, 56x56", _depthwise(3), (32, 144, 56, 56), (4, 8), {}, many)
     yield from _both("Depthwise 3x3, 14x14", _depthwise(3), (32, 576, 14, 14), (4, 72), {}, many)
-    yield from _both("Depthwise 3x3 by 2, 112x112", _depthwise(3, 2), (32, 96, 112, 112), (4, 2), {}, many)
+    yield from _both(
+        "Depthwise 3x3 by 2, 112x112", _depthwise(3, 2), (32, 96, 112, 112), (4, 2), {}, many
+    )

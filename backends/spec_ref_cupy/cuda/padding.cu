@@ -1,15 +1,17 @@
 // Padding and cropping the last three axes.
 #include "windows.cuh"
 
-enum Mode { CONSTANT, REFLECT, REPLICATE };
-
 struct Margin { Divisor outputs; int inputs, before; };
 
-// The input that an output copies, or -1 for the constant.
-__device__ __forceinline__ int source_of(int output, const Margin& axis, int mode) {
+// What lies outside an axis: the constant if `fills`, and otherwise the edge, or its mirror image
+// if `mirrors`. Each is 0 or 1. As a mode, the compiler would copy the kernel for each.
+struct Outside { int fills, mirrors; };
+
+// The input that an output copies, or a negative number for the constant.
+__device__ __forceinline__ int source_of(int output, const Margin& axis, Outside outside) {
   const int input = output - axis.before, nearest = clamped(input, axis.inputs);
-  if (mode == CONSTANT && nearest != input) return -1;
-  return nearest + (mode == REFLECT) * (nearest - input);
+  const int beyond = nearest + outside.mirrors * (nearest - input);
+  return nearest == input ? input : beyond | -outside.fills;
 }
 
 // A thread gathers one pack of `y`, which may span two rows. If they are shorter than a pack, it
@@ -17,7 +19,7 @@ __device__ __forceinline__ int source_of(int output, const Margin& axis, int mod
 template <class Word, int V>
 __global__ void __launch_bounds__(BLOCK)
     pad(const Word* __restrict__ x, Word* __restrict__ y, long long count, Margin depth,
-        Margin height, Margin width, int mode, Word value) {
+        Margin height, Margin width, Outside outside, Word value) {
   const int columns = width.outputs.value, per_thread = columns < V ? 1 : V;
   const long long first = thread_in_grid() * per_thread;
   if (first >= count) return;
@@ -27,7 +29,7 @@ __global__ void __launch_bounds__(BLOCK)
   int h = divide(plane, height.outputs), d = divide(plane, depth.outputs);
 
   const auto source_row = [&]() -> const Word* {
-    const int slice = source_of(d, depth, mode), row = source_of(h, height, mode);
+    const int slice = source_of(d, depth, outside), row = source_of(h, height, outside);
     const Volume size = {depth.inputs, height.inputs, width.inputs};
     return (slice | row) < 0 ? nullptr : row_of(x, size, plane, slice, row);
   };
@@ -43,7 +45,7 @@ __global__ void __launch_bounds__(BLOCK)
   for (int i = 0; i < V; ++i) {
     const bool has_wrapped = i >= columns - w;
     const Word* from = has_wrapped ? next_row : row;
-    const int column = source_of(has_wrapped ? w - columns + i : w + i, width, mode);
+    const int column = source_of(has_wrapped ? w - columns + i : w + i, width, outside);
     pack.at[i] = i < own && from && column >= 0 ? from[column] : value;
   }
   store_first(y + first, pack, own);
@@ -57,9 +59,8 @@ struct Border { Divisor count; int start, front, gap, inputs, outputs, before; }
 struct Copies {
   int first, last, mirrored_front, mirrored_back;
 
-  __device__ __forceinline__ Copies(int input, const Border& axis, int mode) {
+  __device__ __forceinline__ Copies(int input, const Border& axis, bool reflects) {
     const int own = input + axis.before, end = axis.inputs - 1;
-    const bool reflects = mode == REFLECT;
     first = !reflects && input == 0 ? 0 : own < 0 ? 0 : own;
     last = !reflects && input == end ? axis.outputs - 1 : least(own, axis.outputs - 1);
     const long long front = axis.before - input, back = own + 2LL * (end - input);
@@ -81,7 +82,7 @@ struct Copies {
 template <class T>
 __global__ void __launch_bounds__(BLOCK)
     pad_borders_backward(const T* __restrict__ dy, T* __restrict__ dx, long long count,
-                         Border depth, Border height, Border width, int mode) {
+                         Border depth, Border height, Border width, int reflects) {
   long long plane = thread_in_grid();
   if (plane >= count) return;
   const auto input = [&](const Border& axis) {
@@ -89,7 +90,7 @@ __global__ void __launch_bounds__(BLOCK)
     return axis.start + nth + (nth < axis.front ? 0 : axis.gap);
   };
   const int w = input(width), h = input(height), d = input(depth);
-  const Copies slices(d, depth, mode), rows(h, height, mode), columns(w, width, mode);
+  const Copies slices(d, depth, reflects), rows(h, height, reflects), columns(w, width, reflects);
   LongSum<T> sum;
   slices.each([&](int slice) {
     rows.each([&](int row) {

@@ -1,13 +1,16 @@
 // Pooling by any windows, of tensors (outer, depth, height, width, inner). Contiguous ones have an
 // `inner` of 1, and channels-last ones have their channels there.
 //
-// A thread makes one pack. The host's tables, one axis after another, give the first and last place
-// that it reads. A kernel takes maxima if it has no `shares`. Otherwise the product of a window's
-// three shares is the reciprocal of its divisor.
+// The host's tables, one axis after another, give the first and last place that each result reads.
+// For averages, the product of a window's three `shares` is the reciprocal of its divisor.
 #include "windows.cuh"
 
-// What the threads make.
-struct Items { long long count; Divisor packs, positions, height, width; int depth, inner; };
+// What the threads make. Each takes one pack in each of the `rows` of a band.
+struct Items {
+  long long count;
+  Divisor packs, per_plane, bands, width;
+  int depth, height, rows, inner;
+};
 
 struct alignas(8) Ends { unsigned first, last; };
 
@@ -15,6 +18,26 @@ struct alignas(8) Ends { unsigned first, last; };
 struct Split { int depth_bits, height_bits, width_bits; };
 
 constexpr int NOWHERE = 2147483647;
+
+// A thread's way down its band.
+struct Walker : Place {
+  long long element;
+  int position, end;
+
+  // It leaves the number of the outer plane in `item`.
+  __device__ __forceinline__ Walker(const Items& items, long long& item, int channel)
+      : Place(divide(item, items.per_plane), items.bands, items.width) {
+    h *= items.rows;
+    end = h + least(items.rows, items.height - h);
+    position = (d * items.height + h) * int(items.width.value) + w;
+    const Volume size = {items.depth, items.height, int(items.width.value)};
+    element = (row_start(size, item, 0, 0) + position) * items.inner + channel;
+  }
+
+  __device__ __forceinline__ void descend(const Items& items) {
+    ++h, position += unsigned(items.width.value), element += items.width.value * items.inner;
+  }
+};
 
 // The places of one window, in order.
 struct Taps {
@@ -24,7 +47,7 @@ struct Taps {
   __device__ __forceinline__ Taps(const Ends* ends, const Items& items, Place at, Volume skipped)
       : depth(ends[at.d]),
         height(ends[items.depth + at.h]),
-        width(ends[items.depth + items.height.value + at.w]) {
+        width(ends[items.depth + items.height + at.w]) {
     d = depth.first += skipped.depth;
     h = height.first += skipped.height;
     w = width.first += skipped.width;
@@ -59,84 +82,103 @@ template <class A> __device__ __forceinline__ Partial<A> exchange(Partial<A> own
   return {exchange(own.value, distance), exchange(own.place, distance)};
 }
 
-// With `partials`, each thread of a split window leaves its result there for `pool_merge`.
-template <class T, int V>
-__global__ void __launch_bounds__(BLOCK)
-    pool(const T* __restrict__ x, const Ends* __restrict__ ends, const Acc<T>* __restrict__ shares,
-         T* __restrict__ y, long long* __restrict__ indices, Partial<Acc<T>>* __restrict__ partials,
-         Items items, Volume size, Volume dilation, Split split) {
-  using A = Acc<T>;
-  long long item = thread_in_grid();
-  if (item >= items.count) return;
-  const int channel = divide(item, items.packs) * V;
-  const int bits = split.depth_bits + split.height_bits + split.width_bits;
-  const int part = item & ((1 << bits) - 1);
-  const long long output = (item >>= bits) * items.inner + channel;
-  const Place at(divide(item, items.positions), items.height, items.width);
-  x += row_start(size, item, 0, 0) * items.inner + channel;
-
-  const Volume step = {dilation.depth << split.depth_bits, dilation.height << split.height_bits,
-                       dilation.width << split.width_bits};
-  const int row = part >> split.width_bits;
-  Taps taps(ends, items, at,
-            {dilation.depth * (row >> split.height_bits),
-             dilation.height * (row & ((1 << split.height_bits) - 1)),
-             dilation.width * (part & ((1 << split.width_bits) - 1))});
-
-  A results[V];
+// The pack of results for one window, or for this thread's part of it.
+template <class T, int V> struct Pooled {
+  Acc<T> results[V];
   int winners[V];
+
+  __device__ __forceinline__ Pooled(int first) {
 #pragma unroll
-  for (int i = 0; i < V; ++i) results[i] = lowest<A>(), winners[i] = taps.place(size);
-  if (shares) {
+    for (int i = 0; i < V; ++i) results[i] = lowest<Acc<T>>(), winners[i] = first;
+  }
+
+  __device__ __forceinline__ void average(const T* x, Taps taps, Volume size, Volume step,
+                                          int inner, double share) {
     LongSum<T> sums[V];
     while (taps.are_left()) {
       Loaded<T, V> terms[LOADS_IN_FLIGHT] = {};
 #pragma unroll
       for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
-        const long long place = taps.next(size, step);
-        if (place != NOWHERE) terms[k] = fetch<V>(x + place * items.inner);
+        const int place = taps.next(size, step);
+        if (place != NOWHERE) terms[k] = fetch<V>(row_at(x, place, inner));
       }
 #pragma unroll
       for (int i = 0; i < V; ++i) {
         sums[i] += sum_of<LOADS_IN_FLIGHT>([&](int k) { return terms[k][i]; });
       }
     }
-    const double share = share_of(shares, items.depth, items.height.value, at.d, at.h, at.w);
 #pragma unroll
     for (int i = 0; i < V; ++i) results[i] = sums[i].value() * share;
-  } else {
+  }
+
+  // Past the window's end it reads the last tap again, which changes nothing.
+  __device__ __forceinline__ void maximum(const T* x, Taps taps, Volume size, Volume step,
+                                          int inner) {
+    constexpr int LOADS = 3;  // The usual window has nine taps.
     while (taps.are_left()) {
-      Loaded<T, V> values[LOADS_IN_FLIGHT] = {};
-      int places[LOADS_IN_FLIGHT];
+      Loaded<T, V> values[LOADS];
+      int places[LOADS];
 #pragma unroll
-      for (int k = 0; k < LOADS_IN_FLIGHT; ++k) {
-        const long long place = places[k] = taps.next(size, step);
-        if (place != NOWHERE) values[k] = fetch<V>(x + place * items.inner);
+      for (int k = 0; k < LOADS; ++k) {
+        const int place = taps.next(size, step);
+        places[k] = k > 0 && place == NOWHERE ? places[k - 1] : place;
+        values[k] = fetch<V>(row_at(x, places[k], inner));
       }
 #pragma unroll
-      for (int n = 0; n < LOADS_IN_FLIGHT * V; ++n) {
+      for (int n = 0; n < LOADS * V; ++n) {
         const int k = n / V, i = n % V;
-        if (places[k] != NOWHERE && beats(values[k][i], results[i])) {
-          results[i] = values[k][i], winners[i] = places[k];
-        }
+        if (beats(values[k][i], results[i])) results[i] = values[k][i], winners[i] = places[k];
       }
     }
   }
+};
 
-  if (partials) {
-    partials += (output << bits) + part;
+// With `partials`, each thread of a split window leaves its result there for `pool_merge`.
+template <class T, int V>
+__global__ void __launch_bounds__(BLOCK)
+    pool(const T* __restrict__ x, const Ends* __restrict__ ends, const Acc<T>* __restrict__ shares,
+         T* __restrict__ y, long long* __restrict__ indices, Partial<Acc<T>>* __restrict__ partials,
+         Items items, Volume size, Volume dilation, Split split, int pooling) {
+  long long outer = thread_in_grid();
+  if (outer >= items.count) return;
+  const int channel = divide(outer, items.packs) * V;
+  const int bits = split.depth_bits + split.height_bits + split.width_bits;
+  const int part = outer & ((1 << bits) - 1), row = part >> split.width_bits;
+  const Volume step = {dilation.depth << split.depth_bits, dilation.height << split.height_bits,
+                       dilation.width << split.width_bits};
+  const Volume skipped = {dilation.depth * (row >> split.height_bits),
+                          dilation.height * (row & ((1 << split.height_bits) - 1)),
+                          dilation.width * (part & ((1 << split.width_bits) - 1))};
+  Walker at(items, outer >>= bits, channel);
+  x += row_start(size, outer, 0, 0) * items.inner + channel;
+
+#pragma unroll 1
+  for (; at.h < at.end; at.descend(items)) {
+    const Taps taps(ends, items, at, skipped);
+    Pooled<T, V> found(taps.place(size));
+    switch (pooling) {
+      case MAXIMA:
+        found.maximum(x, taps, size, step, items.inner);
+        break;
+      case AVERAGES:
+        const double share = share_of(shares, items.depth, items.height, at.d, at.h, at.w);
+        found.average(x, taps, size, step, items.inner, share);
+    }
+    if (partials) {
+      Partial<Acc<T>>* own = partials + (at.element << bits) + part;
 #pragma unroll
-    for (int i = 0; i < V; ++i) partials[i << bits] = {results[i], winners[i]};
-    return;
-  }
-  store_rounded(y + output, results);
-  if (!indices) return;
-  constexpr int PAIR = V > 1 ? 2 : 1;
+      for (int i = 0; i < V; ++i) own[i << bits] = {found.results[i], found.winners[i]};
+      return;
+    }
+    store_rounded(y + at.element, found.results);
+    constexpr int PAIR = V > 1 ? 2 : 1;
 #pragma unroll
-  for (int i = 0; i < V; i += PAIR) {
-    Pack<long long, PAIR> pack;
-    pack.at[0] = unsigned(winners[i]), pack.at[PAIR - 1] = unsigned(winners[i + PAIR - 1]);
-    store(indices + output + i, pack);
+    for (int i = 0; i < V; i += PAIR) {
+      Pack<long long, PAIR> pack;
+      pack.at[0] = unsigned(found.winners[i]);
+      pack.at[PAIR - 1] = unsigned(found.winners[i + PAIR - 1]);
+      if (indices) store(indices + at.element + i, pack);
+    }
   }
 }
 
@@ -174,38 +216,44 @@ template <class T, int V>
 __global__ void __launch_bounds__(BLOCK)
     pool_backward(const T* __restrict__ dy, const long long* __restrict__ indices,
                   const Ends* __restrict__ ends, const Acc<T>* __restrict__ shares,
-                  T* __restrict__ dx, Items items, Volume size) {
-  long long item = thread_in_grid();
-  if (item >= items.count) return;
-  const int channel = divide(item, items.packs) * V, position = divide(item, items.positions);
-  const long long start = row_start(size, item, 0, 0) * items.inner + channel;
-  Taps windows(ends, items, Place(position, items.height, items.width), {});
+                  T* __restrict__ dx, Items items, Volume size, int pooling) {
+  long long outer = thread_in_grid();
+  if (outer >= items.count) return;
+  const int channel = divide(outer, items.packs) * V;
+  Walker at(items, outer, channel);
+  const long long start = row_start(size, outer, 0, 0) * items.inner + channel;
 
-  LongSum<T> sums[V];
-  if (shares) {
-    while (windows.are_left()) {
-      const auto share = share_of(shares, size.depth, size.height, windows.d, windows.h, windows.w);
-      const long long place = windows.next(size, {1, 1, 1});
-      const Loaded<T, V> slopes = fetch<V>(dy + start + place * items.inner);
+#pragma unroll 1
+  for (; at.h < at.end; at.descend(items)) {
+    Taps taps(ends, items, at, {});
+    LongSum<T> sums[V];
+#pragma unroll 1
+    while (taps.are_left()) {
+      const int d = taps.d, h = taps.h, w = taps.w;
+      const int place = taps.next(size, {1, 1, 1});
+      const auto slopes = fetch<V>(row_at(dy + start, place, items.inner));
+      switch (pooling) {
+        case MAXIMA: {
+          constexpr int PAIR = V > 1 ? 2 : 1;
+          const long long* places = row_at(indices + start, place, items.inner);
+          Pack<long long, PAIR> winners[V / PAIR];
 #pragma unroll
-      for (int i = 0; i < V; ++i) sums[i] += slopes[i] * share;
-    }
-  } else {
-    constexpr int PAIR = V > 1 ? 2 : 1;
-    while (windows.are_left()) {
-      const long long at = start + static_cast<long long>(windows.next(size, {1, 1, 1})) * items.inner;
-      const Loaded<T, V> slopes = fetch<V>(dy + at);
-      Pack<long long, PAIR> winners[V / PAIR];
+          for (int i = 0; i < V; i += PAIR) winners[i / PAIR] = entries<PAIR>(places + i);
 #pragma unroll
-      for (int i = 0; i < V; i += PAIR) winners[i / PAIR] = entries<PAIR>(indices + at + i);
+          for (int i = 0; i < V; ++i) {
+            sums[i] += int(winners[i / PAIR].at[i % PAIR]) == at.position ? slopes[i] : 0;
+          }
+          break;
+        }
+        case AVERAGES:
+          const auto share = share_of(shares, size.depth, size.height, d, h, w);
 #pragma unroll
-      for (int i = 0; i < V; ++i) {
-        if (winners[i / PAIR].at[i % PAIR] == position) sums[i] += slopes[i];
+          for (int i = 0; i < V; ++i) sums[i] += slopes[i] * share;
       }
     }
-  }
-  Acc<T> results[V];
+    Acc<T> results[V];
 #pragma unroll
-  for (int i = 0; i < V; ++i) results[i] = sums[i].value();
-  store_rounded(dx + thread_in_grid() * V, results);
+    for (int i = 0; i < V; ++i) results[i] = sums[i].value();
+    store_rounded(dx + at.element, results);
+  }
 }

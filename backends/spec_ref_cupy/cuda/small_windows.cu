@@ -8,7 +8,7 @@
 #include "tiles.cuh"
 
 constexpr int TAPS = 3;
-constexpr int BAND = 8;
+constexpr int HALO = TAPS - 1;
 constexpr int MOST_THREADS = 512;
 // A weight's gradients, and then the bias's.
 constexpr int PARAMETERS = 10;
@@ -17,8 +17,9 @@ constexpr int SUMMED_COLUMNS = 16;
 
 struct Bands { Divisor per_plane, columns; int count, per_block; };
 
-// A tensor's planes, where the first thread's patch starts in one, and where its tile lies.
-struct Planes { int height, width, top, left, offset; };
+// A tensor's planes, where the first thread's patch starts in one, and where its tile lies. Given
+// `row_bytes`, the compiler spends one instruction on a row's address instead of four.
+struct Planes { int height, width, top, left, offset, row_bytes; };
 
 // The bands of a block, and this thread's.
 struct Share {
@@ -42,16 +43,21 @@ struct Share {
   }
 };
 
+template <class T> __device__ __forceinline__ T* bytes_on(T* start, int bytes) {
+  return (T*)((const char*)start + bytes);
+}
+
 // A thread's ROWS by COLUMNS of one tensor. The next band's are DOWN rows on, and the next
 // thread's ACROSS columns.
 template <int ROWS, int COLUMNS, int DOWN, int ACROSS> struct Patch {
   // The most that a thread moves. The launcher adds threads where a tile has more.
   static constexpr int ELEMENTS = ROWS * ACROSS;
   long long start;  // Of the block's tile, in the tensor.
-  int count, top, left, corner, height, width;
+  int count, top, left, corner, width, rows_left, row_bytes;
 
   __device__ __forceinline__ Patch(const Share& share, const Planes& planes)
-      : height(planes.height), width(planes.width) {
+      : width(planes.width), row_bytes(planes.row_bytes) {
+    const int height = planes.height;
     const int begin = clamped(share.first.number * DOWN + planes.top, height + 1);
     const int end = clamped(share.last.number * DOWN + planes.top + ROWS, height + 1);
     start = (static_cast<long long>(share.first.plane) * height + begin) * width;
@@ -59,14 +65,23 @@ template <int ROWS, int COLUMNS, int DOWN, int ACROSS> struct Patch {
     top = share.own.number * DOWN + planes.top;
     left = share.column * ACROSS + planes.left;
     corner = ((share.own.plane - share.first.plane) * height + top - begin) * width + left;
+    rows_left = height - top;
   }
 
-  __device__ __forceinline__ bool has_row(int r) const { return is_inside(top + r, height); }
+  __device__ __forceinline__ bool has_row(int r) const {
+    return r < rows_left && (r >= HALO || top >= -r);
+  }
   __device__ __forceinline__ bool has_column(int c) const { return is_inside(left + c, width); }
 
-  template <class T, class A>
+  // The indices are wider than the tensor whose planes they share.
+  template <int WIDER = 1, class T>
+  __device__ __forceinline__ T* row(const Tile<T>& tile, int r) const {
+    return bytes_on(tile.cells + corner, r * WIDER * row_bytes);
+  }
+
+  template <int WIDER = 1, class T, class A>
   __device__ __forceinline__ A at(const Tile<T>& tile, int r, int c, A outside) const {
-    return has_row(r) && has_column(c) ? A(widen(tile.cells[corner + r * width + c])) : outside;
+    return has_row(r) && has_column(c) ? A(widen(row<WIDER>(tile, r)[c])) : outside;
   }
 
   template <class T>
@@ -75,22 +90,22 @@ template <int ROWS, int COLUMNS, int DOWN, int ACROSS> struct Patch {
 #pragma unroll
     for (int n = 0; n < ROWS * COLUMNS; ++n) {
       const int r = n / COLUMNS, c = n % COLUMNS;
-      if (has_row(r) && has_column(c)) tile.cells[corner + r * width + c] = narrow<T>(values[r][c]);
+      if (has_row(r) && has_column(c)) row(tile, r)[c] = narrow<T>(values[r][c]);
     }
   }
 };
 
 // Forward, tap t of the window in row q meets row q * S + t of the inputs.
-template <int S> using Inputs = Patch<BAND - S + TAPS, TAPS, BAND, S>;
-template <int S> using Outputs = Patch<BAND / S, 1, BAND / S, 1>;
+template <int S, int BAND> using Inputs = Patch<BAND - S + TAPS, TAPS, BAND, S>;
+template <int S, int BAND> using Outputs = Patch<BAND / S, 1, BAND / S, 1>;
 // Backward, it meets row q * S + t - HALO of the band. So it is with columns.
-constexpr int HALO = TAPS - 1;
-template <int S> using Slopes = Patch<(BAND + HALO) / S, HALO / S + 1, BAND / S, 1>;
-template <int S> using Band = Patch<BAND, S, BAND, S>;
+template <int S, int BAND> using Slopes = Patch<(BAND + HALO) / S, HALO / S + 1, BAND / S, 1>;
+template <int S, int BAND> using Band = Patch<BAND, S, BAND, S>;
 
 // Calls `visit` for each tap in row `q` of the slopes that meets the band, with the slope's
 // column, the tap's row and column, and the place in the band.
-template <int S, class Visit> __device__ __forceinline__ void each_meeting(int q, Visit visit) {
+template <int S, int BAND, class Visit>
+__device__ __forceinline__ void each_meeting(int q, Visit visit) {
 #pragma unroll
   for (int n = 0; n < TAPS * TAPS; ++n) {
     const int th = n / TAPS, tw = n % TAPS, r = q * S + th - HALO, c = tw % S;
@@ -98,64 +113,83 @@ template <int S, class Visit> __device__ __forceinline__ void each_meeting(int q
   }
 }
 
-// Maxima if there are `indices`, and otherwise sums times `scale`.
-template <class T, int V>
+// In place of the padding, and of the taps that a window lacks, it reads a neighbour again.
+template <int S, int BAND, class T>
+__device__ __forceinline__ void maxima(const Inputs<S, BAND>& from, const Outputs<S, BAND>& to,
+                                       const Tile<T>& source, int taps_down, int taps_across,
+                                       float (&results)[BAND / S][1], long long* indices) {
+  float best[BAND + 1];
+  unsigned place[BAND + 1], columns[TAPS];
+  const T* cells[TAPS];
+#pragma unroll
+  for (int c = 0; c < TAPS; ++c) {
+    columns[c] = clamped(from.left + least(c, taps_across - 1), from.width);
+    cells[c] = from.row(source, 0) + (int(columns[c]) - from.left);
+  }
+#pragma unroll
+  for (int r = 0; r < BAND + 1; ++r) {
+    const int row = r == 0 ? from.top < 0 : least(r, from.rows_left - 1);
+    unsigned column = 0;
+#pragma unroll
+    for (int c = 0; c < TAPS; ++c) {
+      const float value = widen(*bytes_on(cells[c], row * from.row_bytes));
+      if (c == 0 || beats(value, best[r])) best[r] = value, column = columns[c];
+    }
+    place[r] = unsigned(from.top + row) * from.width + column;
+  }
+#pragma unroll
+  for (int q = 0; q < BAND / S; ++q) {
+    unsigned index = place[q * S];
+    results[q][0] = best[q * S];
+#pragma unroll
+    for (int t = 1; t < TAPS; ++t) {
+      const int r = q * S + t;
+      const bool wins = (t < taps_down) & beats(best[r], results[q][0]);
+      if (wins) results[q][0] = best[r], index = place[r];
+    }
+    if (to.has_row(q)) *row_at(indices, q, to.width) = index;
+  }
+}
+
+template <int S, int BAND, class T>
+__device__ __forceinline__ void averages(const Inputs<S, BAND>& from, const Tile<T>& source,
+                                         int taps_down, int taps_across, float scale,
+                                         float (&results)[BAND / S][1]) {
+  float rows[BAND + 1];
+#pragma unroll
+  for (int r = 0; r < BAND + 1; ++r) {
+    rows[r] = sum_of<TAPS>([&](int c) { return c < taps_across ? from.at(source, r, c, 0.f) : 0; });
+  }
+#pragma unroll
+  for (int q = 0; q < BAND / S; ++q) {
+    const float sum = sum_of<TAPS>([&](int t) { return t < taps_down ? rows[q * S + t] : 0; });
+    results[q][0] = scale * sum;
+  }
+}
+
+template <class T, int V, int BAND>
 __global__ void __launch_bounds__(MOST_THREADS)
     pool_small(const T* __restrict__ x, T* __restrict__ y, long long* __restrict__ indices,
-               Bands bands, Planes inputs, Planes outputs, int taps_down, int taps_across,
-               float scale) {
-  constexpr int S = 2, ROWS = BAND / S;
+               Bands bands, Planes inputs, Planes outputs, int pooling, int taps_down,
+               int taps_across, float scale) {
+  constexpr int S = 2;
   const Share share(bands, blockIdx.x);
-  const Inputs<S> from(share, inputs);
-  const Outputs<S> to(share, outputs);
+  const Inputs<S, BAND> from(share, inputs);
+  const Outputs<S, BAND> to(share, outputs);
   const Tile<T> source(x + from.start, from.count, inputs.offset);
   const Tile<T> target(y + to.start, to.count, outputs.offset);
   Arriving<T, from.ELEMENTS>(source, x + from.start).put_in(source);
   __syncthreads();
 
   if (share.is_busy) {
-    const float neutral = indices ? lowest<float>() : 0;
-    float values[BAND + 1][TAPS], results[ROWS][1];
-#pragma unroll
-    for (int n = 0; n < (BAND + 1) * TAPS; ++n) {
-      const int r = n / TAPS, c = n % TAPS;
-      values[r][c] = c < taps_across ? from.at(source, r, c, neutral) : neutral;
-    }
-    if (indices) {
-      // The padding is -inf, and names the place beside it. So a window of -inf gets its first.
-      float best[BAND + 1];
-      int place[BAND + 1];
-#pragma unroll
-      for (int r = 0; r < BAND + 1; ++r) {
-        int column = from.left < 0 ? 0 : from.left;
-        best[r] = values[r][0];
-#pragma unroll
-        for (int c = 1; c < TAPS; ++c) {
-          if (beats(values[r][c], best[r])) best[r] = values[r][c], column = from.left + c;
-        }
-        place[r] = unsigned(r == 0 && from.top < 0 ? 0 : from.top + r) * from.width + column;
-      }
-      long long* own = indices + to.start + to.corner;
-#pragma unroll
-      for (int q = 0; q < ROWS; ++q) {
-        int index = place[q * S];
-        results[q][0] = best[q * S];
-#pragma unroll
-        for (int t = 1; t < TAPS; ++t) {
-          const int r = q * S + t;
-          if (t < taps_down && beats(best[r], results[q][0])) {
-            results[q][0] = best[r], index = place[r];
-          }
-        }
-        if (to.has_row(q)) own[q * to.width] = unsigned(index);
-      }
-    } else {
-#pragma unroll
-      for (int q = 0; q < ROWS; ++q) {
-        results[q][0] = scale * sum_of<TAPS>([&](int t) {
-          return t < taps_down ? sum_of<TAPS>([&](int c) { return values[q * S + t][c]; }) : 0;
-        });
-      }
+    float results[BAND / S][1];
+    switch (pooling) {
+      case MAXIMA:
+        indices += to.start + to.corner;
+        maxima<S, BAND>(from, to, source, taps_down, taps_across, results, indices);
+        break;
+      case AVERAGES:
+        averages<S, BAND>(from, source, taps_down, taps_across, scale, results);
     }
     to.set(target, results);
   }
@@ -163,57 +197,82 @@ __global__ void __launch_bounds__(MOST_THREADS)
   target.template write<to.ELEMENTS>(y + to.start);
 }
 
-template <class T, int V>
+template <int S, int BAND, class T>
+__device__ __forceinline__ void add_to_winners(const Slopes<S, BAND>& from, const Band<S, BAND>& to,
+                                               const Tile<T>& source,
+                                               const Tile<long long>& winners,
+                                               float (&sums)[BAND][S]) {
+  constexpr int WIDER = sizeof(long long) / sizeof(T);
+  const unsigned corner = unsigned(to.top) * to.width + to.left;
+#pragma unroll
+  for (int q = 0; q < (BAND + HALO) / S; ++q) {
+    const float slope[] = {from.at(source, q, 0, 0.0f), from.at(source, q, 1, 0.0f)};
+    const unsigned winner[] = {from.template at<WIDER>(winners, q, 0, 0u) - corner,
+                               from.template at<WIDER>(winners, q, 1, 0u) - corner};
+    each_meeting<S, BAND>(q, [&](int k, int, int, int r, int c) {
+      if (winner[k] == unsigned(r * to.width + c)) sums[r][c] += slope[k];
+    });
+  }
+}
+
+template <int S, int BAND, class T>
+__device__ __forceinline__ void add_to_all(const Slopes<S, BAND>& from, const Tile<T>& source,
+                                           int taps_down, int taps_across, float scale,
+                                           float (&sums)[BAND][S]) {
+#pragma unroll
+  for (int q = 0; q < (BAND + HALO) / S; ++q) {
+    // The first column is the first tap of the thread's own window, and the last of the one before.
+    const float own = scale * from.at(source, q, 1, 0.0f);
+    const float before = taps_across == TAPS ? from.at(source, q, 0, 0.0f) : 0;
+    const float row[] = {own + scale * before, taps_across > 1 ? own : 0};
+    each_meeting<S, BAND>(q, [&](int, int th, int tw, int r, int c) {
+      if (tw < S && th < taps_down) sums[r][c] += row[c];
+    });
+  }
+}
+
+template <class T, int V, int BAND>
 __global__ void __launch_bounds__(MOST_THREADS)
-    pool_small_backward(const T* __restrict__ dy, const long long* __restrict__ indices,
-                        T* __restrict__ dx, Bands bands, Planes inputs, Planes outputs,
-                        int indices_offset, int taps_down, int taps_across, float scale) {
+    pool_small_backward(const T* dy, const long long* indices, T* dx, Bands bands, Planes inputs,
+                        Planes outputs, int indices_offset, int pooling, int taps_down,
+                        int taps_across, float scale) {
   constexpr int S = 2;
   const Share share(bands, blockIdx.x);
-  const Slopes<S> from(share, outputs);
-  const Band<S> to(share, inputs);
+  const Slopes<S, BAND> from(share, outputs);
+  const Band<S, BAND> to(share, inputs);
   const Tile<T> source(dy + from.start, from.count, outputs.offset);
-  const Tile<long long> winners(indices + from.start, indices ? from.count : 0, indices_offset);
   const Tile<T> target(dx + to.start, to.count, inputs.offset);
   const Arriving<T, from.ELEMENTS> slopes(source, dy + from.start);
-  const Arriving<long long, from.ELEMENTS> places(winners, indices + from.start);
-  slopes.put_in(source);
-  places.put_in(winners);
-  __syncthreads();
 
-  if (share.is_busy) {
-    float sums[BAND][S] = {};
-    const unsigned corner = unsigned(to.top) * to.width + to.left;
-#pragma unroll
-    for (int q = 0; q < (BAND + HALO) / S; ++q) {
-      const float slope[] = {scale * from.at(source, q, 0, 0.0f),
-                             scale * from.at(source, q, 1, 0.0f)};
-      if (indices) {
-        const unsigned winner[] = {from.at(winners, q, 0, 0u) - corner,
-                                   from.at(winners, q, 1, 0u) - corner};
-        each_meeting<S>(q, [&](int k, int, int, int r, int c) {
-          if (winner[k] == unsigned(r * to.width + c)) sums[r][c] += slope[k];
-        });
-      } else {
-        each_meeting<S>(q, [&](int k, int th, int tw, int r, int c) {
-          if (th < taps_down && tw < taps_across) sums[r][c] += slope[k];
-        });
-      }
+  float sums[BAND][S] = {};
+  switch (pooling) {
+    case MAXIMA: {
+      const Tile<long long> winners(indices + from.start, from.count, indices_offset);
+      const Arriving<long long, from.ELEMENTS> places(winners, indices + from.start);
+      slopes.put_in(source);
+      places.put_in(winners);
+      __syncthreads();
+      if (share.is_busy) add_to_winners<S, BAND>(from, to, source, winners, sums);
+      break;
     }
-    to.set(target, sums);
+    case AVERAGES:
+      slopes.put_in(source);
+      __syncthreads();
+      if (share.is_busy) add_to_all<S, BAND>(from, source, taps_down, taps_across, scale, sums);
   }
+  if (share.is_busy) to.set(target, sums);
   __syncthreads();
   target.template write<to.ELEMENTS>(dx + to.start);
 }
 
-template <class T, int V, int S>
+template <class T, int V, int S, int BAND>
 __global__ void __launch_bounds__(MOST_THREADS)
     depthwise_small(const T* __restrict__ x, const T* __restrict__ weight,
                     const T* __restrict__ bias, T* __restrict__ y, Bands bands, Planes inputs,
                     Planes outputs, Divisor channels) {
   const Share share(bands, blockIdx.x);
-  const Inputs<S> from(share, inputs);
-  const Outputs<S> to(share, outputs);
+  const Inputs<S, BAND> from(share, inputs);
+  const Outputs<S, BAND> to(share, outputs);
   const Tile<T> source(x + from.start, from.count, inputs.offset);
   const Tile<T> target(y + to.start, to.count, outputs.offset);
   const Arriving<T, from.ELEMENTS> values(source, x + from.start);
@@ -252,18 +311,16 @@ struct Samples { long long inputs, outputs; Divisor blocks; int count, per_block
 
 // Each slope that a thread reads serves both dx and the weight's gradient. Without `x` there is
 // only dx. `partials` is (turns of blocks, bands of a plane, parts of a band, C, PARAMETERS).
-template <class T, int V, int S>
+template <class T, int V, int S, int BAND>
 __global__ void __launch_bounds__(MOST_THREADS)
-    depthwise_small_backward(const T* __restrict__ dy, const T* __restrict__ x,
-                             const T* __restrict__ weight, T* __restrict__ dx,
-                             float* __restrict__ partials, Bands bands, Planes inputs,
-                             Planes outputs, int x_offset, Samples samples, Divisor parts,
-                             int channels) {
+    depthwise_small_backward(const T* dy, const T* x, const T* weight, T* dx, float* partials,
+                             Bands bands, Planes inputs, Planes outputs, int x_offset,
+                             Samples samples, Divisor parts, int channels) {
   int turn = blockIdx.x;
   const int block = divide(turn, samples.blocks);
   const Share share(bands, block);
-  const Slopes<S> from(share, outputs);
-  const Band<S> to(share, inputs);
+  const Slopes<S, BAND> from(share, outputs);
+  const Band<S, BAND> to(share, inputs);
 
   // A window that does not exist must add nothing, even beside an infinite weight or input.
   const auto has_window = [&](int tw) { return from.has_column((tw % S + HALO - tw) / S); };
@@ -282,6 +339,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
     const Tile<T> target(dx + input, to.count, inputs.offset);
     const Arriving<T, from.ELEMENTS> slopes(source, dy);
     const Arriving<T, to.ELEMENTS> values(saved, x + input);
+    __syncthreads();  // Only so that the compiler leaves all the loads in front of their uses.
     slopes.put_in(source);
     values.put_in(saved);
     __syncthreads();
@@ -289,14 +347,16 @@ __global__ void __launch_bounds__(MOST_THREADS)
     if (share.is_busy) {
       float own[BAND][S], sums[BAND][S] = {};
 #pragma unroll
-      for (int n = 0; n < BAND * S; ++n) own[n / S][n % S] = x ? to.at(saved, n / S, n % S, 0.f) : 0;
+      for (int n = 0; n < BAND * S; ++n) {
+        own[n / S][n % S] = x ? to.at(saved, n / S, n % S, 0.0f) : 0;
+      }
 #pragma unroll
       for (int q = 0; q < (BAND + HALO) / S; ++q) {
         if (!from.has_row(q)) continue;
         float slope[HALO / S + 1];
 #pragma unroll
         for (int k = 0; k < HALO / S + 1; ++k) slope[k] = from.at(source, q, k, 0.0f);
-        each_meeting<S>(q, [&](int k, int th, int tw, int r, int c) {
+        each_meeting<S, BAND>(q, [&](int k, int th, int tw, int r, int c) {
           sums[r][c] += slope[k] * filter[th * TAPS + tw];
           gradients[th * TAPS + tw] += slope[k] * own[r][c];
           // The middle tap is never in the padding, so just one thread has it.

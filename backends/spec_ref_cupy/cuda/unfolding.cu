@@ -75,9 +75,9 @@ __device__ __forceinline__ void each_tap(int i, const Sliding& axis, Visit visit
 
 // Each place of `y` gets the sum of what its taps meet in `x`, which starts at place `skipped`.
 // Without `weight` that is folding: the outer planes are channels, and each tap has its own row.
-// With it, they are samples. `pads` says that the padding is zeros, which an infinite weight spoils.
+// With it, they are samples. With `pads`, the padding is zeros, which an infinite weight spoils.
 template <class T, class S>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 4)
     gather_taps(const S* __restrict__ x, const T* __restrict__ weight, const T* __restrict__ bias,
                 T* __restrict__ y, Piece piece, long long outers, int skipped, int pads,
                 Sliding depth, Sliding height, Sliding width) {
@@ -102,15 +102,17 @@ __global__ void __launch_bounds__(BLOCK)
       if ((d | h) < 0 && !pads) return;
       const unsigned row = (unsigned(d) * height.others + h) * width.others;
       each_tap(at.w, width, [&](int tw, int w) {
-        const int loads = (d | h | w) < 0 ? 0 : held, tap = (td * height.taps + th) * width.taps + tw;
+        const int loads = (d | h | w) < 0 ? 0 : held;
         if (!loads && !pads) return;
+        const int tap = (td * height.taps + th) * width.taps + tw;
+        const Acc<T> factor = weight ? widen(weight[filter + tap]) : 1;
         const S* from = x + tap * piece.tap_step + (row + w);
         S terms[BUNDLE] = {};
 #pragma unroll
         for (int k = 0; k < BUNDLE; ++k) {
-          if (k < loads) terms[k] = from[k * piece.source_outer];
+          if (k < loads) terms[k] = *from;
+          from = one_pointer(from, piece.source_outer * sizeof(S));
         }
-        const Acc<T> factor = weight ? widen(weight[filter + tap]) : 1;
 #pragma unroll
         for (int k = 0; k < BUNDLE; ++k) sums[k] += widen(terms[k]) * factor;
       });

@@ -2,13 +2,13 @@
 #include "windows.cuh"
 #include "tiles.cuh"
 
-// A block takes `per_block` planes, and `lanes` threads sum each. A plane that is too long for one
-// tile is cut into `chunks`, whose sums go to `partials`.
+// A block takes `per_block` planes, and `lanes` threads sum each, a `run` apiece. A plane that is
+// too long for one tile is cut into `chunks`, whose sums go to `partials`.
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK)
     plane_means(const T* __restrict__ x, T* __restrict__ y, Acc<T>* __restrict__ partials,
                 long long planes, long long length, Divisor chunks, int per_block, Divisor lanes,
-                double scale) {
+                int run, double scale) {
   constexpr int TERMS = LOADS_IN_FLIGHT * V;
   int block = blockIdx.x, nth = threadIdx.x;
   const long long skipped = static_cast<long long>(divide(block, chunks)) * (TERMS * BLOCK);
@@ -20,11 +20,11 @@ __global__ void __launch_bounds__(BLOCK)
   Arriving<T, TERMS>(tile, x).put_in(tile);
   __syncthreads();
 
-  const int lane = divide(nth, lanes), step = lanes.value, left = nth < held ? terms - lane : 0;
-  const T* own = tile.cells + nth * terms + lane;
-  const Acc<T> part = sum_of<TERMS>(
-      [&](int k) { return k * step < left ? widen(own[k * step]) : Acc<T>(0); });
-  const Acc<T> sum = reduce(part, step, Acc<T>(0), Add{});
+  const int lane = divide(nth, lanes);
+  const int own = nth < held ? least(terms - lane * run, run) : 0;
+  const T* cells = tile.cells + nth * terms + lane * run;
+  const Acc<T> part = sum_of<TERMS + 1>([&](int k) { return k < own ? widen(cells[k]) : 0; });
+  const Acc<T> sum = reduce(part, lanes.value, Acc<T>(0), Add{});
   if (lane > 0 || nth >= held) return;
   if (partials) {
     partials[blockIdx.x] = sum;
@@ -34,24 +34,22 @@ __global__ void __launch_bounds__(BLOCK)
 }
 
 // Plane p of `y` gets `scale` times element p of `x`, which starts again after `period` planes.
+// A thread makes one pack, which may span two planes; or one element, if they are shorter.
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK)
     fill_planes(const T* __restrict__ x, T* __restrict__ y, long long count, Divisor length,
                 Divisor period, double scale) {
-  const long long first = thread_in_grid() * V;
+  const int per_thread = length.value < V ? 1 : V;
+  const long long first = thread_in_grid() * per_thread;
   if (first >= count) return;
   long long plane = first;
-  int left = least<long long>(length.value - divide(plane, length), V);
-  const int again = least<long long>(length.value, V);
-  const T *value = x + divide(plane, period), *end = x + period.value;
-  T found[V];
-#pragma unroll
-  for (int i = 0; i < V; ++i) {
-    found[i] = *value;
-    if (--left == 0) left = again, value = value + 1 == end ? x : value + 1;
-  }
+  const int left = least<long long>(length.value - divide(plane, length), V);
+  const long long own = divide(plane, period), next = own + 1 < period.value ? own + 1 : 0;
+  const T values[] = {x[own], x[next]};
+  const T front = narrow<T>(widen(values[0]) * Acc<T>(scale));
+  const T back = narrow<T>(widen(values[1]) * Acc<T>(scale));
   Pack<T, V> pack;
 #pragma unroll
-  for (int i = 0; i < V; ++i) pack.at[i] = narrow<T>(widen(found[i]) * Acc<T>(scale));
-  store_first(y + first, pack, count - first);
+  for (int i = 0; i < V; ++i) pack.at[i] = i < left ? front : back;
+  store_first(y + first, pack, least<long long>(count - first, per_thread));
 }

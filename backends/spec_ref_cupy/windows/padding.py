@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from spec_ref.kernels.padding import Margin, padded_shape
-from spec_ref_cupy import memory, sources, strided
+from spec_ref_cupy import memory, strided
 from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.launcher import (
     EACH_FLOAT,
@@ -24,7 +24,6 @@ from spec_ref_cupy.tuning import planner
 from spec_ref_cupy.windows.volumes import AXES, Shape, in_3d
 
 FILE = "padding.cu"
-Mode = sources.enum(FILE, "Mode")
 # A sum of two places must fit an int.
 MAX_AXIS_LENGTH = 2**30 - 1
 
@@ -60,7 +59,7 @@ def _plan(
     return padded, pads[word, width].on(
         thread_each(ceil_div(count, width if padded[-1] >= width else 1)),
         count=count,
-        mode=Mode[mode.upper()],
+        outside=(mode == "constant", mode == "reflect"),
         value=bits,
         **dict(zip(AXES, in_3d(axes, (1, 1, 0)), strict=True)),
     )
@@ -90,20 +89,20 @@ def forward(x: Array, margins: Margins, mode: str, value: float) -> Array:
 
 
 @planner
-def _plan_borders(shape: Shape, margins: Margins, mode: str, dtype: np.dtype) -> list[Launch]:
+def _plan_borders(shape: Shape, margins: Margins, reflects: bool, dtype: np.dtype) -> list[Launch]:
     """A launch for each axis takes the inputs that its margins copy, and no earlier one's do."""
     lengths, launches = in_3d(shape[-len(margins) :], 1), []
     margins, planes = in_3d(margins, Margin(0, 0)), math.prod(shape) // math.prod(lengths)
     rests = [(n, n + sum(m), m.before) for n, m in zip(lengths, margins, strict=True)]
     taken = [(n, 0, n, 0) for n in lengths]
     for axis, (length, margin) in enumerate(zip(lengths, margins, strict=True)):
-        front, back = (0 if n <= 0 else n + 1 if mode == "reflect" else 1 for n in margin)
+        front, back = (0 if n <= 0 else n + 1 if reflects else 1 for n in margin)
         inner = max(length - front - back, 0)
         taken[axis] = (length - inner, 0, front, inner)
         if count := planes * math.prod(own[0] for own in taken):
             axes = {name: own + rest for name, own, rest in zip(AXES, taken, rests, strict=True)}
             grid = thread_each(count)
-            launches.append(borders[dtype,].on(grid, count=count, mode=Mode[mode.upper()], **axes))
+            launches.append(borders[dtype,].on(grid, count=count, reflects=reflects, **axes))
         taken[axis] = (inner, front, inner, 0)
     return launches
 
@@ -111,6 +110,6 @@ def _plan_borders(shape: Shape, margins: Margins, mode: str, dtype: np.dtype) ->
 def backward(dy: Array, x_shape: Shape, margins: Margins, mode: str) -> Array:
     dx = forward(dy, tuple(Margin(-before, -after) for before, after in margins), "constant", 0)
     if mode != "constant":
-        for launch in _plan_borders(tuple(x_shape), margins, mode, dy.dtype):
+        for launch in _plan_borders(tuple(x_shape), margins, mode == "reflect", dy.dtype):
             launch(dy=dy, dx=dx)
     return dx

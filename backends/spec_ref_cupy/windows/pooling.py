@@ -25,15 +25,17 @@ from spec_ref_cupy.launcher import (
 )
 from spec_ref_cupy.tuning import planner
 from spec_ref_cupy.windows import small_windows, whole_planes
+from spec_ref_cupy.windows.small_windows import Kind
 from spec_ref_cupy.windows.volumes import Shape, in_3d, volume
 
 FILE = "pooling.cu"
 INDEX = np.dtype(np.int64)
 WHOLE_AXIS = PoolWindow(1)
-# Windows are split among threads until there are enough, or each would have too few taps.
-ENOUGH_THREADS, FEWEST_TAPS = 2**17, 32
-# Blocks shrink, down to a warp, while there are fewer than this.
-ENOUGH_BLOCKS = 256
+# For each multiprocessor. With fewer, bands shrink, and then windows are split and blocks shrink.
+ENOUGH_THREADS, ENOUGH_BLOCKS = 1024, 2
+MOST_ROWS, FEWEST_TAPS = 8, 32
+# A pixel of indices must be under 4 GB.
+MAX_CHANNELS = 2**29 - 1
 
 Windows = tuple[PoolWindow, ...]
 
@@ -53,6 +55,10 @@ class Pooling(NamedTuple):
     @property
     def y_shape(self) -> Shape:
         return *self.x_shape[:2], *(window.outputs for window in self.windows)
+
+    @property
+    def kind(self) -> int:
+        return Kind.AVERAGES if self.averaging else Kind.MAXIMA
 
     def axes(self) -> list[tuple[PoolWindow, int]]:
         return list(zip(in_3d(self.windows, WHOLE_AXIS), volume(self.x_shape[2:]), strict=True))
@@ -78,22 +84,17 @@ class Pooling(NamedTuple):
         return partial(cupy.ndarray, shape, dtype, None, strides)
 
 
-def _grid(threads: int) -> Grid:
-    lanes = min(max(threads // ENOUGH_BLOCKS // WARP, 1) * WARP, BLOCK)
-    return Grid(ceil_div(threads, lanes), lanes)
-
-
-def _split(outputs: int, taps: list[int]) -> list[int]:
+def _split(threads: int, taps: list[int], multiprocessors: int) -> Shape:
     """``Split``. Neighbouring threads take neighbouring taps of a row, where they can."""
     bits = [0] * len(taps)
     for axis in reversed(range(len(taps))):
         while (
             4 << bits[axis] <= taps[axis]
-            and outputs << sum(bits) < ENOUGH_THREADS
+            and threads << sum(bits) < ENOUGH_THREADS * multiprocessors
             and math.prod(taps) >> sum(bits) >= 2 * FEWEST_TAPS
         ):
             bits[axis] += 1
-    return bits
+    return tuple(bits)
 
 
 def _tables(pooling: Pooling, ends: list[tuple[np.ndarray, np.ndarray]]) -> dict[str, Any]:
@@ -105,29 +106,37 @@ def _tables(pooling: Pooling, ends: list[tuple[np.ndarray, np.ndarray]]) -> dict
     return uploading.upload_tables({"ends": pairs.astype(np.uint32), "shares": joined})
 
 
-def _items(pooling: Pooling, shape: Shape, skew: int, parts: int = 1) -> tuple[Shape, int]:
-    """``Items`` for a tensor of this shape, and the elements in a pack."""
-    inner, width = 1 if pooling.is_contiguous else shape[1], memory.full_pack(pooling.dtype)
-    if skew or inner % width:
-        width = 1
-    depth, *plane = volume(shape[2:])
-    count = math.prod(shape) // width * parts
-    return (count, inner // width, math.prod(shape[2:]), *plane, depth, inner), width
+def _width(pooling: Pooling, skew: int) -> int:
+    width = memory.full_pack(pooling.dtype)
+    return 1 if pooling.is_contiguous or skew or pooling.x_shape[1] % width else width
 
 
-def _plan_forward(pooling: Pooling, skew: int) -> Callable[..., None]:
+def _items(
+    pooling: Pooling, shape: Shape, width: int, multiprocessors: int, parts: int = 1
+) -> tuple[Grid, Shape]:
+    """The grid and the ``Items`` that make a tensor of this shape."""
+    inner, (depth, height, columns) = 1 if pooling.is_contiguous else shape[1], volume(shape[2:])
+    if inner > MAX_CHANNELS:
+        raise RuntimeError(f"on CUDA a channels-last pooling has at most {MAX_CHANNELS} channels")
+    packs = math.prod(shape) // width
+    bands = ceil_div(height, min(max(packs // (ENOUGH_THREADS * multiprocessors), 1), MOST_ROWS))
+    count = packs // height * bands * parts
+    lanes = min(max(count // (ENOUGH_BLOCKS * multiprocessors * WARP), 1) * WARP, BLOCK)
+    divisors = inner // width, depth * bands * columns, bands, columns
+    items = count, *divisors, depth, height, ceil_div(height, bands), inner
+    return Grid(ceil_div(count, lanes), lanes), items
+
+
+def _plan_forward(pooling: Pooling, width: int, multiprocessors: int) -> Callable[..., None]:
     ends, dtype, outputs = pooling.ends(), pooling.dtype, math.prod(pooling.y_shape)
-    gaps = [1 if w.adaptive else min(w.dilation, length) for w, length in pooling.axes()]
+    gaps = tuple(1 if w.adaptive else min(w.dilation, length) for w, length in pooling.axes())
     taps = [int((b - a).max()) // gap + 1 for (a, b), gap in zip(ends, gaps, strict=True)]
-    split = _split(_items(pooling, pooling.y_shape, skew)[0][0], taps)
+    split = _split(outputs // width, taps, multiprocessors)
     parts = 1 << sum(split)
-    items, width = _items(pooling, pooling.y_shape, skew, parts)
+    grid, items = _items(pooling, pooling.y_shape, width, multiprocessors, parts)
+    size = volume(pooling.x_shape[2:])
     launch = pools[dtype, width].on(
-        _grid(items[0]),
-        items=items,
-        size=volume(pooling.x_shape[2:]),
-        dilation=tuple(gaps),
-        split=tuple(split),
+        grid, items=items, size=size, dilation=gaps, split=split, pooling=pooling.kind
     )
     first = partial(launch, **_tables(pooling, ends))
     if parts == 1:
@@ -142,16 +151,16 @@ def _plan_forward(pooling: Pooling, skew: int) -> Callable[..., None]:
     return in_parts
 
 
-def _plan_backward(pooling: Pooling, skew: int) -> Callable[..., None]:
+def _plan_backward(pooling: Pooling, width: int, multiprocessors: int) -> Callable[..., None]:
     ends = []
     for (first, last), (_, length) in zip(pooling.ends(), pooling.axes(), strict=True):
         # Next to the padding, the ends of dilated windows are out of order.
         first, last = np.minimum.accumulate(first[::-1])[::-1], np.maximum.accumulate(last)
         inputs = np.arange(length)
         ends.append((last.searchsorted(inputs), first.searchsorted(inputs, "right") - 1))
-    items, width = _items(pooling, pooling.x_shape, skew)
+    grid, items = _items(pooling, pooling.x_shape, width, multiprocessors)
     launch = gradients[pooling.dtype, width].on(
-        _grid(items[0]), items=items, size=volume(pooling.y_shape[2:])
+        grid, items=items, size=volume(pooling.y_shape[2:]), pooling=pooling.kind
     )
     return partial(launch, **_tables(pooling, ends))
 
@@ -174,7 +183,9 @@ def _plan(pooling: Pooling, skew: int, backward: bool, device: int) -> Callable[
         return lambda x: (whole_planes.means(x, scale), None)
 
     general = _plan_backward if backward else _plan_forward
-    launch = _plan_small(pooling, backward) or general(pooling, skew)
+    launch = _plan_small(pooling, backward) or general(
+        pooling, _width(pooling, skew), memory.multiprocessors(device)
+    )
     new = pooling.allocating(pooling.x_shape if backward else pooling.y_shape, pooling.dtype)
     new_indices = pooling.allocating(pooling.y_shape, INDEX)
 

@@ -24,11 +24,12 @@ from spec_ref_cupy.launcher import (
 from spec_ref_cupy.windows.volumes import MAX_PLACES, Shape
 
 FILE = "small_windows.cu"
-TAPS, BAND, MOST_THREADS, PARAMETERS, SUMMED_COLUMNS = (
+TAPS, MOST_THREADS, PARAMETERS, SUMMED_COLUMNS = (
     sources.constant(FILE, name)
-    for name in ("TAPS", "BAND", "MOST_THREADS", "PARAMETERS", "SUMMED_COLUMNS")
+    for name in ("TAPS", "MOST_THREADS", "PARAMETERS", "SUMMED_COLUMNS")
 )
 HALO = TAPS - 1
+Kind = sources.enum(FILE, "Pooling")
 STRIDES = (1, 2)
 POOL_STRIDE = 2
 MAX_SHARED_BYTES = 48 * 1024
@@ -36,14 +37,24 @@ INDEX_BYTES, FLOAT_BYTES = 8, 4
 # A block of the gradient takes more samples in turn while each multiprocessor has so many blocks.
 BLOCKS_EACH, MOST_SAMPLES = 4, 16
 
+
+def _band(dtype: np.dtype, stride_of_gradient: int = 1) -> int:
+    """Its rows. A convolution's gradient at a stride of 2 has registers for only 8."""
+    return 2 * memory.full_pack(dtype) if stride_of_gradient == 1 else 8
+
+
 # float64 takes the general kernels.
 NARROW = [(dtype, width) for dtype, width in FULL_PACKS if dtype.itemsize <= FLOAT_BYTES]
-EACH_STRIDE = [(*pair, stride) for pair in NARROW for stride in STRIDES]
+POOLED = [(dtype, width, _band(dtype)) for dtype, width in NARROW]
 
-pools = declare(FILE, "pool_small", NARROW)
-pool_gradients = declare(FILE, "pool_small_backward", NARROW)
-convolutions = declare(FILE, "depthwise_small", EACH_STRIDE)
-convolution_gradients = declare(FILE, "depthwise_small_backward", EACH_STRIDE)
+pools = declare(FILE, "pool_small", POOLED)
+pool_gradients = declare(FILE, "pool_small_backward", POOLED)
+convolutions = declare(
+    FILE, "depthwise_small", [(t, v, s, _band(t)) for t, v in NARROW for s in STRIDES]
+)
+convolution_gradients = declare(
+    FILE, "depthwise_small_backward", [(t, v, s, _band(t, s)) for t, v in NARROW for s in STRIDES]
+)
 
 
 class Patch(NamedTuple):
@@ -80,22 +91,23 @@ def _tiling(
     y_shape: Shape,
     dtype: np.dtype,
     stride: int,
+    band: int,
     padding: Sequence[int],
     backward: bool,
     index_bytes: int = 0,
     saves_x: bool = False,
 ) -> Tiling | None:
     """There is a third tile for the indices, if they have bytes, or for the saved `x`."""
-    (height, width), (rows, columns), down = x_shape[2:], y_shape[2:], BAND // stride
+    (height, width), (rows, columns), down = x_shape[2:], y_shape[2:], band // stride
     if backward:
         # A band starts on a multiple of the stride, counting from the padding.
         top, left = (-(margin % stride) for margin in padding)
         first = ((margin - HALO) // stride for margin in padding)
-        inputs = Patch(height, width, top, left, BAND, BAND, stride)
-        outputs = Patch(rows, columns, next(first), next(first), (BAND + HALO) // stride, down, 1)
-        per_plane, columns = ceil_div(height - top, BAND), ceil_div(width - left, stride)
+        inputs = Patch(height, width, top, left, band, band, stride)
+        outputs = Patch(rows, columns, next(first), next(first), (band + HALO) // stride, down, 1)
+        per_plane, columns = ceil_div(height - top, band), ceil_div(width - left, stride)
     else:
-        inputs = Patch(height, width, -padding[0], -padding[1], BAND - stride + TAPS, BAND, stride)
+        inputs = Patch(height, width, -padding[0], -padding[1], band - stride + TAPS, band, stride)
         outputs = Patch(rows, columns, 0, 0, down, down, 1)
         per_plane = ceil_div(rows, down)
     count = planes * per_plane
@@ -114,8 +126,8 @@ def _tiling(
         return None
     values = {
         "bands": (per_plane, columns, count, bands),
-        "inputs": (*inputs[:4], 0),
-        "outputs": (*outputs[:4], second),
+        "inputs": (*inputs[:4], 0, inputs.width * dtype.itemsize),
+        "outputs": (*outputs[:4], second, outputs.width * dtype.itemsize),
     }
     return Tiling(Grid(ceil_div(count, bands), threads, 1, shared_bytes), values, third)
 
@@ -128,36 +140,40 @@ def plan_pool(
     backward: bool,
 ) -> Launch | None:
     """`scale` is the reciprocal of every window's divisor, or None for maxima."""
-    key = dtype, memory.full_pack(dtype)
+    key = dtype, memory.full_pack(dtype), _band(dtype)
     fits = (w.taps <= TAPS and (w.stride, w.dilation) == (POOL_STRIDE, 1) for w in windows)
     if key not in pools or len(windows) != 2 or windows[0].adaptive or not all(fits):
         return None
     y_shape, padding = (*x_shape[:2], *(w.outputs for w in windows)), [w.padding for w in windows]
-    geometry = math.prod(x_shape[:2]), x_shape, y_shape, dtype, POOL_STRIDE, padding
+    geometry = math.prod(x_shape[:2]), x_shape, y_shape, dtype, POOL_STRIDE, key[-1], padding
     tiling = _tiling(*geometry, backward, index_bytes=INDEX_BYTES * (backward and scale is None))
     if tiling is None:
         return None
     values = tiling.values | {"taps_down": windows[0].taps, "taps_across": windows[1].taps}
-    values["scale"] = 1.0 if scale is None else scale
+    values |= {"pooling": Kind.MAXIMA if scale is None else Kind.AVERAGES, "scale": scale or 0}
     if backward:
         return pool_gradients[key].on(tiling.grid, indices_offset=tiling.extra_offset, **values)
     return pools[key].on(tiling.grid, **values)
 
 
-def _variant(taps: Shape, windows: Sequence[Window], dtype: np.dtype) -> tuple[Any, ...] | None:
+def _variant(
+    taps: Shape, windows: Sequence[Window], dtype: np.dtype, backward: bool
+) -> tuple[Any, ...] | None:
     stride = windows[0].stride
-    key = dtype, memory.full_pack(dtype), stride
     fits = (w[:2] == (stride, 1) and max(w.before, w.after) <= 1 for w in windows)
-    return key if key in convolutions and taps == (TAPS, TAPS) and all(fits) else None
+    if taps != (TAPS, TAPS) or stride not in STRIDES or dtype.itemsize > FLOAT_BYTES:
+        return None
+    band = _band(dtype, stride if backward else 1)
+    return (dtype, memory.full_pack(dtype), stride, band) if all(fits) else None
 
 
 def plan_depthwise(
     x_shape: Shape, y_shape: Shape, taps: Shape, windows: Sequence[Window], dtype: np.dtype
 ) -> Launch | None:
-    if (key := _variant(taps, windows, dtype)) is None:
+    if (key := _variant(taps, windows, dtype, False)) is None:
         return None
     planes, padding = math.prod(x_shape[:2]), [w.before for w in windows]
-    tiling = _tiling(planes, x_shape, y_shape, dtype, key[-1], padding, backward=False)
+    tiling = _tiling(planes, x_shape, y_shape, dtype, *key[2:], padding, backward=False)
     if tiling is None:
         return None
     return convolutions[key].on(tiling.grid, channels=x_shape[1], **tiling.values)
@@ -173,9 +189,9 @@ def plan_depthwise_backward(
 ) -> tuple[Launch, Shape] | None:
     """And the shape of its partial sums, with their first three axes as one."""
     (samples, channels), padding = x_shape[:2], [w.before for w in windows]
-    if (key := _variant(taps, windows, dtype)) is None or samples > MAX_PLACES:
+    if (key := _variant(taps, windows, dtype, True)) is None or samples > MAX_PLACES:
         return None
-    tiling = _tiling(channels, x_shape, y_shape, dtype, key[-1], padding, True, saves_x=True)
+    tiling = _tiling(channels, x_shape, y_shape, dtype, *key[2:], padding, True, saves_x=True)
     if tiling is None:
         return None
     blocks, (per_plane, columns, *_) = tiling.grid.blocks, tiling.values["bands"]

@@ -27,7 +27,7 @@ from spec_ref_cupy.tuning import planner
 
 FILE = "whole_planes.cu"
 
-summing = declare(FILE, "plane_means", FULL_PACKS, REDUCING)
+summing = declare(FILE, "plane_means", FULL_PACKS, REDUCING._replace(streams=("x",)))
 filling = declare(FILE, "fill_planes", FULL_PACKS, GATHERING)
 
 
@@ -45,6 +45,7 @@ def _plan_means(planes: int, length: int, dtype: np.dtype, scale: float) -> Laun
         chunks=chunks,
         per_block=groups,
         lanes=lanes,
+        run=ceil_div(terms, lanes) | 1,  # Runs of an odd length start in different banks.
         scale=scale,
     )
 
@@ -66,11 +67,11 @@ def means(x: Array, scale: float) -> Array:
 
 @planner
 def _plan_fill(shape: tuple[int, ...], period: int, dtype: np.dtype, scale: float) -> Launch:
-    count, width = math.prod(shape), memory.full_pack(dtype)
+    count, length, width = math.prod(shape), math.prod(shape[2:]), memory.full_pack(dtype)
     return filling[dtype, width].on(
-        thread_each(ceil_div(count, width)),
+        thread_each(ceil_div(count, width if length >= width else 1)),
         count=count,
-        length=math.prod(shape[2:]),
+        length=length,
         period=period,
         scale=scale,
     )
