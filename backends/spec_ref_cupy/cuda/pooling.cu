@@ -135,7 +135,7 @@ template <class T, int V> struct Pooled {
 
 // With `partials`, each thread of a split window leaves its result there for `pool_merge`.
 template <class T, int V>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 3)
     pool(const T* __restrict__ x, const Ends* __restrict__ ends, const Acc<T>* __restrict__ shares,
          T* __restrict__ y, long long* __restrict__ indices, Partial<Acc<T>>* __restrict__ partials,
          Items items, Volume size, Volume dilation, Split split, int pooling) {

@@ -242,12 +242,12 @@ __global__ void __launch_bounds__(MOST_THREADS)
   const Band<S, BAND> to(share, inputs);
   const Tile<T> source(dy + from.start, from.count, outputs.offset);
   const Tile<T> target(dx + to.start, to.count, inputs.offset);
-  const Arriving<T, from.ELEMENTS> slopes(source, dy + from.start);
 
   float sums[BAND][S] = {};
   switch (pooling) {
     case MAXIMA: {
       const Tile<long long> winners(indices + from.start, from.count, indices_offset);
+      const Arriving<T, from.ELEMENTS> slopes(source, dy + from.start);
       const Arriving<long long, from.ELEMENTS> places(winners, indices + from.start);
       slopes.put_in(source);
       places.put_in(winners);
@@ -256,7 +256,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
       break;
     }
     case AVERAGES:
-      slopes.put_in(source);
+      Arriving<T, from.ELEMENTS>(source, dy + from.start).put_in(source);
       __syncthreads();
       if (share.is_busy) add_to_all<S, BAND>(from, source, taps_down, taps_across, scale, sums);
   }

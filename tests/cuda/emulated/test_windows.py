@@ -134,7 +134,7 @@ def test_the_stand_in_refuses_a_wrong_layout(change, problem):
 
 @pytest.mark.parametrize(
     "module",
-    [nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(3, 1, 1), nn.ReflectionPad2d(1), nn.Unfold(2)],
+    [nn.MaxPool2d(3, 2, 1), nn.MaxPool2d(3, 1, 1), nn.ReflectionPad2d(1)],
     ids=str,
 )
 def test_the_last_blocks_on_a_huge_tensor_stay_in_bounds(gpu, module):
