@@ -6,7 +6,8 @@
 // The elements from one matrix to the next, from one result to the next, and from term to term.
 struct Steps { long long matrix, result, term; };
 
-template <class Sum> __device__ __forceinline__ Sum element(const void* array, long long i, int size) {
+template <class Sum>
+__device__ __forceinline__ Sum element(const void* array, long long i, int size) {
   switch (size) {
     case 1: return static_cast<const unsigned char*>(array)[i];
     case 2: return static_cast<const unsigned short*>(array)[i];

@@ -242,25 +242,25 @@ __global__ void __launch_bounds__(MOST_THREADS)
   const Band<S, BAND> to(share, inputs);
   const Tile<T> source(dy + from.start, from.count, outputs.offset);
   const Tile<T> target(dx + to.start, to.count, inputs.offset);
+  const Tile<long long> winners(indices + from.start, indices ? from.count : 0, indices_offset);
+  const Arriving<T, from.ELEMENTS> slopes(source, dy + from.start);
+  const Arriving<long long, from.ELEMENTS> places(winners, indices + from.start);
+  keep_loads_together();
+  slopes.put_in(source);
+  places.put_in(winners);
+  __syncthreads();
 
-  float sums[BAND][S] = {};
-  switch (pooling) {
-    case MAXIMA: {
-      const Tile<long long> winners(indices + from.start, from.count, indices_offset);
-      const Arriving<T, from.ELEMENTS> slopes(source, dy + from.start);
-      const Arriving<long long, from.ELEMENTS> places(winners, indices + from.start);
-      slopes.put_in(source);
-      places.put_in(winners);
-      __syncthreads();
-      if (share.is_busy) add_to_winners<S, BAND>(from, to, source, winners, sums);
-      break;
+  if (share.is_busy) {
+    float sums[BAND][S] = {};
+    switch (pooling) {
+      case MAXIMA:
+        add_to_winners<S, BAND>(from, to, source, winners, sums);
+        break;
+      case AVERAGES:
+        add_to_all<S, BAND>(from, source, taps_down, taps_across, scale, sums);
     }
-    case AVERAGES:
-      Arriving<T, from.ELEMENTS>(source, dy + from.start).put_in(source);
-      __syncthreads();
-      if (share.is_busy) add_to_all<S, BAND>(from, source, taps_down, taps_across, scale, sums);
+    to.set(target, sums);
   }
-  if (share.is_busy) to.set(target, sums);
   __syncthreads();
   target.template write<to.ELEMENTS>(dx + to.start);
 }
@@ -339,7 +339,7 @@ __global__ void __launch_bounds__(MOST_THREADS)
     const Tile<T> target(dx + input, to.count, inputs.offset);
     const Arriving<T, from.ELEMENTS> slopes(source, dy);
     const Arriving<T, to.ELEMENTS> values(saved, x + input);
-    __syncthreads();  // Only so that the compiler leaves all the loads in front of their uses.
+    keep_loads_together();
     slopes.put_in(source);
     values.put_in(saved);
     __syncthreads();

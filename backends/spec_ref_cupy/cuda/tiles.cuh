@@ -57,3 +57,7 @@ template <class T, int ELEMENTS> struct Arriving {
     if (int(threadIdx.x) < tile.singles) tile.cells[tile.own_single()] = single;
   }
 };
+
+// Between asking for several tiles and putting them in. The compiler would otherwise wait for one
+// load before it issues the next. It heeds the barrier only if the pointers are not restricted.
+__device__ __forceinline__ void keep_loads_together() { __syncthreads(); }
