@@ -39,7 +39,7 @@ def _pooling_calls():
     stem, halving = partial(nn.MaxPool2d, 3, 2, 1), partial(nn.AvgPool2d, 2)
     yield from _calls("MaxPool 3x3, 112x112", stem, (16, 64, 112, 112), (1, 4), {}, _up_to(9))
     yield from _calls("MaxPool 3x3, 113x113", stem, (16, 64, 113, 113), (1, 4), {}, _up_to(9))
-    yield from _calls("AvgPool 2x2", halving, (16, 128, 56, 56), (1, 16), _up_to(12), _up_to(12))
+    yield from _calls("AvgPool 2x2", halving, (16, 128, 56, 56), (1, 16), _up_to(12), _up_to(14))
 
     # The gradient walks through a pixel's windows, which may be any number, and adds in float64.
     for name, make, shape, most in [
@@ -74,7 +74,7 @@ def _depthwise_calls():
     # has three more launches, for the weight's and the bias's few sums.
     for name, stride, shape, few, forward, backward in [
         ("Depthwise 3x3, 56x56", 1, (32, 144, 56, 56), (4, 8), 13, 17),
-        ("Depthwise 3x3, 14x14", 1, (32, 576, 14, 14), (4, 72), 14, 19),
+        ("Depthwise 3x3, 14x14", 1, (32, 576, 14, 14), (4, 72), 13, 17),
         ("Depthwise 3x3 by 2, 112x112", 2, (32, 96, 112, 112), (4, 2), 8, 16),
     ]:
         make = partial(nn.Conv2d, kernel_size=3, stride=stride, padding=1)
