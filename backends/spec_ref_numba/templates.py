@@ -137,21 +137,21 @@ class Variant:
         self.call: Callable[..., Any] = compiled.compile(_signature(function, key))
         self.stats, self._compiled = compiled.stats, compiled
 
-    def __call__(self, work: np.ndarray, _: np.ndarray, *arguments: Any) -> None:
-        self.call(work, *arguments)
+    def __call__(self, *arguments: Any) -> None:
+        self.call(*arguments)
 
     def run(self, items: int, moved_bytes: int, *arguments: Any) -> None:
         """As `launch.run`."""
-        launch.run(self, items, moved_bytes, _NO_ARRAYS, arguments)
+        launch.run(self.call, items, moved_bytes, (), arguments)
 
     def stream(
         self, items: int, moved_bytes: int, output: np.ndarray, row: int, *arguments: Any
     ) -> None:
         """As `streaming.run`."""
-        streaming.run(self, items, moved_bytes, _NO_ARRAYS, arguments, output, row)
-
-
-_NO_ARRAYS = (np.empty(0),)
+        if output.nbytes < streaming.STREAMED_BYTES:
+            launch.run(self.call, items, moved_bytes, (), (*arguments, False))
+        else:
+            streaming.run(self, items, moved_bytes, (), arguments, output, row)
 
 
 class template(dict[Any, Variant]):
