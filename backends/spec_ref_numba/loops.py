@@ -7,7 +7,8 @@ input is so, and otherwise float32. It is one of:
 - ``(pointer, pitch)``, for several rows, in which case `length` is ``(rows, length)``;
 - ``(pointer, repeats)``, a row or, if the truth value holds, one element for the whole row;
 - a float, for the whole row;
-- an integer, which counts up along the row, and stays a 64-bit integer.
+- an integer, which counts up along the row, and stays a 64-bit integer;
+- ``(pointer,)``, for rows like the first input's, which are only fetched into the cache meanwhile.
 
 An output is a pointer, or ``(pointer, streams)`` as in `simd.write`. It may be an input too. The
 formula gives a value for each output, and then the terms of the totals that the loop returns.
@@ -56,6 +57,7 @@ class _Operand(NamedTuple):
     pitch: Any = None
     flag: Any = None
     """That it repeats, or that it streams."""
+    is_ahead: bool = False
 
 
 def _operands(builder: ir.IRBuilder, values: Any, kinds: Any) -> Iterator[_Operand]:
@@ -63,9 +65,13 @@ def _operands(builder: ir.IRBuilder, values: Any, kinds: Any) -> Iterator[_Opera
         if not isinstance(kind, types.BaseTuple):
             yield _Operand(simd.operand(value, kind))
             continue
-        pointer, detail = map(simd.operand, cgutils.unpack_tuple(builder, value), kind)
-        is_flag = isinstance(kind[1], types.Boolean)
-        yield _Operand(pointer, flag=detail) if is_flag else _Operand(pointer, pitch=detail)
+        pointer, *details = map(simd.operand, cgutils.unpack_tuple(builder, value), kind)
+        if not details:
+            yield _Operand(pointer, is_ahead=True)
+        elif isinstance(kind[1], types.Boolean):
+            yield _Operand(pointer, flag=details[0])
+        else:
+            yield _Operand(pointer, pitch=details[0])
 
 
 class _Loop:
@@ -86,12 +92,17 @@ class _Loop:
         is_double = formula.wide or inputs[0].value.value.type.pointee == DOUBLE
         self.element = DOUBLE if is_double else FLOAT
         self.width = LANES * (1 if is_double else 2) * (2 if formula.light else 1)
-        self.inputs = [self._spread(each) if each.flag else each for each in inputs]
+        self.ahead = [each.value for each in inputs if each.is_ahead]
+        self.inputs = [self._spread(i) if i.flag else i for i in inputs if not i.is_ahead]
         self.is_short = builder.icmp_signed("<", length, INT64(LANES))
         self.last = builder.select(self.is_short, INT64(0), builder.sub(length, INT64(LANES)))
         self.neutral = -math.inf if formula.largest else 0.0
         self.totals = [self._variable(DOUBLE, LANES, self.neutral) for _ in range(formula.totals)]
         self.lost = [self._variable(DOUBLE, LANES, 0.0) for _ in self.totals]
+        self.partials, self.rest = (
+            [self._variable(self.element, width, self.neutral) for _ in self.totals]
+            for width in (self.width, LANES)
+        )
 
     def _variable(self, element: Any, width: int, start: float) -> Any:
         vector = ir.VectorType(element, width)
@@ -128,7 +139,7 @@ class _Loop:
 
     def _loads(self, operands: Sequence[_Operand], row: Any, at: Any, width: int) -> list[Lanes]:
         builder, places = self.builder, []
-        for pointer, pitch, step in operands:
+        for pointer, pitch, step, _ in operands:
             if isinstance(pointer, Pointer):
                 offset = builder.mul(at, step) if step else at
                 offset = builder.add(offset, builder.mul(row, pitch)) if pitch else offset
@@ -172,7 +183,7 @@ class _Loop:
 
     def _store(self, raws: Sequence[Any], at: Any, may_stream: bool = False) -> None:
         builder = self.builder
-        for (pointer, _, streams), raw in zip(self.outputs, raws, strict=True):
+        for (pointer, _, streams, _), raw in zip(self.outputs, raws, strict=True):
             place = simd.address(builder, pointer, at, raw.type.count)
             if not (streams and may_stream):
                 builder.store(raw, place, align=1)
@@ -209,11 +220,15 @@ class _Loop:
         for variable, term in zip(variables, terms, strict=True):
             self.builder.store(self._joined(self._read(variable), term).value, variable)
 
-    def _carry(self, partials: Sequence[Any]) -> None:
-        """Into the totals. float64 has no wider type, so what rounding takes from it is kept."""
-        for variable, lost, partial in zip(self.totals, self.lost, partials, strict=True):
-            old = self._read(variable)
-            term = self._as(DOUBLE, self._folded(self._read(partial), LANES).value)
+    def _carry(self) -> None:
+        """The partial sums go into the totals, and for float64 what rounding takes is kept."""
+        for variable, lost, *partials in zip(
+            self.totals, self.lost, self.partials, self.rest, strict=True
+        ):
+            old, (wide, rest) = self._read(variable), map(self._read, partials)
+            term = self._as(DOUBLE, self._joined(self._folded(wide, LANES), rest).value)
+            for partial, vector in zip(partials, (wide, rest), strict=True):
+                self.builder.store(vector.like(self.neutral).value, partial)
             new = self._joined(old, term)
             self.builder.store(new.value, variable)
             if self._compensates:
@@ -224,11 +239,16 @@ class _Loop:
     def _compensates(self) -> bool:
         return self.inputs[0].value.value.type.pointee == DOUBLE and not self.formula.largest
 
-    def _partials(self, width: int) -> list[Any]:
-        return [self._variable(self.element, width, self.neutral) for _ in self.totals]
+    def _fetch(self, row: Any, at: Any, width: int) -> None:
+        builder, pitch = self.builder, self.inputs[0].pitch
+        start = builder.add(at, builder.mul(row, pitch)) if pitch else at
+        for pointer in self.ahead:
+            for offset in range(0, width, LANES if self.element == DOUBLE else simd.LINE_VALUES):
+                simd.emit_prefetch(builder, pointer, builder.add(start, INT64(offset)))
 
     def _span(self, row: Any, begin: Any, end: Any, width: int, partials: Sequence[Any]) -> None:
         with self._steps(begin, end, width) as at:
+            self._fetch(row, at, width)
             results = self._results(row, at, width)
             self._store(self._for_memory(results), at, True)
             self._accumulate(partials, results[len(self.outputs) :])
@@ -236,7 +256,7 @@ class _Loop:
     def emit_row(self, row: Any) -> None:
         builder, length = self.builder, self.length
         wide_end, end = (builder.and_(length, INT64(-width)) for width in (self.width, LANES))
-        has_rest, rest = builder.icmp_signed("<", end, length), self._partials(LANES)
+        has_rest = builder.icmp_signed("<", end, length)
         with builder.if_then(has_rest):
             results = self._results(row, self.last, LANES)
             kept = [cgutils.alloca_once_value(builder, raw) for raw in self._for_memory(results)]
@@ -244,32 +264,41 @@ class _Loop:
             is_new = Lanes(builder, simd.first_lanes(builder, builder.sub(length, self.last)))
             is_new &= ~Lanes(builder, earlier)
             terms = results[len(self.outputs) :]
-            self._accumulate(rest, [where(is_new, term, self.neutral) for term in terms])
+            self._accumulate(self.rest, [where(is_new, term, self.neutral) for term in terms])
         if self.totals:
             run = RUN * self.width
             with self._steps(INT64(0), wide_end, run) as begin:
-                partials, limit = self._partials(self.width), builder.add(begin, INT64(run))
-                limit = builder.select(builder.icmp_signed("<", limit, wide_end), limit, wide_end)
-                self._span(row, begin, limit, self.width, partials)
-                self._carry(partials)
+                limit = builder.add(begin, INT64(run))
+                goes_on = builder.icmp_signed("<", limit, wide_end)
+                limit = builder.select(goes_on, limit, wide_end)
+                self._span(row, begin, limit, self.width, self.partials)
+                with builder.if_then(goes_on):
+                    self._carry()
         else:
             self._span(row, INT64(0), wide_end, self.width, ())
         if self.width > LANES:
-            self._span(row, wide_end, end, LANES, rest)
-        self._carry(rest)
+            self._span(row, wide_end, end, LANES, self.rest)
         if kept:
             with builder.if_then(has_rest):
                 self._store_last([builder.load(raw) for raw in kept])
 
     def emit(self, rows: Any) -> list[Any]:
+        builder = self.builder
+        # Short rows share their partial sums, eight at a time.
+        is_short = builder.icmp_signed("<=", self.length, INT64(RUN // 8 * self.width))
         with self._steps(INT64(0), rows, 1) as row:
             self.emit_row(row)
+            done = builder.add(row, INT64(1))
+            phase = builder.and_(done, builder.select(is_short, INT64(7), INT64(0)))
+            is_last = builder.icmp_signed("==", done, rows)
+            with builder.if_then(builder.or_(is_last, cgutils.is_null(builder, phase))):
+                self._carry()
         found = []
         for variable, lost in zip(self.totals, self.lost, strict=True):
             total = self._read(variable)
             if self._compensates:
                 total += where(abs(self._read(lost)) < math.inf, self._read(lost), 0)
-            found.append(self.builder.extract_element(self._folded(total, 1).value, INT32(0)))
+            found.append(builder.extract_element(self._folded(total, 1).value, INT32(0)))
         return found
 
 

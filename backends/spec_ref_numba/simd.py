@@ -286,11 +286,13 @@ def take(row: Any, at: int, width: int) -> Any:
     return load(row, at) if at + LANES <= width else load_first(row, at, width - at)
 
 
-@instruction(_nothing)
-def prefetch(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> None:
-    """A hint, which is harmless at any address."""
+def emit_prefetch(builder: ir.IRBuilder, pointer: Pointer, at: Any) -> None:
     place = builder.bitcast(builder.gep(pointer.value, [at]), INT8.as_pointer())
     called(builder, "llvm.prefetch.p0", ir.VoidType(), place, INT32(0), INT32(3), INT32(1))
+
+
+prefetch = instruction(_nothing)(emit_prefetch)
+"""A hint, which is harmless at any address."""
 
 
 # Arithmetic

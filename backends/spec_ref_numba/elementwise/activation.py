@@ -158,8 +158,10 @@ def _formulas(function: str) -> tuple[Formula, Formula]:
     value, slope = (PIECEWISE | EXPONENTIAL)[function]
     cost = 1 if function in PIECEWISE else EXPONENTIAL_COST
     return (
-        Formula(function, value, cost=cost),
-        Formula(f"{function}_backward", lambda dy, *others: dy * slope(*others), cost=cost),
+        Formula(function, value, light=True, cost=cost),
+        Formula(
+            f"{function}_backward", lambda dy, *others: dy * slope(*others), light=True, cost=cost
+        ),
     )
 
 

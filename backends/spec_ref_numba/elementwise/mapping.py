@@ -17,7 +17,6 @@ from spec_ref_numba import buffers, copying, tiling
 from spec_ref_numba.launch import claim
 from spec_ref_numba.loops import INT64, Formula
 from spec_ref_numba.simd import moved
-from spec_ref_numba.streaming import STREAMED_BYTES
 from spec_ref_numba.templates import (
     Doubles,
     First,
@@ -185,11 +184,20 @@ def _planned(
     keeps_layout: int,
 ) -> tuple[_Plan, Arrays]:
     views = [(array.shape, array.strides, array.dtype) for array in inputs]
-    plan = _plan(formula, results, tuple(map(type, numbers)), keeps_layout, *views)
+    plan = _plan(formula, results, numbers and tuple(map(type, numbers)), keeps_layout, *views)
     if not plan.copied:
         return plan, inputs
     dense = tuple(copying.dense(a) if k in plan.copied else a for k, a in enumerate(inputs))
     return _planned(formula, dense, numbers, results, CONTIGUOUS)
+
+
+def _written(plan: _Plan, outputs: Arrays, inputs: Arrays, numbers: tuple[Any, ...]) -> Arrays:
+    kernel, _, axes, _, layout, tiles, row, moved_bytes = plan
+    if moved_bytes:
+        kernel.stream(
+            tiles, moved_bytes, outputs[0], row, None, outputs, inputs, numbers, layout, None
+        )
+    return tuple([output.transpose(axes) for output in outputs]) if axes else outputs
 
 
 def mapped_to(
@@ -205,19 +213,16 @@ def mapped_to(
     """
     plan, inputs = _planned(formula, inputs, numbers, results, keeps_layout)
     outputs = tuple([buffers.empty(plan.stored_shape, dtype) for dtype in results])
-    arguments = None, outputs, inputs, numbers, plan.layout, None
-    if outputs[0].nbytes >= STREAMED_BYTES and len(outputs) == 1:
-        plan.kernel.stream(plan.tiles, plan.moved_bytes, outputs[0], plan.row, *arguments)
-    elif plan.moved_bytes:
-        plan.kernel.run(plan.tiles, plan.moved_bytes, *arguments, False)
-    return tuple([output.transpose(plan.axes) for output in outputs]) if plan.axes else outputs
+    return _written(plan, outputs, inputs, numbers)
 
 
 def mapped(
     formula: Formula, inputs: Arrays, numbers: tuple[Any, ...] = (), keeps_layout: int = 3
 ) -> np.ndarray:
-    """`mapped_to` one array, of the first input's dtype."""
-    return mapped_to((inputs[0].dtype,), formula, inputs, numbers, keeps_layout)[0]
+    """As `mapped_to`, for one array of the first input's dtype."""
+    dtype = inputs[0].dtype
+    plan, inputs = _planned(formula, inputs, numbers, (dtype,), keeps_layout)
+    return _written(plan, (buffers.empty(plan.stored_shape, dtype),), inputs, numbers)[0]
 
 
 def update(formula: Formula, outputs: Arrays, inputs: Arrays, numbers: tuple[Any, ...]) -> None:

@@ -1,4 +1,4 @@
-"""Sums in float64 over any axes, and the other reductions.
+"""Sums over any axes, and the other reductions.
 
 A pass adds runs of terms whose lengths depend on the shape alone. Further passes add those sums.
 """
@@ -37,7 +37,8 @@ PIECE_VALUES = 2**15
 BLOCK_ROWS, PIECE_ROWS = 8, 128
 BAND = 1024
 
-_row_total = loop(lambda x: x, totals=1, wide=True, light=True)
+_row_total = loop(lambda x: x, totals=1, light=True)
+_wide_row_total = loop(lambda x: x, totals=1, wide=True)
 _add_columns = column_sums(lambda x: x)
 _extreme = loop(
     lambda x, sign: (x * sign, where(is_nan(x), x.like(1), 0)), totals=2, largest=True, light=True
@@ -56,7 +57,10 @@ def _sum_rows(
         first, k = (line // kept * rows, line % kept) if outer > 1 else (0, line)
         start = moved(x, (first * kept + k) * length + at)
         extent = min(rows, outer - first), min(piece, length - at)
-        store_number(y, item, _row_total(extent, (), ((start, kept * length),))[0])
+        (found,) = _row_total(extent, (), ((start, kept * length),))
+        if found - found != 0:  # Perhaps only a partial sum in float32 has overflowed.
+            (found,) = _wide_row_total(extent, (), ((start, kept * length),))
+        store_number(y, item, found)
         item, end = (item + 1, end) if item + 1 < end else claim(work)
 
 

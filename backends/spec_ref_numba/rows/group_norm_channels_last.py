@@ -69,9 +69,7 @@ def _group_means(sums: np.ndarray, groups: int, length: int) -> np.ndarray:
 
 
 @ieee
-def forward(
-    x: np.ndarray, weight: np.ndarray, bias: np.ndarray, groups: int, eps: float, centred: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def moments(x: np.ndarray, groups: int, centred: bool) -> tuple[np.ndarray, np.ndarray]:
     """The sums are in float64, about a row's first value, and for float64 again about its mean."""
     samples, channels, length = x.shape
     mean = (
@@ -82,10 +80,23 @@ def forward(
         offset, variance = _group_means(_plane_sums(None, x, centre), groups, length)
         if centred:
             mean, variance = centre + offset, np.maximum(variance - offset * offset, 0)
-    saved = np.empty((samples, groups, 2))
+    return mean, variance
+
+
+@ieee
+def statistics(mean: np.ndarray, variance: np.ndarray, eps: float) -> np.ndarray:
+    """Each row's mean and inverse deviation, ``(N, groups, 2)``."""
+    saved = np.empty((*mean.shape, 2))
     saved[..., 0], saved[..., 1] = mean, 1 / np.sqrt(variance + eps)
+    return saved
+
+
+@ieee
+def normalized(
+    x: np.ndarray, weight: np.ndarray, bias: np.ndarray, saved: np.ndarray
+) -> np.ndarray:
     scale = _by_channel(saved[..., 1], x) * weight.astype(working(x.dtype))[:, None]
-    return mapped(parts.AFFINE, (x, _by_channel(mean, x), scale, bias[:, None])), saved
+    return mapped(parts.AFFINE, (x, _by_channel(saved[..., 0], x), scale, bias[:, None]))
 
 
 @ieee

@@ -9,12 +9,18 @@ from typing import Any
 import numpy as np
 
 from spec_ref_numba.compiling import part
+from spec_ref_numba.elementwise.arithmetic import cast
+from spec_ref_numba.elementwise.reductions import total
 from spec_ref_numba.instance_norm_parts import is_ordinary
 from spec_ref_numba.lanes import Lanes
 from spec_ref_numba.loops import Formula, loop
 from spec_ref_numba.simd import number_at, rounded, working_zero
 
 LONGEST_KEPT = 2**14
+# So many values ahead of a pass that reads memory, its next lines are fetched.
+LEAD = 1024
+# Each value of a shorter plane counts as a channel, unless the tensor is too small to repay that.
+SHORTEST_PLANE, SMALLEST_REGROUPED = 16, 2**12
 
 
 def deviations(x: Lanes, centre: Lanes) -> tuple[Lanes, Lanes]:
@@ -44,11 +50,13 @@ _wide_deviation_sums = loop(deviations, totals=2, wide=True)
 
 
 @part
-def moments(x: Any, rows: int, length: int, pitch: int, eps: float, centred: bool) -> Any:
+def moments(
+    x: Any, rows: int, length: int, pitch: int, eps: float, centred: bool, ahead: Any
+) -> Any:
     """The mean and the variance of some rows together; or 0 and the mean square.
 
     As in the instance norm, the sums are about a rough mean, and are taken again if the variance
-    would cancel, or in float64 if the squares may have left float32's range.
+    would cancel, or in float64 if the squares may have left float32's range. It fetches `ahead`.
     """
     share, mean, variance, is_wide = 1 / (rows * length), 0.0, 0.0, False
     if centred:
@@ -61,7 +69,7 @@ def moments(x: Any, rows: int, length: int, pitch: int, eps: float, centred: boo
         if is_wide:
             first, second = _wide_deviation_sums((rows, length), (), ((x, pitch), centre))
         else:
-            first, second = _deviation_sums((rows, length), (), ((x, pitch), centre))
+            first, second = _deviation_sums((rows, length), (), ((x, pitch), centre, (ahead,)))
         correction = first * share if centred else 0.0
         mean, variance = centre + correction, second * share - correction * correction
         if not (is_wide or is_ordinary(variance + eps)):
@@ -75,6 +83,16 @@ def moments(x: Any, rows: int, length: int, pitch: int, eps: float, centred: boo
 @part
 def inverse_deviation(variance: float, eps: float) -> float:
     return 1 / math.sqrt(variance + eps)
+
+
+def has_short_planes(x: np.ndarray) -> bool:
+    return 1 < x.shape[2] < SHORTEST_PLANE and x.size >= SMALLEST_REGROUPED
+
+
+def parameter_gradients(terms: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """From the terms of both, ``(2, any, C, ...)``."""
+    sums = total(terms, (1, *range(3, terms.ndim))).reshape(2, -1)
+    return cast(sums[0], dtype), cast(sums[1], dtype)
 
 
 _kept_constant = lru_cache(64)(np.full)

@@ -12,6 +12,7 @@ from spec_ref_numba.elementary import decay, exp
 from spec_ref_numba.lanes import Lanes, at_least
 from spec_ref_numba.launch import claim
 from spec_ref_numba.loops import loop
+from spec_ref_numba.rows.norm_parts import LEAD
 from spec_ref_numba.simd import moved
 from spec_ref_numba.templates import First, Work, Working, stack_space, template, working
 
@@ -28,8 +29,8 @@ def _power_twice(x: Lanes, top: Lanes) -> tuple[Lanes, Lanes]:
 
 
 _largest = loop(lambda x: x, totals=1, largest=True, light=True)
-_power_sum = loop(lambda x, top: decay(x - top), totals=1)
-_powers_and_sum = loop(_power_twice, totals=1)
+_power_sum = loop(lambda x, top: decay(x - top), totals=1, light=True)
+_powers_and_sum = loop(_power_twice, totals=1, light=True)
 _scale = loop(lambda y, factor: y * factor, light=True)
 _shift = loop(lambda x, top, logarithm: x - top - logarithm)
 _clear = loop(lambda like: (like.like(-math.inf), like.like(0), like.like(0)))
@@ -63,12 +64,15 @@ def _rows(
     row, end = claim(work)
     while row < end:
         source, target = moved(x, row * length), moved(y, row * length)
+        ahead = (moved(source, max(length, LEAD)),)
         (top,) = _largest(length, (), (source,))
         if writes == PROBABILITIES:
-            (total,) = _powers_and_sum(length, (target,), (source, top))
+            (total,) = _powers_and_sum(
+                length, (target,), (source, top, ahead, (moved(target, LEAD),))
+            )
             _scale(length, (target,), (target, (factors[row] if is_for_loss else 1.0) / total))
         else:
-            (total,) = _power_sum(length, (), (source, top))
+            (total,) = _power_sum(length, (), (source, top, ahead))
         if writes == LOGARITHMS:
             _shift(length, (target,), (source, top, math.log(total)))
         if is_for_loss:
@@ -129,10 +133,13 @@ def _rows_backward(
     while row < end:
         g, values = moved(dy, row * length), moved(y, row * length)
         target = moved(dx, row * length), streams
+        later = (moved(g, max(length, LEAD)),), (moved(values, max(length, LEAD)),)
         if log:
-            _log_gradient(length, (target,), (g, values, _plain_sum(length, (), (g,))[0]))
+            (total,) = _plain_sum(length, (), (g,))
+            _log_gradient(length, (target,), (g, values, total, *later))
         else:
-            _gradient(length, (target,), (g, values, _product_sum(length, (), (g, values))[0]))
+            (total,) = _product_sum(length, (), (g, values, (g if streams else target[0],)))
+            _gradient(length, (target,), (g, values, total, *later))
         row, end = (row + 1, end) if row + 1 < end else claim(work)
 
 
