@@ -56,4 +56,5 @@ def backend() -> Backend:
         versions=memory.versions(),
         isolate=True,
         kernel_launches=launcher.launch_counts,
+        family_variants=launcher.family_variants(),
     )

@@ -19,6 +19,8 @@ BLOCK = sources.constant(sources.PRELUDE, "BLOCK")
 LOADS_IN_FLIGHT = sources.constant(sources.PRELUDE, "LOADS_IN_FLIGHT")
 MAX_BLOCKS = 2**31 - 1
 PLUMBING = ("strided.cu", "sums.cu")
+# How the files of the core's operators begin. All others serve the layer families.
+CORE = ("crop_mirror_normalize", "instance_norm", "observer", "quantization", "resample")
 DIVISOR = sources.struct_dtype(sources.PRELUDE, "Divisor")
 OPTIONS = ("--std=c++17",)
 
@@ -197,3 +199,7 @@ def declare(
 def launch_counts() -> dict[str, int]:
     """Of the operators' kernels. The suite does not set out to reach all of the plumbing."""
     return {v.expression: v.launches for v in VARIANTS if v.file not in PLUMBING}
+
+
+def family_variants() -> list[str]:
+    return [v.expression for v in VARIANTS if not v.file.startswith((*CORE, *PLUMBING))]

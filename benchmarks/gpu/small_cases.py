@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import spec_ref as flow
+from benchmarks.gpu import small_elementwise, small_rows, small_windows
 from conformance.expected import resample
 from conformance.numerics.tolerances import compare
 from spec_ref import nn
@@ -94,6 +95,8 @@ def main(name: str) -> int:
     importlib.import_module("cupy").cuda.set_allocator(None)
     tuning.use(tuning.WHOLE_BANDS)
     launch_all()
+    for family in (small_elementwise, small_rows, small_windows):
+        family.launch_all()
     backend.synchronize()
     assert backend.kernel_launches is not None
     counts = backend.kernel_launches()
