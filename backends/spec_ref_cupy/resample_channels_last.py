@@ -16,8 +16,8 @@ from spec_ref_cupy.launcher import (
     declare,
     thread_each,
 )
+from spec_ref_cupy.memory import WORDS
 from spec_ref_cupy.resample_stencil import SMOOTH_FORMS, TAPS, Axes, Tables, in_three_dimensions
-from spec_ref_cupy.strided import WORDS
 
 FILE = "resample_channels_last.cu"
 ROW_TAPS_AT_ONCE = sources.constant(FILE, "ROW_TAPS_AT_ONCE")

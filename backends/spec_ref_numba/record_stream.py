@@ -17,6 +17,7 @@ from spec_ref.kernels.record_format import (
 from spec_ref.kernels.record_stream import PartCycle
 from spec_ref_numba import buffers, copying, record_files, wire
 from spec_ref_numba.record_batch import Batch, Payloads
+from spec_ref_numba.templates import BYTE
 
 # Of one read, unless a record is longer.
 MOST_BYTES = 256 * 2**20
@@ -28,14 +29,14 @@ class _Gathering:
     """The records read so far for a batch, end to end in one buffer."""
 
     def __init__(self, capacity: int) -> None:
-        self._data, self.used = buffers.empty([capacity], copying.BYTE), 0
+        self._data, self.used = buffers.empty([capacity], BYTE), 0
         self._spans, self._offsets = [np.empty((0, 2), np.int64)], [np.empty(0, np.int64)]
         self.paths: list[str] = []
 
     def room(self, size: int) -> np.ndarray:
         """The `size` bytes after those in use."""
         if self.used + size > len(self._data):
-            larger = buffers.empty([max(self.used + size, 2 * self.used)], copying.BYTE)
+            larger = buffers.empty([max(self.used + size, 2 * self.used)], BYTE)
             copying.copy_into(larger[: self.used], self._data[: self.used])
             self._data = larger
         return self._data[self.used : self.used + size]

@@ -7,12 +7,8 @@ kernel's annotations give each argument's type: `First` to `Fourth` stand for th
 
 from __future__ import annotations
 
-import hashlib
 import inspect
-import sys
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeAlias
 
@@ -108,19 +104,6 @@ def _signature(function: Kernel, key: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(kinds[p.annotation] for p in inspect.signature(function).parameters.values())
 
 
-@cache
-def _digest(name: str) -> str:
-    """Of a module of this package, and of all those whose names it imports."""
-    module = sys.modules[name]
-    owners = {
-        value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None) or name
-        for value in vars(module).values()
-    }
-    imported = sorted(o for o in owners - {name} if o.startswith(f"{__package__}."))
-    source = Path(inspect.getfile(module)).read_bytes()
-    return hashlib.sha256(source + "".join(map(_digest, imported)).encode()).hexdigest()
-
-
 class Variant:
     """A kernel, compiled for one set of types. `call` runs it on this thread alone."""
 
@@ -130,10 +113,8 @@ class Variant:
         self.__name__, self.__module__ = f"{function.__name__}.{_name_of(key)}", function.__module__
         renamed = FunctionType(function.__code__, function.__globals__)
         renamed.__qualname__ = self.__name__
-        compiled: Any = compiling.kernel(renamed)
-        if files := getattr(compiled._cache, "_cache_file", None):
-            sources = [function, *(item.function for item in key if isinstance(item, Formula))]
-            files._source_stamp = [_digest(source.__module__) for source in sources]
+        formulas = [item.function for item in key if isinstance(item, Formula)]
+        compiled: Any = compiling.kernel(renamed, *formulas)
         self.call: Callable[..., Any] = compiled.compile(_signature(function, key))
         self.stats, self._compiled = compiled.stats, compiled
 

@@ -18,7 +18,7 @@ FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 # cudaDataType
 DATA_TYPES = {FLOAT32: 0, FLOAT64: 1, np.dtype(np.float16): 2, BFLOAT16: 14}
 # CUBLAS_COMPUTE_32F, which in the default math mode never takes TF32, and CUBLAS_COMPUTE_64F.
-COMPUTE_TYPES = {FLOAT32: 68, FLOAT64: 70}
+COMPUTE_TYPES: dict[np.dtype, int] = {FLOAT32: 68, FLOAT64: 70}
 # A cublasMath_t. Without it, the parts of a long sum may be rounded to 16 bits.
 DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 GEMM_DEFAULT = -1

@@ -156,15 +156,24 @@ def plan_pool(
     return pools[key].on(tiling.grid, **values)
 
 
+class _Arguments(NamedTuple):
+    """Those of a depthwise kernel's template."""
+
+    dtype: np.dtype
+    width: int
+    stride: int
+    band: int
+
+
 def _variant(
     taps: Shape, windows: Sequence[Window], dtype: np.dtype, backward: bool
-) -> tuple[Any, ...] | None:
+) -> _Arguments | None:
     stride = windows[0].stride
     fits = (w[:2] == (stride, 1) and max(w.before, w.after) <= 1 for w in windows)
     if taps != (TAPS, TAPS) or stride not in STRIDES or dtype.itemsize > FLOAT_BYTES:
         return None
     band = _band(dtype, stride if backward else 1)
-    return (dtype, memory.full_pack(dtype), stride, band) if all(fits) else None
+    return _Arguments(dtype, memory.full_pack(dtype), stride, band) if all(fits) else None
 
 
 def plan_depthwise(
@@ -173,7 +182,7 @@ def plan_depthwise(
     if (key := _variant(taps, windows, dtype, False)) is None:
         return None
     planes, padding = math.prod(x_shape[:2]), [w.before for w in windows]
-    tiling = _tiling(planes, x_shape, y_shape, dtype, *key[2:], padding, backward=False)
+    tiling = _tiling(planes, x_shape, y_shape, dtype, key.stride, key.band, padding, False)
     if tiling is None:
         return None
     return convolutions[key].on(tiling.grid, channels=x_shape[1], **tiling.values)
@@ -191,7 +200,8 @@ def plan_depthwise_backward(
     (samples, channels), padding = x_shape[:2], [w.before for w in windows]
     if (key := _variant(taps, windows, dtype, True)) is None or samples > MAX_PLACES:
         return None
-    tiling = _tiling(channels, x_shape, y_shape, dtype, *key[2:], padding, True, saves_x=True)
+    geometry = channels, x_shape, y_shape, dtype, key.stride, key.band, padding
+    tiling = _tiling(*geometry, backward=True, saves_x=True)
     if tiling is None:
         return None
     blocks, (per_plane, columns, *_) = tiling.grid.blocks, tiling.values["bands"]

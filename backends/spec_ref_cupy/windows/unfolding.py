@@ -68,7 +68,7 @@ class Geometry(NamedTuple):
 
     def sliding(self, from_inputs: bool = False) -> dict[str, Shape]:
         """``Sliding`` for each axis."""
-        found = {}
+        found: dict[str, tuple[int, ...]] = {}
         for name, (n, m, taps, (stride, gap, before, after)) in zip(AXES, self.axes(), strict=True):
             if (padded := before + n + after) > MAX_PLACES:
                 raise RuntimeError(

@@ -27,7 +27,7 @@ SAFE = 60_000
 def _formulas(functions: dict[str, Callable[..., Any]], cost: int = 1) -> dict[str, Formula]:
     # The lambda makes this file the formula's source, whose changes renew the cache.
     return {
-        name: Formula(name, lambda *given, function=function: function(*given), cost=cost)  # type: ignore[misc]
+        name: Formula(name, lambda *given, function=function: function(*given), cost=cost)
         for name, function in functions.items()
     }
 
