@@ -86,7 +86,7 @@ def _activation(
         ),
         brief=not is_full,
         dtypes=FLOATS if is_full else FLOAT32,  # `activation.other-dtypes` has the rest.
-        workloads=WORKLOADS if is_full else None,
+        workloads=WORKLOADS if is_full or name == "GELU" else None,
         **more,
     )
 

@@ -179,6 +179,8 @@ _batch_norm(
         large={
             "56x56": {"shape": (32, 64, 56, 56)},
             "56x56-backward": {"shape": (32, 64, 56, 56), "backward": True},
+            "7x7": {"shape": (64, 960, 7, 7)},
+            "7x7-backward": {"shape": (64, 960, 7, 7), "backward": True},
         },
     ),
 )

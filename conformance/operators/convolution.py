@@ -58,16 +58,19 @@ def _space(rank: int, is_transposed: bool, fast_paths: Mapping[str, Point], **mo
     )
 
 
+SAME_SIZE = {"kernel_size": 3, "padding": 1}
+
+
 class Convolving(LayerWorkload):
-    """Square kernels, without groups or dilation."""
+    """Square kernels, without dilation."""
 
     independent_axes = (0,)
 
     def __init__(self, kit: Kit, shape: tuple[int, ...], **options: Any) -> None:
         super().__init__(kit, shape, **options)
         outputs, taps = options["out_channels"], options["kernel_size"]
-        filters = (shape[1], outputs) if "output_padding" in options else (outputs, shape[1])
-        weight = kit.normal((*filters, taps, taps), 0, 0.05)
+        first, second = (shape[1], outputs) if "output_padding" in options else (outputs, shape[1])
+        weight = kit.normal((first, second // options.get("groups", 1), taps, taps), 0, 0.05)
         self.state = {"weight": weight, "bias": kit.normal(outputs)}
 
     @classmethod
@@ -248,8 +251,11 @@ _declare(
     workloads=Workloads(
         Convolving,
         large={
-            "3x3": {"shape": (16, 64, 56, 56), "out_channels": 64, "kernel_size": 3, "padding": 1},
+            "3x3": {"shape": (16, 64, 56, 56), "out_channels": 64, **SAME_SIZE},
             "1x1": {"shape": (16, 256, 56, 56), "out_channels": 64, "kernel_size": 1},
+            "3x3-57x57": {"shape": (7, 65, 57, 57), "out_channels": 63, **SAME_SIZE},
+            "halving": {"shape": (8, 64, 56, 56), "out_channels": 128, "stride": 2, **SAME_SIZE},
+            "depthwise": {"shape": (8, 96, 56, 56), "out_channels": 96, "groups": 96, **SAME_SIZE},
         },
     ),
 )

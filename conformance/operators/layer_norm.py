@@ -76,6 +76,16 @@ class Tokens(LayerWorkload):
         return {"normalized_shape": shape[-1], "elementwise_affine": not self._backward}
 
 
+class Groups(LayerWorkload):
+    """Without parameters, since samples are checked one at a time."""
+
+    independent_axes = (0,)
+    backward_reads_input = True
+
+    def arguments(self, shape: tuple[int, ...]) -> dict[str, Any]:
+        return {"num_groups": 32, "num_channels": shape[1], "affine": False}
+
+
 def _over_last_axes(name: str, parameters: tuple[str, ...], **rest: Any) -> None:
     LayerSpec(
         path=f"nn.{name}",
@@ -149,6 +159,7 @@ _over_last_axes(
         large={
             "197x768": {"shape": (32, 197, 768)},
             "197x768-backward": {"shape": (32, 197, 768), "backward": True},
+            "197x190": {"shape": (64, 197, 190)},
         },
     ),
 )
@@ -297,6 +308,13 @@ LayerSpec(
             {"batch": 1, "channels": 2, "height": 1, "width": 30_000},
         ],
         huge={"planes": {"affine": False, "height": 64, "width": 64}},
+    ),
+    workloads=Workloads(
+        Groups,
+        large={
+            "28x28": {"shape": (32, 256, 28, 28)},
+            "28x28-backward": {"shape": (32, 256, 28, 28), "backward": True},
+        },
     ),
     forms={"nn.functional.group_norm": _group_norm},
     elements_made=lambda options, step: abs(options["num_channels"]),

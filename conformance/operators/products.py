@@ -103,7 +103,11 @@ LayerSpec(
         huge={"rows": {"in_features": 64, "out_features": 64}},
     ),
     workloads=Workloads(
-        Projecting, large={"tokens": {"shape": (8, 197, 384), "out_features": 1536}}
+        Projecting,
+        large={
+            "tokens": {"shape": (8, 197, 384), "out_features": 1536},
+            "odd-widths": {"shape": (16, 197, 190), "out_features": 577},
+        },
     ),
 )
 

@@ -15,6 +15,7 @@ from spec_ref.kernels.arrays import Array
 from spec_ref.kernels.introspection import argument_types, attribute_docs
 from spec_ref.kernels.linear_memory import DeviceArray, LinearMemory
 from spec_ref.kernels.operators import OPERATORS, Kernel, Operator
+from spec_ref.kernels.optimizer_steps import AdamStep, SgdStep
 from spec_ref.kernels.protocol import DeviceKernels
 
 PREFACE = """\
@@ -147,6 +148,11 @@ def _device() -> Iterator[str]:
         "go through the host unless they are overridden."
     )
     yield _members(DeviceKernels, without=KERNELS)
+    for step in (SgdStep, AdamStep):
+        yield f"### {step.__name__}"
+        yield f"`{step.__module__}.{step.__name__}` has `{'`, `'.join(step._fields)}`."
+        yield _described(step.__name__, inspect.getdoc(step))
+        yield from (f"`{name}`: {doc}" for name, doc in attribute_docs(step).items())
     yield "### Array"
     yield f"`{Array.__module__}.Array`. {inspect.getdoc(Array)}"
     yield _members(Array)

@@ -43,6 +43,15 @@ def test_a_shipped_backend_is_conformant(backend):
     assert found.left_out == []
 
 
+@pytest.mark.parametrize("backend", ["numba", "cupy-emulated"])
+def test_our_kernels_serve_every_family(backend):
+    found = run_suite(f"--backend={backend}", "--profile=all", "-m", "not perf")
+    assert found.status == 0, found.output
+    assert {found.report["verdicts"][name] for name in corpus.family_profiles()} == {"conformant"}
+    assert set(found.counts) == {"passed", "inherited"}
+    assert found.report["kernel_variants"]["idle"] == []
+
+
 @pytest.mark.parametrize(
     ("backend", "ranks"), [("numba", 3), ("cupy-emulated", 2), ("cupy-emulated", 3)]
 )

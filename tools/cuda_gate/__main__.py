@@ -44,6 +44,7 @@ COLUMNS = (
     "Loads in flight",
     "Launches",
     "Blocks",
+    "Targets missed",
 )
 H100_MULTIPROCESSORS = 132
 
@@ -109,6 +110,10 @@ class Result(NamedTuple):
     settings: switches.Switches
 
 
+def is_aligned(call, dtype):
+    return 8 * getattr(flow, dtype).numpy.itemsize not in call.unaligned
+
+
 def count(task):
     call, dtype = task
     planned, *_ = warm_launches(
@@ -131,10 +136,8 @@ def count(task):
             (streamed if streams else others).append(traffic)
     counts = counted.summed(streamed, others, compulsory, call.by_blocks)
 
-    is_aligned = 8 * getattr(flow, dtype).numpy.itemsize not in call.unaligned
-    faults = list(
-        counted.traffic_faults(counts, call.most_moved, is_aligned, call.least_coalescing)
-    )
+    aligned = is_aligned(call, dtype)
+    faults = list(counted.traffic_faults(counts, call.most_moved, aligned, call.least_coalescing))
     if len(launches) > call.most_launches:
         faults.append(f"takes {len(launches)} launches, over {call.most_launches}")
     if interruptions:
@@ -161,13 +164,30 @@ def read_code(result, code):
     return per_byte, *machine_code.loads_in_flight(*counts, streamed)
 
 
+def missed_targets(result, per_byte):
+    if (target := result.call.target) is None:
+        return []
+    counts = result.counts
+    misses = {
+        "bytes": counts.moved > target.most_moved,
+        "coalescing": counts.coalescing < target.least_coalescing,
+        "128 bits": is_aligned(target, result.dtype)
+        and counts.in_128_bits < counted.LEAST_IN_128_BITS,
+        "instructions": per_byte > (target.most_instructions or math.inf),
+    }
+    return [name for name, is_missed in misses.items() if is_missed]
+
+
 def page(kernels, results, readings):
     by_call, registers = defaultdict(list), defaultdict(lambda: defaultdict(int))
     for result, (per_byte, issued, _) in zip(results, readings, strict=True):
         call, counts = result.call, result.counts
         traffic = call.most_moved, f"{counts.moved:.2f}", f"{counts.coalescing:.0%}"
         instructions = call.most_instructions or "", f"{per_byte:.1f}", issued
-        by_call[call.name].append((*traffic, *instructions, len(result.launches), result.blocks))
+        missed = ", ".join(missed_targets(result, per_byte)) or "none"
+        launches = len(result.launches), result.blocks
+        by_call[call.name].append((*traffic, *instructions, *launches, missed))
+    missing = [name for name, each in by_call.items() if any(row[-1] != "none" for row in each)]
     for kernel in kernels:
         variant = VARIANTS[kernel.expression]
         if variant.arguments[0] != np.float64 and variant.file not in launcher.PLUMBING:
@@ -188,6 +208,8 @@ def page(kernels, results, readings):
         "# Counts of the CUDA kernels",
         "**These are counts, not timings.** [CUDA](cuda.md#the-gate) says how each is made. Where "
         "float16, bfloat16 and float32 differ, they stand in that order.",
+        f"**{len(missing)} of these {len(by_call)} calls miss a target** in some dtype. What such "
+        "a call is allowed is just past its count, so that it cannot get worse unnoticed.",
         table(COLUMNS, rows),
         f"All {len(VARIANTS)} variants compile for each architecture. These are the most registers "
         "that a variant takes outside float64, with no spills and no stack:",

@@ -31,6 +31,12 @@ class Call(NamedTuple):
     """The kernel whose last launch has its blocks and code judged; by default the first launch."""
     streams: tuple[str, ...] = ()
     """That launch's pointers to whole tensors, if its `Access` names some that are small here."""
+    target: "Call | None" = None
+    """If it misses a target, the same call with the limits that it ought to meet."""
+
+    def held_to(self, **limits):
+        """For a call that misses a target. The page says so, and `limits` stop it getting worse."""
+        return self._replace(target=self, **limits) if limits else self
 
 
 def ones(shape, dtype, channels_last=False):
@@ -151,7 +157,7 @@ def _resampling_calls():
                 call = call._replace(most_instructions=11 if "Bilinear" in name else None)
             # A warp stores 64 bytes of an odd float16 row, and those mostly lie in three sectors.
             if call.name == "Bilinear 171 to 300, backward":
-                call = call._replace(least_coalescing=0.65)
+                call = call.held_to(least_coalescing=0.65)
             yield call
 
 
@@ -170,9 +176,9 @@ def _channels_last_resampling_calls():
         for backward in directions:
             make = partial(resample, backward=bool(backward), channels_last=True, **options)
             title = f"Channels-last {name}" + ", backward" * backward
+            call = Call(title, shape, (1,), make, 1.25, 1, (), most, is_scaled=True)
             # A block makes one slice, so it shares neither of its two input slices.
-            moved = 1.5 if "trilinear" in name else 1.25
-            yield Call(title, shape, (1,), make, moved, 1, (), most, is_scaled=True)
+            yield call.held_to(most_moved=1.5) if "trilinear" in name else call
 
 
 def all_calls():

@@ -130,9 +130,9 @@ def all_calls():
     yield from _reducing_calls()
     yield Call("Dropout", *HIDDEN, dropout, 1.1, 1)
     # Each element of the second takes an exponential and a logarithm, for only 4 bytes in 16 bits.
-    for cls, most in ((nn.MSELoss, 8), (nn.BCEWithLogitsLoss, 11)):
-        forward = Call(cls.__name__, *PLANES, partial(loss, cls=cls), 1.1, 3, (), most)
-        yield forward._replace(streams=("x", "target"))
+    for cls, limits in ((nn.MSELoss, {}), (nn.BCEWithLogitsLoss, {"most_instructions": 11})):
+        forward = Call(cls.__name__, *PLANES, partial(loss, cls=cls), 1.1, 3)
+        yield forward._replace(streams=("x", "target")).held_to(**limits)
         yield Call(
             cls.__name__ + ", backward", *PLANES, partial(loss, cls=cls, backward=True), 1.1, 1
         )

@@ -24,10 +24,10 @@ MISSES = {
     "Cross-entropy of 1,000 probabilities": {"most_instructions": 9.5},
     "Cross-entropy of 1,000 probabilities, backward": {"most_instructions": 9.5},
     # Single elements each need an address and a test. A 7x7 plane also starts within a sector.
-    "Softmax of 21 planes": {"most_instructions": 13.5},
-    "Softmax of 21 planes, backward": {"most_instructions": 9.5},
-    "Cross-entropy of 21 planes": {"most_instructions": 21.5},
-    "Cross-entropy of 21 planes, backward": {"most_instructions": 13.5},
+    "Softmax of 21 planes": {"most_instructions": 13.5, "unaligned": ODD},
+    "Softmax of 21 planes, backward": {"most_instructions": 9.5, "unaligned": ODD},
+    "Cross-entropy of 21 planes": {"most_instructions": 21.5, "unaligned": ODD},
+    "Cross-entropy of 21 planes, backward": {"most_instructions": 13.5, "unaligned": ODD},
     "Batch norm 7x7": {"most_instructions": 18.5, "least_coalescing": 0.55},
     "Batch norm 7x7, backward": {"most_instructions": 14.5, "least_coalescing": 0.55},
     # A block's registers hold 160 KB, and the rest of two such rows is read again.
@@ -91,7 +91,7 @@ def _softmax_calls():
         ("Softmax of 1,024", (12_288, 1024), (16,), softmax, ()),
         ("LogSoftmax of 32,000", (256, 32_000), (1,), logarithm, ()),
         ("LogSoftmax of 50,257", (256, 50_257), (2,), logarithm, ()),
-        ("Softmax of 21 planes", (8, 21, 128, 128), (1, 21, 8), softmax, ODD),
+        ("Softmax of 21 planes", (8, 21, 128, 128), (1, 21, 8), softmax, ()),
     ]:
         yield from _both_ways(name, shape, few, make, 1.1, (1, 1), unaligned)
 
@@ -102,7 +102,7 @@ def _cross_entropy_calls():
         ("1,000 probabilities", (2048, 1000), (32,), {"probabilities": True}, ()),
         ("32,000", (256, 32_000), (1,), {}, ()),
         ("50,257", (256, 50_257), (2,), {}, ()),
-        ("21 planes", (8, 21, 128, 128), (1, 21, 8), {}, ODD),
+        ("21 planes", (8, 21, 128, 128), (1, 21, 8), {}, ()),
     ]:
         make = partial(cross_entropy, **options)
         yield from _both_ways(f"Cross-entropy of {name}", shape, few, make, 1.1, (2, 1), unaligned)
@@ -150,4 +150,4 @@ def _group_norm_calls():
 def all_calls():
     norms = (*_layer_norm_calls(), *_batch_norm_calls(), *_group_norm_calls())
     for call in (*_softmax_calls(), *_cross_entropy_calls(), *norms):
-        yield call._replace(**MISSES.get(call.name, {}))
+        yield call.held_to(**MISSES.get(call.name, {}))

@@ -9,6 +9,8 @@ from tools.cuda_gate.calls import Call, layer, nbytes
 MOST_MOVED = 1.25
 INDEX_BYTES = 8
 SINGLY = (16, 32)
+# A call that sets one of these may miss its target.
+LIMITS = ("most_moved", "most_instructions", "least_coalescing", "unaligned")
 
 
 def windows(make, shape, dtype, backward, channels_last):
@@ -26,7 +28,9 @@ def _calls(name, make, shape, few, *directions, **fields):
     for is_backward, own in zip((False, True), directions, strict=False):
         run = partial(windows, make, backward=is_backward, channels_last=name.startswith("Chan"))
         call = Call(name + ", backward" * is_backward, shape, few, run, MOST_MOVED, 1)
-        yield call._replace(by_blocks=True, **fields | own)
+        given = fields | own
+        limits = {name: given.pop(name) for name in LIMITS if name in given}
+        yield call._replace(by_blocks=True, **given).held_to(**limits)
 
 
 def _up_to(instructions, launches=1):
