@@ -14,7 +14,7 @@ ALIGNMENT = 64
 # Idle memory stays within IDLE_BYTES, but for the newest two blocks: an output and its gradient.
 IDLE_BYTES = 512 * 2**20
 IDLE_BYTES_AT_MOST = 2 * 2**30
-IDLE_BLOCKS = 16
+IDLE_BLOCKS = 64
 WASTE = 1.25
 
 

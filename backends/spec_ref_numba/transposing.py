@@ -54,6 +54,16 @@ def block_at(start: int, length: int) -> int:
 
 
 @part
+def turn(target: Any, down: int, source: Any, pitch: int, rows: int, columns: int) -> None:
+    """Transpose at least eight rows of at least eight. They are `pitch` apart in `source`."""
+    for top in range(0, rows, LANES):
+        row = block_at(top, rows)
+        for left in range(0, columns, LANES):
+            at = block_at(left, columns)
+            _transpose(moved(target, at * down + row), down, moved(source, row * pitch + at), pitch)
+
+
+@part
 def _fits(length: int, room: int) -> bool:
     return (LANES - 1) * length + max(length, LANES) <= room
 

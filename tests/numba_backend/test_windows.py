@@ -1,12 +1,14 @@
 """Windows on random geometries, with tiles and blocks so small that each has many."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import spec_ref as flow
 from spec_ref import nn
 
-pytestmark = pytest.mark.numba
+pytestmark = [pytest.mark.numba, pytest.mark.slow]
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "in-pieces"])
@@ -49,8 +51,10 @@ def require_agreement(module, shape, random, channels_last=False):
         np.testing.assert_allclose(got, due, rtol=1e-6, atol=1e-5, err_msg=f"{module} on {shape}")
 
 
+@pytest.mark.parametrize("most_direct", [32, 1])
 @pytest.mark.parametrize("name", ["Conv", "ConvTranspose"])
-def test_convolutions(random, name):
+def test_convolutions(random, name, most_direct, monkeypatch):
+    monkeypatch.setattr("spec_ref_numba.windows.convolution.MOST_DIRECT_FILTERS", most_direct)
     for _ in range(120):
         axes, groups = random.randint(1, 4), random.randint(1, 4)
         inputs, outputs = (groups * n for n in draw(random, 2, 1, 1, 2, 5, 17))
@@ -65,6 +69,26 @@ def test_convolutions(random, name):
             for n, d in zip(taps, dilation, strict=True)
         ]
         require_agreement(module, (random.randint(1, 6), inputs, *lengths), random)
+
+
+@pytest.mark.parametrize("name", ["Conv", "ConvTranspose"])
+def test_wide_convolutions_that_are_not_unfolded(name, monkeypatch):
+    from spec_ref_numba.windows import shifted
+
+    random = np.random.RandomState(0)
+    monkeypatch.setattr(shifted, "POSITIONS", 200)
+    monkeypatch.setattr(shifted, "convolve_into", spy := mock.Mock(wraps=shifted.convolve_into))
+    for _ in range(40):
+        axes, groups = random.randint(1, 3), random.randint(1, 3)
+        inputs, outputs = (groups * n for n in draw(random, 2, 33, 40, 47))
+        taps, dilation = draw(random, axes, 1, 2, 3, 3), draw(random, axes, 1, 1, 2)
+        padding = draw(random, axes, 0, 1, 1, 2, 3)
+        module = getattr(nn, f"{name}{axes}d")(
+            inputs, outputs, taps, 1, padding, dilation=dilation, groups=groups
+        )
+        lengths = [random.randint(410, 500)] if axes == 1 else random.randint((12, 50), (16, 60))
+        require_agreement(module, (random.randint(1, 4), inputs, *lengths), random)
+    assert spy.call_count > 40
 
 
 @pytest.mark.parametrize("channels_last", [False, True])

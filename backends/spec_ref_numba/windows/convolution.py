@@ -13,7 +13,7 @@ from spec_ref.kernels.convolution import Window, output_shape, transposed_shape
 from spec_ref.kernels.rounding import ieee
 from spec_ref_numba import buffers, copying
 from spec_ref_numba.templates import working
-from spec_ref_numba.windows import direct, planewise, products
+from spec_ref_numba.windows import direct, planewise, products, shifted
 from spec_ref_numba.windows.tiles import Geometry, Span, geometry_of
 from spec_ref_numba.windows.widening import narrowed, widened
 
@@ -22,6 +22,8 @@ Shape = tuple[int, ...]
 
 # BLAS packs each unfolded value in the time of some thirty filters. So few are applied directly.
 MOST_DIRECT_FILTERS, MOST_DIRECT_CHANNELS = 32, 64
+# So are somewhat more on an image's few channels, where the products would be short too.
+IMAGE_CHANNELS = 4
 # Of 16-bit values, which BLAS lacks: about so many are widened at once.
 WIDENED_AT_ONCE = 2**21
 
@@ -43,7 +45,12 @@ class Layer(NamedTuple):
     @property
     def is_direct(self) -> bool:
         most_channels = MOST_DIRECT_CHANNELS if self.taps > 1 else 1
-        return self.filters <= MOST_DIRECT_FILTERS and self.channels <= most_channels
+        most_filters = MOST_DIRECT_FILTERS * (2 if self.channels <= IMAGE_CHANNELS else 1)
+        return self.filters <= most_filters and self.channels <= most_channels
+
+    @property
+    def is_shifted(self) -> bool:
+        return shifted.suits(self.geometry, self.channels, self.filters)
 
     @property
     def unfolds_far_more(self) -> bool:
@@ -87,6 +94,8 @@ def _convolve(
 ) -> None:
     if layer.is_direct:
         direct.convolve_into(y, x, weight, bias, layer.geometry)
+    elif layer.is_shifted:
+        shifted.convolve_into(y, x, weight, bias, layer.geometry)
     elif layer.unfolds_far_more and (mirror := layer.mirrored()) and _is_finite(weight):
         products.spread_into(y, x, layer.turned(weight), bias, mirror.geometry)
     else:
@@ -97,7 +106,8 @@ def _spread(
     y: np.ndarray, values: np.ndarray, weight: np.ndarray, bias: np.ndarray, layer: Layer
 ) -> None:
     mirror = layer.mirrored()
-    if mirror and (mirror.is_direct or layer.unfolds_far_more) and _is_finite(weight):
+    is_quicker = mirror and (mirror.is_direct or mirror.is_shifted or layer.unfolds_far_more)
+    if mirror and is_quicker and _is_finite(weight):
         _convolve(y, values, layer.turned(weight), bias, mirror)
     elif layer.channels == 1 and layer.is_direct:
         y, values = (array.reshape(len(y), -1, array.shape[3]) for array in (y, values))
