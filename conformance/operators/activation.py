@@ -84,6 +84,7 @@ def _activation(
             specials={"x": specials, "range": across(low, high, kinks)},
             huge={"planes": {"height": 64, "width": 64}} if is_full else {},
         ),
+        has_channels=is_full,
         brief=not is_full,
         dtypes=FLOATS if is_full else FLOAT32,  # `activation.other-dtypes` has the rest.
         workloads=WORKLOADS if is_full or name == "GELU" else None,

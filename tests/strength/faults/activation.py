@@ -23,6 +23,16 @@ class NanRectified(OracleKernels):
         return np.asarray(np.fmax(x, 0))
 
 
+@caught_by("relu.sweep-channels-last")
+class RectifiedInMemoryOrder(OracleKernels):
+    """ReLU declares channels-last, but gives its results in the order of the input's memory."""
+
+    channels_last = ("relu",)
+
+    def relu(self, x):
+        return super().relu(x.ravel("K").reshape(x.shape))
+
+
 @caught_by("activation.in-place")
 class NeverInPlace(nn.ReLU):
     """inplace=True is ignored."""
