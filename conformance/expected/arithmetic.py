@@ -11,6 +11,9 @@ from conformance.numerics.elementary import FUNCTION_ROUNDINGS, ROUNDINGS
 from conformance.numerics.tolerances import unit
 from spec_ref.kernels import arithmetic as kernels
 
+# For a negative power of a base that may be 0. An infinite allowance would ask for an exact match.
+UNBOUNDED = 1e100
+
 
 def _power(base: Bounded, exponent: Bounded) -> Bounded:
     """It may be the exponential of a product with a logarithm, or repeated multiplication."""
@@ -20,6 +23,8 @@ def _power(base: Bounded, exponent: Bounded) -> Bounded:
         size = np.abs(a)
         ends = (np.power(end, b) for end in (np.maximum(size - base.error, 0), size + base.error))
         carried = np.fmax(*(np.abs(end - np.abs(value)) for end in ends))
+        may_vanish = (b < 0) & (size <= base.error) & np.isfinite(base.error)
+        carried = np.where(may_vanish, np.maximum(np.abs(value), 1) * UNBOUNDED, carried)
     logarithm, u = np.abs(np.log(np.abs(a))), unit(base.dtype)
     shift = logarithm * exponent.error + ROUNDINGS * u * np.abs(b) * (2 * logarithm + 1)
     relative = np.where(np.isfinite(shift), shift, 0) + FUNCTION_ROUNDINGS * u

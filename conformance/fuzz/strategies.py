@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from conformance.corpus.programs import Program, is_replayable
@@ -18,6 +19,7 @@ from conformance.sweeps import points
 from conformance.sweeps.values import TERMS, Repeating, special_ways
 
 Draw = Callable[[st.SearchStrategy[Any]], Any]
+Kind = Callable[[Draw, Space, str], list[Point]]
 
 BETWEEN_CALLS: list[list[Step]] = [
     [],
@@ -136,16 +138,22 @@ def _manner(draw: Draw, layer: LayerSpec) -> dict[str, Any]:
     return call
 
 
+def kinds_of_program(layer: LayerSpec, variant: str, dtype: str) -> list[Kind]:
+    """Those that its space allows. The corpus has the sweeps, so about half go elsewhere."""
+    space = layer.space
+    assert space is not None
+    kinds: list[Kind] = [_wandering, _one_large_extent] * 2 + [_wandering] * 3
+    kinds += [_around_a_fast_path] * bool(space.fast_paths) + [_one_change_at_a_time]
+    kinds += [_searched] * bool(space.searched)
+    kinds += [_long_sum] * (dtype == "float64" and bool(space.long_sums_of(variant)))
+    return kinds if layer.computes else kinds[:2]
+
+
 @st.composite
 def programs(draw: Draw, layer: LayerSpec, variant: str, dtypes: Sequence[str]) -> Program:
     space, dtype = layer.space, draw(st.sampled_from(dtypes))
     assert space is not None
-    # The corpus has the sweeps already, so about half of the programs go elsewhere.
-    kinds = [_wandering, _one_large_extent] * 2 + [_wandering] * 3
-    kinds += [_around_a_fast_path, _one_change_at_a_time]
-    kinds += [_searched] * bool(space.searched)
-    kinds += [_long_sum] * (dtype == "float64" and bool(space.long_sums_of(variant)))
-    kind = draw(st.sampled_from(kinds if layer.computes else kinds[:2]))
+    kind = draw(st.sampled_from(kinds_of_program(layer, variant, dtype)))
 
     program: Program = {}
     options = ""
@@ -163,6 +171,7 @@ def programs(draw: Draw, layer: LayerSpec, variant: str, dtypes: Sequence[str]) 
                 "options": sample.options,
                 "steps": steps,
             }
+            assume(is_replayable(program))
         else:
             # The text of the options tells them apart, unless there is an array among them.
             is_plain = not sample.operands().keys() & sample.options.keys()

@@ -158,8 +158,11 @@ def adaptive_pool(rank: int, is_max: bool) -> Space:
 
 def _unpool(rank: int, point: Point, noise: Noise) -> Sample:
     options, shape = _window(point, rank), [point[name] for name in extents(rank)]
-    kernel = options["kernel_size"]
-    axes = zip(shape[2:], kernel, options["stride"] or kernel, options["padding"], strict=True)
+    kernel, padding = options["kernel_size"], options["padding"]
+    # The padding may take all of a single window, which would leave no output.
+    for axis, (taps, margin) in enumerate(zip(kernel, padding, strict=True), start=2):
+        shape[axis] = max(shape[axis], 1 + (taps <= 2 * margin))
+    axes = zip(shape[2:], kernel, options["stride"] or kernel, padding, strict=True)
     plane = math.prod((n - 1) * step + taps - 2 * margin for n, taps, step, margin in axes)
     places = noise.random.permutation(plane)[: math.prod(shape[2:])]
     indices = (places + noise.random.randint(plane, size=(*shape[:2], 1))) % plane

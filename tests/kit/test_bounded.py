@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import spec_ref as flow
+from conformance.harness import bounds_device
 from conformance.numerics.bounded import Bounded
 from conformance.numerics.checks import Mismatch
 from conformance.tolerances import compare
@@ -60,3 +62,13 @@ def test_a_choice_on_nan_is_undefined_only_if_it_passes_over_a_nan():
     assert np.where(x < 3, x * 2, 5).undefined().tolist() == [True, False]
     assert not np.where(x < 3, 5, x * 2).undefined().any()
     assert not np.where(x < 3, 0, 5).undefined().any()
+
+
+def test_a_deviation_that_is_all_rounding_leaves_only_its_own_gradient_open():
+    rows = np.float32([[-0.8810159, -0.8810151], [1, 2]])
+    x = flow.tensor(rows, device=bounds_device.backend().device, requires_grad=True)
+    x.std(1).backward(flow.ones(2, device=x.device))
+    due = bounds_device.due(x.grad).expected()
+    compare(np.float32([[-0.8, 0.6], [-(0.5**0.5), 0.5**0.5]]), due)
+    with pytest.raises(Mismatch):
+        compare(np.float32([[-0.8, 0.6], [-0.707, 0.707]]), due)

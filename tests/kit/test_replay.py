@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from conformance import corpus
 from conformance.corpus import programs
 from conformance.fuzz import strategies
+from conformance.model.spaces import Noise
 from conformance.runner import replay_files
 from conformance.runner.preflight import Choice
 from conformance.runner.replay_files import Replay
@@ -170,3 +171,20 @@ def test_a_large_option_that_is_no_size_does_not_keep_a_program_from_replaying()
     assert programs.is_replayable(program | observer)
     norm = {"class": "InstanceNorm2d", "options": {"num_features": 2**40}}
     assert not programs.is_replayable(program | norm)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layer", programs.drawable().values(), ids=lambda layer: layer.class_name)
+@settings(
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.data())
+def test_each_class_can_be_drawn_in_each_way(layer, data):
+    for variant in layer.space.variants:
+        for kind in dict.fromkeys(strategies.kinds_of_program(layer, variant, "float64")):
+            point = kind(data.draw, layer.space, variant)[-1]
+            assert layer.space.build(point, Noise(np.random.RandomState(0), "float64")).inputs
