@@ -85,20 +85,22 @@ class _BoundsKernels(spec_ref.DeviceKernels[Any]):
         return converted.copy() if dtype.itemsize > array.dtype.itemsize else converted.stored()
 
     def add(self, left: Any, right: Any) -> Any:
-        return _arithmetic(np.add, left, right)
+        total = _arithmetic(np.add, left, right)
+        if not isinstance(total, Bounded):
+            return total
+        return total.left_open(left.undefined() | right.undefined())
 
     def multiply(self, left: Any, right: Any) -> Any:
-        return _arithmetic(np.multiply, left, right)
+        product = _arithmetic(np.multiply, left, right)
+        if isinstance(product, Bounded) and (spoilt := left.overflows() | right.overflows()).any():
+            return product.left_open(spoilt & np.isfinite(product.nominal()))
+        return product
 
     def sum(self, array: Any, axes: tuple[int, ...]) -> Any:
         total = _arithmetic(lambda terms: terms.sum(axes, keepdims=True), array)
-        if isinstance(array, Bounded) and (overflows := np.isinf(array.nominal())).any():
-            # A computed term that overflows spoils the sum, unless the two steps are fused.
-            is_open = (overflows & np.isfinite(array.value)).any(axes, keepdims=True)
-            return Bounded(
-                total.value, np.where(is_open, np.nan, total.error), total.dtype, is_open
-            )
-        return total
+        if not isinstance(total, Bounded):
+            return total
+        return total.left_open(array.overflows().any(axes, keepdims=True))
 
     @ieee
     def _sum_in_any_order(self, dy: Any, axes: tuple[int, ...]) -> Any:

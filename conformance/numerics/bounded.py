@@ -55,6 +55,17 @@ class Bounded(NDArrayOperatorsMixin):
         """Where a comparison with NaN chose a number, and its other branch is NaN."""
         return self.near_tie & np.isfinite(self.value) & np.isnan(self.error)
 
+    def left_open(self, where: np.ndarray) -> Bounded:
+        """The same, but `undefined` at these places."""
+        if not where.any():
+            return self
+        error = np.where(where, np.nan, self.error)
+        return Bounded(self.value, error, self.dtype, self.near_tie | where)
+
+    def overflows(self) -> np.ndarray:
+        """Where a computed value is too large to store. It spoils the next step, unless fused."""
+        return np.isinf(self.nominal()) & np.isfinite(self.value)
+
     def nominal(self) -> np.ndarray:
         with np.errstate(over="ignore"):
             return self.value.astype(self.dtype)

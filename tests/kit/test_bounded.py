@@ -72,3 +72,11 @@ def test_a_deviation_that_is_all_rounding_leaves_only_its_own_gradient_open():
     compare(np.float32([[-0.8, 0.6], [-(0.5**0.5), 0.5**0.5]]), due)
     with pytest.raises(Mismatch):
         compare(np.float32([[-0.8, 0.6], [-0.707, 0.707]]), due)
+
+
+def test_a_factor_that_overflows_leaves_only_its_own_product_open():
+    x = flow.tensor([89.0, 88.0], device=bounds_device.backend().device, requires_grad=True)
+    y = x.exp()
+    for _ in range(2):
+        y.backward(flow.full((2,), 0.1, device=x.device), retain_graph=True)
+    assert bounds_device.due(x.grad).undefined().tolist() == [True, False]
