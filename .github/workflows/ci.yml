@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        environments: [lint, oldest, newest, py311, crashes, timing, slow, cuda, docs, install, "oneflow,torch,onnxruntime,witnesses"]
+        environments: [lint, oldest, newest, py311, crashes, timing, slow, cuda, rehearsal, docs, install, "oneflow,torch,onnxruntime,witnesses"]
     env:
       # PyTorch's CPU build, and not the CUDA one of several GB.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu

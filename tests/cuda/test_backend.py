@@ -37,6 +37,7 @@ def test_without_a_gpu_there_is_one_message():
     assert "--backend=cupy-emulated" in message
 
 
+@pytest.mark.slow
 def test_the_launchers_read_each_signature_as_the_compiler_does():
     checked = run_python("""
 from spec_ref_cupy import device, launcher, sources

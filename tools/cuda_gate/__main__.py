@@ -164,7 +164,7 @@ def read_code(result, code):
     return per_byte, *machine_code.loads_in_flight(*counts, streamed)
 
 
-def missed_targets(result, per_byte):
+def missed_targets(result, per_byte, issued, loads):
     if (target := result.call.target) is None:
         return []
     counts = result.counts
@@ -174,17 +174,18 @@ def missed_targets(result, per_byte):
         "128 bits": is_aligned(target, result.dtype)
         and counts.in_128_bits < counted.LEAST_IN_128_BITS,
         "instructions": per_byte > (target.most_instructions or math.inf),
+        "loads in flight": issued < loads,
     }
     return [name for name, is_missed in misses.items() if is_missed]
 
 
 def page(kernels, results, readings):
     by_call, registers = defaultdict(list), defaultdict(lambda: defaultdict(int))
-    for result, (per_byte, issued, _) in zip(results, readings, strict=True):
+    for result, (per_byte, issued, loads) in zip(results, readings, strict=True):
         call, counts = result.call, result.counts
         traffic = call.most_moved, f"{counts.moved:.2f}", f"{counts.coalescing:.0%}"
         instructions = call.most_instructions or "", f"{per_byte:.1f}", issued
-        missed = ", ".join(missed_targets(result, per_byte)) or "none"
+        missed = ", ".join(missed_targets(result, per_byte, issued, loads)) or "none"
         launches = len(result.launches), result.blocks
         by_call[call.name].append((*traffic, *instructions, *launches, missed))
     missing = [name for name, each in by_call.items() if any(row[-1] != "none" for row in each)]
@@ -245,12 +246,11 @@ def main():
     ]
     code = {kernel.expression: kernel.code for kernel in kernels if kernel.code}
     readings = [read_code(result, code) for result in results]
-    for result, (per_byte, *loads) in zip(results, readings, strict=True):
-        found = (
-            *result.faults,
-            *counted.code_faults(per_byte, result.call.most_instructions, *loads),
-        )
-        faults += [f"{result.call.name} in {result.dtype} {fault}" for fault in found]
+    for result, (per_byte, issued, loads) in zip(results, readings, strict=True):
+        call = result.call
+        due = loads - call.late_loads
+        found = *result.faults, *counted.code_faults(per_byte, call.most_instructions, issued, due)
+        faults += [f"{call.name} in {result.dtype} {fault}" for fault in found]
     text = page(kernels, results, readings)
     is_whole = not (asked.calls or asked.h100)
     if asked.docs and is_whole:

@@ -31,6 +31,8 @@ class Call(NamedTuple):
     """The kernel whose last launch has its blocks and code judged; by default the first launch."""
     streams: tuple[str, ...] = ()
     """That launch's pointers to whole tensors, if its `Access` names some that are small here."""
+    late_loads: int = 0
+    """So many loads of its main loop may be issued after the first is used."""
     target: "Call | None" = None
     """If it misses a target, the same call with the limits that it ought to meet."""
 

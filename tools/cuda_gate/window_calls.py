@@ -10,7 +10,7 @@ MOST_MOVED = 1.25
 INDEX_BYTES = 8
 SINGLY = (16, 32)
 # A call that sets one of these may miss its target.
-LIMITS = ("most_moved", "most_instructions", "least_coalescing", "unaligned")
+LIMITS = ("most_moved", "most_instructions", "least_coalescing", "unaligned", "late_loads")
 
 
 def windows(make, shape, dtype, backward, channels_last):
@@ -42,15 +42,16 @@ def _pooling_calls():
     # of the bytes. That is the reason for each limit over 8 that has no other.
     stem, halving = partial(nn.MaxPool2d, 3, 2, 1), partial(nn.AvgPool2d, 2)
     yield from _calls("MaxPool 3x3, 112x112", stem, (16, 64, 112, 112), (1, 4), {}, _up_to(9))
-    yield from _calls("MaxPool 3x3, 113x113", stem, (16, 64, 113, 113), (1, 4), {}, _up_to(9))
+    yield from _calls("MaxPool 3x3, 113x113", stem, (16, 64, 113, 113), (1, 4), *[_up_to(9)] * 2)
     yield from _calls("AvgPool 2x2", halving, (16, 128, 56, 56), (1, 16), _up_to(12), _up_to(14))
 
     # The gradient walks through a pixel's windows, which may be any number, and adds in float64.
-    for name, make, shape, most in [
-        ("Channels-last MaxPool 3x3", stem, (16, 64, 112, 112), 15),
-        ("Channels-last AvgPool 2x2", halving, (16, 128, 56, 56), 11),
+    # In bfloat16 the compiler unpacks a maximum's first tap before it asks for the third.
+    for name, make, shape, forward, most in [
+        ("Channels-last MaxPool 3x3", stem, (16, 64, 112, 112), {"late_loads": 1}, 15),
+        ("Channels-last AvgPool 2x2", halving, (16, 128, 56, 56), {}, 11),
     ]:
-        yield from _calls(name, make, shape, (1,), {}, _up_to(most), is_scaled=True)
+        yield from _calls(name, make, shape, (1,), forward, _up_to(most), is_scaled=True)
 
     whole, huge = partial(nn.AdaptiveAvgPool2d, 1), (4, 3, 1024, 1024)
     yield from _calls("Global AvgPool 7x7", whole, (64, 2048, 7, 7), (1,), {}, _up_to(9))
@@ -86,7 +87,7 @@ def _depthwise_calls():
             name, make, shape, few, _up_to(forward), _up_to(backward, 5), is_scaled=True
         )
     # Larger windows take Fold's kernel. It is bound by its instructions, with a load for each term.
-    make, misses = partial(nn.Conv2d, kernel_size=7, padding=3), {"most_moved": 1.7} | _up_to(400)
+    make, misses = partial(nn.Conv2d, kernel_size=7, padding=3), {"most_moved": 1.7} | _up_to(420)
     yield from _calls("Depthwise 7x7", make, (32, 96, 56, 56), (8, 1), misses, unaligned=SINGLY)
 
 

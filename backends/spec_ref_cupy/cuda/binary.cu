@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(BLOCK)
 
 // Its operands are contiguous, so none is transposed.
 template <class Word, int V>
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void __launch_bounds__(BLOCK, V > 8 ? 2 : V > 4 ? 3 : 4)
     choose(void* y, const void* x, const void* other, const void* condition, Tiling tiling,
            Operand of_x, Operand of_other, Operand of_condition) {
   const Tile<V> tile(tiling);

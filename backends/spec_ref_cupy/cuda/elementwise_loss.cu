@@ -92,19 +92,23 @@ __global__ void __launch_bounds__(BLOCK, 3)
 }
 
 // One of `dy` and `dtotal` is given. The second is the one gradient of a reduced loss, which
-// `scale` divides among its terms.
+// `scale` divides among its terms. Here `dy` counts as a weight.
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK, 2)
     elementwise_loss_backward(T* dx, T* dtarget, const T* dy, const T* dtotal, const T* x,
                               const T* target, const T* weight, const T* pos_weight,
                               long long count, int moves, int kind, double beta, double scale,
-                              int wanted) {
+                              int weighting, int wanted) {
   using A = Acc<T>;
   const Share<V> share(count);
   const Held<T, V> inputs = read(share, x, moves), targets = read(share, target, moves);
-  const Held<T, V> weights = read_factor(share, weight, moves);
-  const Held<T, V> positives = read_factor(share, pos_weight, moves);
-  const Held<T, V> gradients = read_factor(share, dy, moves);
+  Held<T, V> weights = ones<T, V>(), positives = weights, gradients = weights;
+  switch (weighting) {
+    case WEIGHTED:
+      weights = read_factor(share, weight, moves);
+      positives = read_factor(share, pos_weight, moves);
+      gradients = read_factor(share, dy, moves);
+  }
   const A b = beta, one = 1, common = dtotal == nullptr ? one : A(widen(*dtotal) * scale);
 
   Computed<A, V> slopes;

@@ -51,13 +51,14 @@ __global__ void __launch_bounds__(BLOCK, V > 1 ? 2 : 1)
   const auto gains = columns_of<T, V>(weight, first, planes, 1);
   const auto shifts = columns_of<T, V>(bias, first, planes, 0);
   each_row(first, planes, step, [&](const Chunk& chunk) {
-    const Held<T, V> held(x, chunk);
+    Held<T, V> held(x, chunk);
     Normalizer<A> normalize;
     if (measures) {
       Moments found = measure(held, chunk, centred);
       if (const bool is_due = is_extreme<T>(chunk, found, eps); __any_sync(WHOLE_WARP, is_due)) {
         const Moments exact = measure_again(x, chunk, centred);
         if (is_due) found = exact;
+        held = Held<T, V>(x, chunk);  // Kept across that call, it would spill.
       }
       if (moments != nullptr) {
         if (chunk.leads()) moments[chunk.number] = found;

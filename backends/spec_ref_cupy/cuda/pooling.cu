@@ -213,7 +213,7 @@ __global__ void __launch_bounds__(BLOCK)
 
 // Here the items are inputs, and `ends` gives the windows that may have each.
 template <class T, int V>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, V > 1 ? 3 : 6)
     pool_backward(const T* __restrict__ dy, const long long* __restrict__ indices,
                   const Ends* __restrict__ ends, const Acc<T>* __restrict__ shares,
                   T* __restrict__ dx, Items items, Volume size, int pooling) {

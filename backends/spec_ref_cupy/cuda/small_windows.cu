@@ -10,6 +10,12 @@
 constexpr int TAPS = 3;
 constexpr int HALO = TAPS - 1;
 constexpr int MOST_THREADS = 512;
+// 0 leaves the registers to the compiler, which spills for the older architectures.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+constexpr int POOLING_BLOCKS = 1;
+#else
+constexpr int POOLING_BLOCKS = 0;
+#endif
 // A weight's gradients, and then the bias's.
 constexpr int PARAMETERS = 10;
 // The threads whose gradients of a parameter go into one partial sum.
@@ -168,7 +174,7 @@ __device__ __forceinline__ void averages(const Inputs<S, BAND>& from, const Tile
 }
 
 template <class T, int V, int BAND>
-__global__ void __launch_bounds__(MOST_THREADS)
+__global__ void __launch_bounds__(MOST_THREADS, POOLING_BLOCKS)
     pool_small(const T* __restrict__ x, T* __restrict__ y, long long* __restrict__ indices,
                Bands bands, Planes inputs, Planes outputs, int pooling, int taps_down,
                int taps_across, float scale) {
@@ -232,7 +238,7 @@ __device__ __forceinline__ void add_to_all(const Slopes<S, BAND>& from, const Ti
 }
 
 template <class T, int V, int BAND>
-__global__ void __launch_bounds__(MOST_THREADS)
+__global__ void __launch_bounds__(MOST_THREADS, POOLING_BLOCKS)
     pool_small_backward(const T* dy, const long long* indices, T* dx, Bands bands, Planes inputs,
                         Planes outputs, int indices_offset, int pooling, int taps_down,
                         int taps_across, float scale) {

@@ -24,7 +24,7 @@ __device__ __forceinline__ double sine_of(double x) { return sin(x); }
 __device__ __forceinline__ double cosine_of(double x) { return cos(x); }
 
 template <class T, int V>
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void __launch_bounds__(BLOCK, V > 4 ? 3 : 4)
     unary(T* y, const T* x, long long count, int moves, int function) {
   using A = Acc<T>;
   const Share<V> share(count);

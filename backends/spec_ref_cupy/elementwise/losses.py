@@ -60,12 +60,15 @@ def plan_backward(
     kind: str,
     beta: float,
     divisor: int,
+    is_weighted: bool,
     of_both: bool,
 ) -> Launch:
-    code, wanted = dense.member(FILE, "Loss", kind), sources.enum(FILE, "Gradients")(of_both)
-    return dense.launch(
-        gradients, count, dtype, is_skewed, kind=code, beta=beta, scale=1 / divisor, wanted=wanted
-    )
+    values = {
+        "kind": dense.member(FILE, "Loss", kind),
+        "weighting": sources.enum(FILE, "Weighting")(is_weighted),
+        "wanted": sources.enum(FILE, "Gradients")(of_both),
+    }
+    return dense.launch(gradients, count, dtype, is_skewed, beta=beta, scale=1 / divisor, **values)
 
 
 def backward(
@@ -82,7 +85,9 @@ def backward(
     each, dtotal = (dy, None) if reduction == "none" else (None, dy)
     arrays = {"dy": each, "x": x, "target": target, "weight": weight, "pos_weight": pos_weight}
     is_skewed, divisor = dense.skew(*arrays.values()), _divisor(x, reduction)
-    launch = plan_backward(x.size, x.dtype, is_skewed, kind, beta, divisor, parameter_gradients)
+    is_weighted = not (each is None and weight is None and pos_weight is None)
+    settings = kind, beta, divisor, is_weighted, parameter_gradients
+    launch = plan_backward(x.size, x.dtype, is_skewed, *settings)
     dx, dtarget = dense.empty_like(x), dense.empty_like(x) if parameter_gradients else None
     launch(dx=dx, dtarget=dtarget, dtotal=dtotal, **arrays)
     return dx, dtarget
