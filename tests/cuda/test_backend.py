@@ -29,6 +29,11 @@ def test_the_kernels_conform_on_the_emulator():
     assert run.report["kernel_variants"]["idle"] == []
 
 
+def test_the_networks_train_on_the_emulator():
+    run = run_suite("--backend=cupy-emulated", "--profile=networks")
+    assert (run.status, set(run.counts)) == (0, {"passed"}), run.output
+
+
 def test_without_a_gpu_there_is_one_message():
     run = run_suite("--backend=cupy", env={"CUDA_VISIBLE_DEVICES": "-1"})
     assert run.status == pytest.ExitCode.USAGE_ERROR
@@ -64,6 +69,8 @@ except spec_ref.BackendUnavailable as error:
     assert "before" in said
 
 
-def test_what_needs_the_emulator_as_its_gpu():
-    status, output, errors = python("-m", "pytest", "-q", ROOT / "tests" / "cuda" / "emulated")
+@pytest.mark.parametrize("marks", ["", pytest.param("slow", marks=pytest.mark.slow)])
+def test_what_needs_the_emulator_as_its_gpu(marks):
+    folder = ROOT / "tests" / "cuda" / "emulated"
+    status, output, errors = python("-m", "pytest", "-q", "-m", marks, folder, seconds=1800)
     assert status == 0, output + errors

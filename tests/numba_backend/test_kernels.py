@@ -169,3 +169,8 @@ def test_resampling_float64_with_many_taps(source, size, mode):
     y.backward(there(dy))
     compare(y.numpy(), resample.forward(x, axes))
     compare(leaf.grad.numpy(), resample.backward(dy, axes))
+
+
+def test_the_networks_train():
+    run = run_suite("--backend=numba", "--profile=networks")
+    assert (run.status, set(run.counts)) == (0, {"passed"}), run.output

@@ -56,7 +56,7 @@ def test_results_are_the_same_bits_either_way(dtype, monkeypatch):
     monkeypatch.setattr(streaming, "STREAMED_BYTES", buffers.SMALLEST_POOLED)
     monkeypatch.setattr(copying, "SMALLEST_SHARED", buffers.SMALLEST_POOLED)
     assert bits(False) == bits(True)
-    assert len({kind.kernel for kind in streaming._choices}) == 10
+    assert len({kind.kernel for kind in streaming._choices}) == 11
 
 
 class Machine:

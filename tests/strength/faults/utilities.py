@@ -141,9 +141,9 @@ class DecaysNewValue(optim.AdamW):
 class RateCached(optim.SGD):
     """It reads each group's lr only once."""
 
-    def _next(self, value, gradient, moments, group):
+    def _plan(self, group):
         rate = vars(group).setdefault("rate", group["lr"])
-        return super()._next(value, gradient, moments, group | {"lr": rate})
+        return super()._plan(group | {"lr": rate})
 
 
 @caught_by("optimizer.resume", path="optim.Adam")
