@@ -11,7 +11,7 @@ from conformance.expected.instance_norm import Normalization
 from conformance.numerics.tolerances import compare
 from tests.long_sums import each_long_sum
 from tests.numba_backend.values import GUARDED_BUFFERS, RANDOM, dtypes, normal, seeded, there
-from tests.running import quick_run, run_python
+from tests.running import quick_run, run_python, run_suite
 
 pytestmark = pytest.mark.numba
 
