@@ -142,8 +142,8 @@ def kinds_of_program(layer: LayerSpec, variant: str, dtype: str) -> list[Kind]:
     """Those that its space allows. The corpus has the sweeps, so about half go elsewhere."""
     space = layer.space
     assert space is not None
-    kinds: list[Kind] = [_wandering, _one_large_extent] * 2 + [_wandering] * 3
-    kinds += [_around_a_fast_path] * bool(space.fast_paths) + [_one_change_at_a_time]
+    kinds: list[Kind] = [*[_wandering, _one_large_extent] * 2, *[_wandering] * 3]
+    kinds += [*[_around_a_fast_path] * bool(space.fast_paths), _one_change_at_a_time]
     kinds += [_searched] * bool(space.searched)
     kinds += [_long_sum] * (dtype == "float64" and bool(space.long_sums_of(variant)))
     return kinds if layer.computes else kinds[:2]
