@@ -30,7 +30,7 @@ def without_a_device() -> Iterator[None]:
         yield
 
 
-def bare_launch() -> Callable[[], object]:
+def _bare_launch() -> Callable[[], object]:
     cupy = importlib.import_module("cupy")
     kernel = cupy.RawKernel('extern "C" __global__ void bare(float* y) {}', "bare")
     return lambda: kernel((1,), (1,), (cupy.ndarray(8, "float32"),))
@@ -42,7 +42,7 @@ def main() -> None:
     images, step = flow.ones(1, 8, 8, 3, dtype=flow.uint8).cuda(), flow.tensor([0]).cuda()
     norm = nn.InstanceNorm2d(3, affine=True).cuda().requires_grad_(False)
     calls: dict[str, Callable[[], object]] = {
-        "CuPy alone: one allocation and one launch": bare_launch(),
+        "CuPy alone: one allocation and one launch": _bare_launch(),
         "Upsample": partial(nn.Upsample(scale_factor=2.0, mode="bilinear"), x),
         "InstanceNorm2d": partial(norm, x),
         "FakeQuantization": partial(nn.FakeQuantization(), x, one, one),

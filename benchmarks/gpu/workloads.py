@@ -47,15 +47,18 @@ class Prepared:
         dense = self.kit.tensor(to_channels_last_order(values))
         return dense.permute(0, -1, *range(1, values.ndim - 1)).detach()
 
+    def run(self) -> Any:
+        return self._call(*self._tensors)
+
     def check(self) -> None:
-        self._workload.check(self.kit, self._inputs, self._call(*self._tensors))
+        self._workload.check(self.kit, self._inputs, self.run())
 
     def seconds(self, calls: int) -> float:
         """For one of so many calls in a row, where launching overlaps the device's work."""
-        self._call(*self._tensors)
+        self.run()
         self.kit.synchronize()
         began = time.perf_counter()
         for _ in range(calls):
-            self._call(*self._tensors)
+            self.run()
         self.kit.synchronize()
         return (time.perf_counter() - began) / calls

@@ -1,32 +1,33 @@
 """The CuPy backend's own Python, in front of a simulated device as fast as an H100."""
 
+import cProfile
 from functools import cache
-from statistics import median
-from timeit import timeit
 
 import pytest
 
 import spec_ref
 from benchmarks.gpu.workloads import Prepared, tensor_cases
-from benchmarks.host_cost import bare_launch, without_a_device
+from benchmarks.host_cost import without_a_device
 from conformance.model.outcome import Status
 from conformance.timing.measurement import Measurement
 from spec_ref_cupy.device import CudaKernels
 from tests.timing.simulated import shrunk, simulate
 
 PAST_CACHE = {case.id: case for case in tensor_cases() if case.clause.accelerators_only}
-# One allocation and one launch by CuPy alone, on a Zen 3 core.
-BARE_LAUNCH_SECONDS = 6e-6
+# Over these workloads, a Zen 3 core takes 0.4 to 0.74 microseconds for each call that is counted.
+FUNCTION_CALL_SECONDS = 0.75e-6
 
 
 @cache
 def python_seconds(case_id):
-    """Measured against a bare launch, so that a slow or busy machine changes nothing."""
+    """From a count of function calls, since a clock would also measure the machine's load."""
     backend = spec_ref.load_backend("cupy-emulated")
     with without_a_device():
-        prepared, bare = Prepared(backend, shrunk(PAST_CACHE[case_id]), small=False), bare_launch()
-        ratios = [prepared.seconds(10) / (timeit(bare, number=50) / 50) for _ in range(41)]
-    return median(ratios) * BARE_LAUNCH_SECONDS
+        prepared = Prepared(backend, shrunk(PAST_CACHE[case_id]), small=False)
+        prepared.run()
+        with cProfile.Profile() as profile:
+            prepared.run()
+    return sum(entry.callcount for entry in profile.getstats()) * FUNCTION_CALL_SECONDS
 
 
 def taking_channels_last(kernels):
