@@ -81,7 +81,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="SHARE",
         type=float,
         default=0.0,
-        help="fail a large workload below this share of the device's copy bandwidth, such as 0.5",
+        help="fail a large workload below this share of the device's limit, such as 0.5",
     )
     group.addoption(
         "--baseline",

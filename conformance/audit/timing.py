@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import math
-import operator
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
-
-import numpy as np
 
 from conformance.audit.calls import Call, Listener, described
 from conformance.audit.instances import Instance
@@ -24,16 +20,15 @@ from conformance.model.cells import BACKWARD, FORWARD
 from conformance.model.outcome import Outcome, Status
 from conformance.numerics.checks import bounded
 from conformance.timing import bandwidth
-from conformance.timing.contestant import clocked, let_threads_rest
-from conformance.timing.estimates import FEWEST_SAMPLES, Estimate, estimate
+from conformance.timing.contestant import MOST_SAMPLES, clocked, sampled
+from conformance.timing.estimates import Estimate, estimate
 from conformance.timing.measurement import Measurement
+from conformance.timing.products import product_floor
 from spec_ref import UnsupportedOperator
 
 Work = Callable[[], Any]
 
-CALL_SECONDS, SAMPLE_SECONDS, MOST_SAMPLES, MOST_IN_A_ROW = 0.1, 2e-3, 15, 100
 COPIED_BYTES = 2**27
-MATRIX_SIDES, MATRIX_SECONDS = (256, 512, 1024, 2048, 4096, 8192), 0.01
 
 
 def _products(name: str, given: dict[str, Any], y: Any) -> int:
@@ -46,19 +41,6 @@ def _products(name: str, given: dict[str, Any], y: Any) -> int:
         positions = y if name == "convolution" else given["x"]
         return math.prod(positions.shape) * math.prod(given["weight"].shape[1:])
     return 0
-
-
-def _samples(work: Work, synchronize: Callable[[], None]) -> tuple[float, list[float]]:
-    """The time of the first call, and those of later ones."""
-    let_threads_rest()
-    first, began = clocked(work, synchronize), time.perf_counter()
-    count = min(math.ceil(SAMPLE_SECONDS / clocked(work, synchronize)), MOST_IN_A_ROW)
-    seconds: list[float] = []
-    while len(seconds) < FEWEST_SAMPLES or (
-        len(seconds) < MOST_SAMPLES and time.perf_counter() - began < CALL_SECONDS
-    ):
-        seconds.append(clocked(lambda: [work() for _ in range(count)], synchronize) / count)
-    return first, seconds
 
 
 def _leaf_work(leaf: LeafCall, backward: bool, instance: Instance) -> Work:
@@ -118,7 +100,7 @@ class Timings:
 
     def _time(self, own: LeafCall | KernelCall, instance: Instance) -> tuple[float, list[float]]:
         with instance.file.running():
-            return _samples(self._work(own, instance), instance.kit.synchronize)
+            return sampled(self._work(own, instance), instance.kit.synchronize)
 
     @cached_property
     def _seconds_a_byte(self) -> Estimate:
@@ -128,15 +110,7 @@ class Timings:
 
     @cached_property
     def _seconds_a_product(self) -> Estimate:
-        """In a large float32 matrix product: by BLAS on the host, and else by the device."""
-        kit = self._own.kit
-        for side in MATRIX_SIDES:
-            values = np.ones((side, side), np.float32)
-            matrix = values if kit.backend.uses_host_memory() else kit.uploaded(values)
-            _, seconds = _samples(partial(operator.matmul, matrix, matrix), kit.synchronize)
-            if min(seconds) > MATRIX_SECONDS:
-                break
-        return estimate([each / side**3 for each in seconds])
+        return product_floor(self._own.kit, "float32")
 
     def _survey(self, own: LeafCall | KernelCall) -> tuple[float, int, int]:
         """From one call on the reference: its time, its compulsory bytes and its products."""
@@ -166,9 +140,9 @@ class Timings:
         first, samples = self._time(own, self._own)
         seconds = estimate(samples)
         reference, moved, products = self._survey(own)
-        limits = [Estimate(*(moved * each for each in self._seconds_a_byte))]
+        limits = [self._seconds_a_byte.times(moved)]
         if products:
-            limits.append(Estimate(*(products * each for each in self._seconds_a_product)))
+            limits.append(self._seconds_a_product.times(products))
         peer_speedup, peer_note = None, ""
         if self._peer is not None:
             try:

@@ -84,6 +84,12 @@ class Convolving(LayerWorkload):
             lengths = [Window(stride, 1, padding, padding).outputs(n, taps) for n in shape[2:]]
         return shape[0], options["out_channels"], *lengths
 
+    @classmethod
+    def products(cls, shape: tuple[int, ...], **options: Any) -> int:
+        places = shape if "output_padding" in options else cls.output_shape(shape, **options)
+        weights = shape[1] * options["out_channels"] * options["kernel_size"] ** 2
+        return shape[0] * math.prod(places[2:]) * weights // options.get("groups", 1)
+
     def arguments(self, shape: tuple[int, ...]) -> dict[str, Any]:
         return self.options | {"in_channels": shape[1]}
 

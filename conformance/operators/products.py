@@ -37,6 +37,10 @@ class Projecting(LayerWorkload):
     def output_shape(cls, shape: tuple[int, ...], **options: Any) -> tuple[int, ...]:
         return *shape[:-1], options["out_features"]
 
+    @classmethod
+    def products(cls, shape: tuple[int, ...], **options: Any) -> int:
+        return math.prod(shape) * options["out_features"]
+
     def arguments(self, shape: tuple[int, ...]) -> dict[str, Any]:
         return self.options | {"in_features": shape[-1]}
 

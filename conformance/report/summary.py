@@ -133,7 +133,7 @@ def _speed_tables(ledger: Ledger) -> Iterator[Table]:
     }
     found = {n: Measurement.from_json(o.measurement) for n, o in outcomes.items() if o.measurement}
     peer = next((m.peer for m in found.values()), "")
-    titles = ["time", f"{CONFIDENCE:.0%} interval", "first call", "x reference", "of copy", "GB/s"]
+    titles = ["time", f"{CONFIDENCE:.0%} interval", "first call", "x reference", "of limit", "GB/s"]
     host_bound = [name for name, m in found.items() if m.is_host_bound]
     others = [name for name in outcomes if name not in host_bound]
     for heading, names in (("workload", others), ("workload, bound by the host", host_bound)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from conformance.harness.kit import Kit
 from conformance.numerics.checks import NotMeasured
 from conformance.timing import bandwidth
 from conformance.timing.contest import Contest
-from conformance.timing.measurement import Measurement, judge
+from conformance.timing.measurement import Measurement, judge, refuse_unreachable
+from conformance.timing.products import can_multiply, product_floor
 from conformance.timing.workload import Workload
 from spec_ref import Backend
 
@@ -71,13 +72,15 @@ class Bench:
             )
             contest.end_round()
         found = contest.measurement()
+        of_copy = found.share
+        if of_copy and (products := kind.products(**arguments)) and can_multiply(kit):
+            passes = 3 if arguments.get("backward") else 1
+            floor = product_floor(kit, kit.dtype).times(passes * products)
+            found = replace(found, share=max(of_copy, floor.over(found.seconds)))
         kit.measurement = found.as_json()
         self.benchmark.extra_info.update(kit.measurement)
-        if large:
+        if of_copy:
             contest.refuse_late_work()
-            judge(
-                found,
-                self.least_share,
-                bandwidth.unreachable_share(on_host),
-                self.baseline.get(kit.case.id),
-            )
+            # TF32 and Winograd's method can beat the product floor many times, but not the copy.
+            refuse_unreachable(of_copy, bandwidth.unreachable_share(on_host))
+            judge(found, self.least_share, self.baseline.get(kit.case.id))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from conformance.harness.kit import Kit
+from conformance.timing.estimates import FEWEST_SAMPLES
 from conformance.timing.workload import Inputs, Outputs, Windows, Workload
 from spec_ref.kernels.arrays import to_channels_last_order
 
 REST_SECONDS, RESTS_AT_MOST = 0.005, 20
+CALL_SECONDS, SAMPLE_SECONDS, MOST_SAMPLES, MOST_IN_A_ROW = 0.1, 2e-3, 15, 100
 
 
 def clocked(work: Callable[[], object], synchronize: Callable[[], None]) -> float:
@@ -36,6 +39,21 @@ def let_threads_rest() -> None:
         time.sleep(REST_SECONDS)
         if time.process_time() - used < REST_SECONDS / 4:
             return
+
+
+def sampled(
+    work: Callable[[], object], synchronize: Callable[[], None]
+) -> tuple[float, list[float]]:
+    """The time of the first call, and those of later ones."""
+    let_threads_rest()
+    first, began = clocked(work, synchronize), time.perf_counter()
+    count = min(math.ceil(SAMPLE_SECONDS / clocked(work, synchronize)), MOST_IN_A_ROW)
+    seconds: list[float] = []
+    while len(seconds) < FEWEST_SAMPLES or (
+        len(seconds) < MOST_SAMPLES and time.perf_counter() - began < CALL_SECONDS
+    ):
+        seconds.append(clocked(lambda: [work() for _ in range(count)], synchronize) / count)
+    return first, seconds
 
 
 class Contestant:

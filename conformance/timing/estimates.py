@@ -19,6 +19,9 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def times(self, count: float) -> Estimate:
+        return Estimate(*(count * each for each in self))
+
     def over(self, other: Estimate) -> Estimate:
         """The ratio of two independent estimates."""
         spread = math.hypot(math.log(self.high / self.value), math.log(other.high / other.value))

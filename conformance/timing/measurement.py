@@ -24,7 +24,7 @@ class Measurement:
     speedup: Estimate
     """The reference's time over the backend's."""
     share: Estimate | None
-    """The time of a copy of the compulsory bytes over the backend's. None if tiny."""
+    """The least time for its compulsory bytes or its products, over the backend's. None if tiny."""
     peer: str
     peer_speedup: Estimate | None
     peer_note: str
@@ -79,21 +79,24 @@ def too_slow(speedup: float, evidence: str) -> Mismatch:
     )
 
 
-def judge(
-    found: Measurement, least_share: float, most_share: float, earlier: Measurement | None
-) -> None:
-    """Each requirement fails only if the whole interval breaks it."""
-    assert found.share is not None
-    share = f"{interval_text(found.share, '.0%')} of the device's copy bandwidth"
-    if found.share.low > most_share:
+def refuse_unreachable(share: Estimate, most_share: float) -> None:
+    if share.low > most_share:
         raise Mismatch(
-            got=share,
+            got=f"{interval_text(share, '.0%')} of the device's copy bandwidth",
             problem="the hardware cannot reach that rate, so the work is done outside the timer",
         )
+
+
+def judge(found: Measurement, least_share: float, earlier: Measurement | None) -> None:
+    """Each requirement fails only if the whole interval breaks it."""
+    assert found.share is not None
     if found.speedup.high < 1:
         raise too_slow(found.speedup.value, f"speedup {interval_text(found.speedup, '.3g')}")
     if found.share.high < least_share:
-        raise Mismatch(got=share, expected=f"at least {least_share:.0%} (--min-bandwidth-share)")
+        raise Mismatch(
+            got=f"{interval_text(found.share, '.0%')} of the device's limit",
+            expected=f"at least {least_share:.0%} (--min-bandwidth-share)",
+        )
     if change := earlier and slowdown(earlier, found):
         raise Mismatch(
             got=f"{change.value:.3g} times the baseline's time",

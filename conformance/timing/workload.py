@@ -83,6 +83,11 @@ class Workload(ABC):
     def compulsory_bytes(cls, shape: tuple[int, ...], itemsize: int, **options: Any) -> int:
         """What one call must read and write, however it is done."""
 
+    @classmethod
+    def products(cls, shape: tuple[int, ...], **options: Any) -> int:
+        """How many one call must form, if they can take longer than its bytes."""
+        return 0
+
     @abstractmethod
     def fresh_inputs(self) -> Inputs:
         """Other values each time."""

@@ -94,7 +94,7 @@ def test_an_interrupted_run_leaves_an_incomplete_report(tmp_path, how):
 def test_a_stored_report_is_valid_and_renders_its_chart():
     report = document.read(STORED)
     jsonschema.validate(report, SCHEMA)
-    assert "of copy bandwidth" in page.render(report)
+    assert "of the device's limit\"" in page.render(report)
 
 
 def test_diff_names_what_newly_fails_passes_is_lost_or_slowed(tmp_path):
