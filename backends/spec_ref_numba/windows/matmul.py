@@ -18,6 +18,8 @@ from spec_ref_numba.windows.tiles import even_share
 
 # OpenBLAS packs its operands in the time that it takes for about so many more rows and columns.
 PACKED_ROWS, PACKED_COLUMNS = 32, 12
+# Threads that write parts of one row disturb each other, for the time of so many products.
+SHARED_ROW = 11_000
 # More blocks than threads even them out, and are worth this much more packing.
 SPARE_PACKING = 0.04
 SHORTEST_SIDE = 16
@@ -64,6 +66,7 @@ def _blocks(matrices: int, rows: int, terms: int, columns: int) -> tuple[int, in
     while max(rows // down, columns // across) >= 2 * SHORTEST_SIDE:
         count, tall, wide = matrices * down * across, rows / down, columns / across
         by_rows, by_columns = _packing(tall / 2, wide), _packing(tall, wide / 2)
+        by_columns += SHARED_ROW / (terms * wide / 2)
         is_uneven = count < 4 * THREADS and (
             count % THREADS or min(by_rows, by_columns) < SPARE_PACKING
         )
