@@ -90,6 +90,8 @@ class KernelAudit:
                 if name in PLUMBING and name not in self._own:
                     self.by_default.update([name] * (name != "copy_into"))
                     return method(*arguments, **named)
+                # Without the optional keywords, the input survives and every result can be judged.
+                named = {n: v for n, v in named.items() if n in kernel_call.parameters(name)}
                 given = dict(zip(kernel_call.parameters(name), arguments, strict=False), **named)
                 return self._audited(name, method, given)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from conformance.harness import runs
 from conformance.harness.kit import Kit
-from conformance.model.clause import Chapter
+from conformance.model.clause import FLOATS, Chapter
 from conformance.model.spaces import Sample
 from conformance.numerics.checks import equal, holds
 from conformance.numerics.tolerances import Expected
@@ -34,6 +34,7 @@ brief = Chapter("activation", [n for n in ELEMENTWISE if SUBJECTS[n].brief])
 brief_plain = Chapter("unary", [n for n in PLAIN if SUBJECTS[n].brief])
 steps = Chapter("unary", STEPS, vectors=False)
 overwriting = Chapter("activation", [n for n in ALL if "inplace" in SUBJECTS[n].settings])
+one_for_each_kernel = Chapter("activation", ["ReLU", "LeakyReLU"], vectors=False)
 gated = Chapter("activation", ["Hardswish", "SiLU", "GELU", "QuickGELU", "Mish"], vectors=False)
 promoting = Chapter("activation", ["Sigmoid", "Tanh"], vectors=False)
 softmaxes = Chapter("softmax", ["Softmax", "LogSoftmax"], vectors=False)
@@ -98,6 +99,19 @@ def in_place(kit: Kit) -> None:
     due, tensor = _due(kit, options, x)[1], kit.tensor(x)
     runs.expect(kit, "y", kit.make(**options, inplace=True)(tensor), due)
     runs.expect(kit, "x", tensor, due)
+
+
+@one_for_each_kernel("in-place-part", "forward", dtypes=FLOATS)
+def in_place_part(kit: Kit) -> None:
+    """With inplace=True on one sample of a batch, each of its elements is changed once, and the
+    other samples stay as they were."""
+    options = kit.typical_arguments()
+    # Samples that start on and off a vector's width, and one that threads would share.
+    for length in (5, 64, 1003, 300_007):
+        batch = kit.tensor(x := kit.normal((3, length), spread=3))
+        kit.make(**options, inplace=True)(batch[1:2])
+        runs.expect(kit, "x", batch[1:2], _due(kit, options, x[1:2])[1])
+        kit.expect_values(kit.host(batch)[::2], x[::2])
 
 
 @overwriting("in-place-backward", "forward")

@@ -100,6 +100,25 @@ def long_sums(kit: Kit, backward: bool) -> None:
         _check(kit, sample, backward, fill=(0.1, 0.7, 0.3))
 
 
+@with_filters("parameters-alone-backward", "forward", dtypes=FLOATS)
+def parameters_alone_backward(kit: Kit) -> None:
+    """An input that needs no gradient, as a network's first does, gets none. Those of the weight
+    and the bias are as ever."""
+    depthwise = {"channels": 1, "out_channels": 1, "groups": 4}
+    for changes in ({}, {"stride": 2}, {"kernel_size": 1, "padding": 0}, depthwise):
+        sample = _sample(kit, **changes)
+        module, reference = runs.construct(kit, sample.options), runs.Reference(kit, sample.options)
+        for name, values in sample.state.items():
+            kit.assign(getattr(module, name), values)
+        x = kit.input(sample.inputs["x"])
+        dy = kit.normal(reference.call(sample.state, [sample.inputs["x"]], True)["y"].shape)
+        kit.backward(kit.run(module, x), dy)
+        holds(x.grad is None, "no gradient for the input")
+        due = reference.gradients(dy)
+        for name, parameter in module.named_parameters():
+            runs.expect(kit, f"d{name}", parameter.grad, due[f"d{name}"])
+
+
 @with_filters("unbatched", "forward", cases=DIRECTIONS)
 def unbatched(kit: Kit, backward: bool) -> None:
     """An input without a batch axis is one sample, and its output has no batch axis either."""

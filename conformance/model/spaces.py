@@ -42,6 +42,7 @@ class Noise:
         """`mean` and `spread` move and stretch all that `normal` draws."""
         self.random, self.dtype, self._mean, self._spread = random, dtype, mean, spread
 
+    @np.errstate(over="ignore")
     def array(self, values: Any) -> np.ndarray:
         # Releases of ml_dtypes differ in whether they round to bfloat16 by way of float32.
         nearly = np.asarray(values, np.float32) if self.dtype == "bfloat16" else values

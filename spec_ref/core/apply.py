@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from spec_ref.core import dtypes, global_tensors, ranks
-from spec_ref.core.autograd import is_grad_enabled
+from spec_ref.core import dtypes, global_tensors, ranks, views
 from spec_ref.core.operations import Result
 from spec_ref.core.size import Size
 from spec_ref.core.tape import record
@@ -19,6 +18,7 @@ from spec_ref.core.tensor import Tensor, require_together
 from spec_ref.core.values import Values
 from spec_ref.kernels.arrays import reshaped
 from spec_ref.kernels.operators import Kernel, Operator
+from spec_ref.kernels.protocol import if_accepted
 
 R = TypeVar("R")
 Fold = Callable[[tuple[int, ...]], tuple[int, ...]]
@@ -48,7 +48,7 @@ def apply(
     *arguments: Any,
     fold: Fold | None = None,
     updates: bool = False,
-    out: Tensor | None = None,
+    in_place: bool = False,
 ) -> Any:
     """The operator's result on the device of its first argument, as a tensor or a tuple of them.
 
@@ -56,14 +56,11 @@ def apply(
         arguments: those of its formula, with a tensor for each array.
         fold: gives the shape in which the kernel takes the input, from the input's own.
         updates: whether the kernel is to change the operator's state.
-        out: a tensor to overwrite with the result.
+        in_place: whether the result overwrites the input, which is then the only array.
     """
     x = arguments[0]
-    if out is not None:
-        # The backward pass may read the values that are about to be overwritten.
-        is_read = out is x and 0 in operator.read_places and x.requires_grad and is_grad_enabled()
-        source = x.clone() if is_read else x
-        return out.copy_(apply(operator, source, *arguments[1:], fold=fold, updates=updates))
+    if in_place:
+        return _in_place(operator, *arguments)
     if x._layout is not None:
         return _across_ranks(operator, arguments, fold, updates)
 
@@ -85,6 +82,26 @@ def apply(
         if arguments[place] is not None:
             return _call_with_state(operator, arguments, operands, held, fold, updates)
     return _call(operator, arguments, operands, held, fold)
+
+
+def _in_place(operator: Operator, x: Tensor, *settings: Any) -> Tensor:
+    is_taped = views.tracks_change(x, x)  # Any refusal comes before a kernel writes.
+    # The backward pass may read the values that are about to be overwritten.
+    source = x.clone() if is_taped and operator.read_places else x
+    arguments, own, target = (source, *settings), source._values, x._values
+    # A result that the tape reads needs memory of its own, since `x` may be changed again.
+    is_kept = is_taped and operator.backward is not None and "y" in operator.backward.parameters
+    named = if_accepted(own.kernels, operator.forward.name, out=target.array)
+    if (
+        named
+        and not (is_kept or x.is_global)
+        and own.strides == target.strides
+        and target.is_staged(_stays_channels_last(operator.forward, target))
+    ):
+        y = _call(operator, arguments, [own.array, *settings], {0: own}, None, **named)
+    else:
+        y = apply(operator, *arguments)
+    return x.copy_(y)
 
 
 def _stays_channels_last(kernel: Kernel, values: Values, fold: Fold | None = None) -> bool:
@@ -125,6 +142,7 @@ def _call(
     operands: list[Any],
     held: dict[int, Values],
     fold: Fold | None,
+    **named: Any,
 ) -> Any:
     """`operands` are the kernel's arguments, and `held` the values of its arrays, by place."""
     x = held[0]
@@ -133,7 +151,7 @@ def _call(
             return _on_nothing(operator, arguments, operands)
     if fold is not None:
         operands[0] = reshaped(x.array, fold(x.shape))
-    result, saved = getattr(x.kernels, operator.forward.name)(*operands), None
+    result, saved = getattr(x.kernels, operator.forward.name)(*operands, **named), None
     if operator.saves:
         result, saved = result
     others = ()
@@ -171,6 +189,9 @@ def _taped(
     # The tape holds only what the backward kernel takes, so that it keeps no other value alive.
     kernel, folded_shape, input_shape = operator.backward, known["y"].shape, held[0].shape
     parameters = inputs[1:]
+    named: dict[str, Any] = {}
+    if parameters and not inputs[0].requires_grad:
+        named = if_accepted(y.kernels, kernel.name, input_gradient=False)
     taken: list[Any] = [known.get(name) for name in kernel.parameters]
     activations = {
         kernel.parameters.index(name): values
@@ -191,9 +212,9 @@ def _taped(
                 call[place] = reshaped(staged.array, call[place].shape)
         if kernel.parameters[-1] == "parameter_gradients":
             call[-1] = any(p is not None and p.requires_grad for p in parameters)
-        found = getattr(dy.kernels, kernel.name)(*call)
+        found = getattr(dy.kernels, kernel.name)(*call, **named)
         dx, *others = found if parameters else [found]
-        dx = reshaped(dx, input_shape) if fold else dx
+        dx = reshaped(dx, input_shape) if fold and dx is not None else dx
         return [None if array is None else dy.on_same_device(array) for array in (dx, *others)]
 
     return record(Result(operator.name, y, backward, reads=reads, allocates=True), *inputs)

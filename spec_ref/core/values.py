@@ -201,9 +201,10 @@ class Values:
     def assign(self, source: Values) -> None:
         """Copy in `source`, converted and broadcast as needed."""
         converted = source.like(self).broadcast_to(self.shape)
-        if converted.storage is self.storage:
-            converted = converted.clone()
-        self.kernels.copy_into(self.array, converted.array)
+        if converted.array is not self.array:
+            if converted.storage is self.storage:
+                converted = converted.clone()
+            self.kernels.copy_into(self.array, converted.array)
         self.storage.version += 1
 
     def written_through(self, stand_in: Values) -> None:

@@ -15,7 +15,7 @@ from spec_ref.core.tensor_base import Step, T, TensorBase
 from spec_ref.core.values import Values
 
 
-def _tracks_change(target: TensorBase, source: TensorBase) -> bool:
+def tracks_change(target: TensorBase, source: TensorBase) -> bool:
     """Whether a change of `target` by `source` goes on the tape. It raises if it cannot."""
     if not is_grad_enabled():
         return False
@@ -39,7 +39,7 @@ def _tracks_change(target: TensorBase, source: TensorBase) -> bool:
 
 def overwrite(target: TensorBase, source: TensorBase) -> None:
     """Copy in `source`, and its history if need be. Global tensors have one layout."""
-    if not (_tracks_change(target, source) and target.is_floating_point()):
+    if not (tracks_change(target, source) and target.is_floating_point()):
         target._values.assign(source._values)
         return
     shape, view = source._values.shape, target._view_of

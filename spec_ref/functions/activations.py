@@ -47,14 +47,14 @@ def activate(function: str, x: Tensor, inplace: bool = False, /, **parameters: A
         if not isinstance(value, numbers.Real):
             raise TypeError(f"{name} must be a number, got {value!r}")
     alpha, beta, *_ = *map(float, parameters.values()), 0.0, 0.0
-    return apply(kernels.activation, x, function, alpha, beta, out=x if inplace else None)
+    return apply(kernels.activation, x, function, alpha, beta, in_place=bool(inplace))
 
 
 @method()
 def relu(x: Tensor, inplace: bool = False) -> Tensor:
     """``max(x, 0)``. Integers keep their dtype."""
     if require_tensor(x, "x").is_floating_point():
-        return apply(kernels.relu, x, out=x if inplace else None)
+        return apply(kernels.relu, x, in_place=bool(inplace))
     y = x.clamp(min=0) if x.dtype.numpy.kind == "i" else x.clone()
     return x.copy_(y) if inplace else y
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -31,6 +33,11 @@ class DeviceKernels(ABC, Generic[A]):
     Its arrays are on one device, C-contiguous and not empty, but may start at any element of an
     allocation. Its floating arrays share one dtype. It returns new C-contiguous arrays, and changes
     no argument unless its description says so. `channels_last` and `alignment` vary these terms.
+
+    A method can save work by naming one of two optional keywords, which it is then free to ignore.
+    `relu` and `activation` may write their result into ``out``, and return that. It has the strides
+    of ``x``, and may be ``x``. A backward kernel that is told ``input_gradient=False`` may return
+    None for ``dx``.
     """
 
     uses_host_memory = False
@@ -161,3 +168,14 @@ class DeviceKernels(ABC, Generic[A]):
 
     def _unsupported(self, kernel: str) -> UnsupportedOperator:
         return UnsupportedOperator(f"{type(self).__name__} has no {kernel} kernel")
+
+
+@lru_cache(256)
+def _parameters(method: Callable[..., Any]) -> Collection[str]:
+    return inspect.signature(method, follow_wrapped=False).parameters
+
+
+def if_accepted(kernels: DeviceKernels, kernel: str, **keywords: Any) -> dict[str, Any]:
+    """Those of these optional keywords that the kernel's method names."""
+    named = _parameters(getattr(type(kernels), kernel))
+    return {name: value for name, value in keywords.items() if name in named}

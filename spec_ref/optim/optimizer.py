@@ -84,22 +84,23 @@ class Optimizer:
             loss = None if closure is None else closure()
         with no_grad():
             for group in self.param_groups:
-                for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        self._update(parameter, parameter.grad, group)
+                self._update(group)
         self.state["step"] += 1
         return loss
 
-    def _update(self, parameter: Tensor, gradient: Tensor, group: ParamGroup) -> None:
+    def _update(self, group: ParamGroup) -> None:
+        if not (pairs := [(p, p.grad) for p in group["params"] if p.grad is not None]):
+            return
         kernel, names, step = self._plan(group)
-        state = self.state[parameter]
-        for name in names:
-            if name and name not in state:
-                state[name] = zeros_like(parameter)
-        moments = [state[name] if name else None for name in names]
-        if not _runs_fused(kernel, parameter, gradient, moments, step):
-            value = self._next(_widened(parameter), _widened(gradient), moments, step)
-            parameter.copy_(value)
+        for parameter, gradient in pairs:
+            state = self.state[parameter]
+            for name in names:
+                if name and name not in state:
+                    state[name] = zeros_like(parameter)
+            moments = [state[name] if name else None for name in names]
+            if not _runs_fused(kernel, parameter, gradient, moments, step):
+                value = self._next(_widened(parameter), _widened(gradient), moments, step)
+                parameter.copy_(value)
 
     def _plan(self, group: ParamGroup) -> tuple[str, Sequence[str | None], Any]:
         """This step's fused kernel, the names of its moments, and its settings."""

@@ -131,3 +131,15 @@ def test_an_index_out_of_range_is_refused(kernels):
         kernels.gather(normal((1, 3, 2), "float32"), np.int32([0, 3]).reshape(1, 2, 1))
     with pytest.raises(IndexError, match="the class -1"):
         kernels.cross_entropy(normal((1, 3), "float32"), np.int64([-1]), None, -100, 0.0, "sum")
+
+
+@pytest.mark.parametrize("arrange", [np.copy, channels_last])
+def test_an_activation_writes_into_out_unless_that_is_read_only(kernels, arrange):
+    x = arrange(normal((3, 37, 5003), "float32"))
+    before, due = x.copy(), np.where(x > 0, x, x / 4)
+    x.flags.writeable = False
+    np.testing.assert_array_equal(kernels.activation(x, "leaky_relu", 0.25, 0.0, out=x), due)
+    np.testing.assert_array_equal(x, before)
+    out = np.copy(x)
+    assert kernels.activation(out, "leaky_relu", 0.25, 0.0, out=out) is out
+    np.testing.assert_array_equal(out, due)

@@ -1,7 +1,8 @@
 """Elementwise functions, losses, dropout and optimiser steps; rankings, scans and indexing."""
 
 from spec_ref import DeviceKernels
-from spec_ref_cupy.current_device import as_kernel
+from spec_ref_cupy.arrays import Array
+from spec_ref_cupy.current_device import as_kernel, run
 from spec_ref_cupy.elementwise import (
     activations,
     arithmetic,
@@ -22,9 +23,7 @@ class ElementwiseKernels(DeviceKernels):
         "unary",
     )
 
-    relu = as_kernel(activations.relu)
     relu_backward = as_kernel(activations.relu_backward)
-    activation = as_kernel(activations.forward)
     activation_backward = as_kernel(activations.backward)
     unary = as_kernel(activations.unary)
     add = as_kernel(arithmetic.add)
@@ -39,3 +38,11 @@ class ElementwiseKernels(DeviceKernels):
     scatter_sum = as_kernel(indexing.scatter_sum)
     fused_sgd_step = as_kernel(optimizer_steps.sgd)
     fused_adam_step = as_kernel(optimizer_steps.adam)
+
+    def relu(self, x: Array, out: Array | None = None) -> Array:
+        return run(activations.forward, x, "relu", 0.0, 0.0, out)
+
+    def activation(
+        self, x: Array, function: str, alpha: float, beta: float, out: Array | None = None
+    ) -> Array:
+        return run(activations.forward, x, function, alpha, beta, out)

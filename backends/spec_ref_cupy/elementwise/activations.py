@@ -30,8 +30,9 @@ def plan(
     return dense.launch(kernel, count, dtype, is_skewed, function=code, alpha=alpha, beta=beta)
 
 
-def forward(x: Array, function: str, alpha: float, beta: float) -> Array:
-    y = dense.empty_like(x)
+def forward(x: Array, function: str, alpha: float, beta: float, out: Array | None) -> Array:
+    # The kernel stores whole packs.
+    y = dense.empty_like(x) if out is None or dense.skew(out) else out
     plan(x.size, x.dtype, dense.skew(x), function, alpha, beta, False)(y=y, x=x)
     return y
 
@@ -40,10 +41,6 @@ def backward(dy: Array, x: Array, function: str, alpha: float, beta: float) -> A
     dx = dense.empty_like(x)
     plan(x.size, x.dtype, dense.skew(dy, x), function, alpha, beta, True)(dx=dx, dy=dy, x=x)
     return dx
-
-
-def relu(x: Array) -> Array:
-    return forward(x, "relu", 0.0, 0.0)
 
 
 def relu_backward(dy: Array, y: Array) -> Array:

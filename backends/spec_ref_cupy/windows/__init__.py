@@ -1,7 +1,10 @@
 """Pooling, padding, unfolding, convolution and the matrix product."""
 
+from typing import Any
+
 from spec_ref import DeviceKernels
-from spec_ref_cupy.current_device import as_kernel
+from spec_ref_cupy.arrays import Array
+from spec_ref_cupy.current_device import as_kernel, run
 from spec_ref_cupy.windows import convolving, padding, pooling, products, unfolding
 
 
@@ -23,5 +26,7 @@ class WindowKernels(DeviceKernels):
     fold = as_kernel(unfolding.fold)
     matmul = as_kernel(products.matmul)
     convolution = as_kernel(convolving.forward)
-    convolution_backward = as_kernel(convolving.backward)
     transposed_convolution = as_kernel(convolving.transposed)
+
+    def convolution_backward(self, dy: Array, *rest: Any, input_gradient: bool = True) -> Any:
+        return run(convolving.backward, dy, *rest, input_gradient)

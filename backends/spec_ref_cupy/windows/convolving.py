@@ -231,14 +231,20 @@ def _weight_gradient(dy: Array, x: Array, weight: Array, geometry: Geometry, gro
 
 
 def backward(
-    dy: Array, x: Array, weight: Array, windows: Windows, groups: int, parameter_gradients: bool
-) -> tuple[Array, Array | None, Array | None]:
+    dy: Array,
+    x: Array,
+    weight: Array,
+    windows: Windows,
+    groups: int,
+    parameter_gradients: bool,
+    input_gradient: bool,
+) -> tuple[Array | None, Array | None, Array | None]:
     geometry = Geometry(x.shape, dy.shape[2:], weight.shape[2:], windows)
     if _is_depthwise(weight, groups) and (
         found := depthwise.fused_backward(dy, x, weight, geometry, parameter_gradients)
     ):
         return found
-    dx = _spread(dy, weight, None, geometry, groups)
+    dx = _spread(dy, weight, None, geometry, groups) if input_gradient else None
     if not parameter_gradients:
         return dx, None, None
     dbias = sums.total(dy, (0, *range(2, dy.ndim))).reshape(-1)

@@ -27,7 +27,7 @@ from spec_ref_numba.elementary import (
     softplus,
     tanh,
 )
-from spec_ref_numba.elementwise.mapping import mapped
+from spec_ref_numba.elementwise.mapping import mapped, update
 from spec_ref_numba.lanes import Lanes, at_least, at_most, clip, sign, where
 from spec_ref_numba.loops import Formula
 
@@ -165,18 +165,30 @@ def _formulas(function: str) -> tuple[Formula, Formula]:
     )
 
 
-def relu(x: np.ndarray) -> np.ndarray:
+def _into(
+    out: np.ndarray | None, formula: Formula, x: np.ndarray, numbers: tuple[float, ...] = ()
+) -> np.ndarray:
+    if out is None or not out.flags.writeable:
+        return mapped(formula, (x,), numbers)
+    # Both are dense and have the same strides, so these are views in one order.
+    update(formula, (out.ravel("K"),), (x.ravel("K"),), numbers)
+    return out
+
+
+def relu(x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     if x.dtype.kind in "biu":
         return np.asarray(np.maximum(x, x.dtype.type(0)))
-    return mapped(RELU, (x,))
+    return _into(out, RELU, x)
 
 
 def relu_backward(dy: np.ndarray, y: np.ndarray) -> np.ndarray:
     return mapped(RELU_BACKWARD, (dy, y))
 
 
-def forward(x: np.ndarray, function: str, alpha: float, beta: float) -> np.ndarray:
-    return mapped(_formulas(function)[0], (x,), (float(alpha), float(beta)))
+def forward(
+    x: np.ndarray, function: str, alpha: float, beta: float, out: np.ndarray | None = None
+) -> np.ndarray:
+    return _into(out, _formulas(function)[0], x, (float(alpha), float(beta)))
 
 
 def backward(dy: np.ndarray, x: np.ndarray, function: str, alpha: float, beta: float) -> np.ndarray:

@@ -40,8 +40,9 @@ class WindowKernels(HostMemory):
         windows: tuple[Window, ...],
         groups: int,
         parameter_gradients: bool,
-    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-        dx = convolving.input_gradient(dy, x, weight, windows, groups)
+        input_gradient: bool = True,
+    ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
+        dx = convolving.input_gradient(dy, x, weight, windows, groups) if input_gradient else None
         if not parameter_gradients:
             return dx, None, None
         dbias = self.sum(convolving.planes(dy), (0, 2)).reshape(-1)

@@ -14,6 +14,7 @@ from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.functions.declaring import with_gradient
 from spec_ref.kernels import convolution as kernels
 from spec_ref.kernels.convolution import Window
+from spec_ref.kernels.protocol import if_accepted
 from spec_ref.nn import arguments
 
 __all__ = [
@@ -198,8 +199,10 @@ def _weight_gradient(
     if 0 in x.shape:
         return zeros(weight.shape, dtype=weight.dtype, device=weight.device)
     arrays = [tensor._values.staged().array for tensor in (dy, x, weight)]
-    backward = getattr(x._values.kernels, kernels.convolution_backward.__name__)
-    return Tensor._of(x._values.on_same_device(backward(*arrays, windows, groups, True)[1]))
+    device, name = x._values.kernels, kernels.convolution_backward.__name__
+    named = if_accepted(device, name, input_gradient=False)
+    _, dweight, _ = getattr(device, name)(*arrays, windows, groups, True, **named)
+    return Tensor._of(x._values.on_same_device(dweight))
 
 
 def _bias_gradient(dy: Tensor) -> Tensor:

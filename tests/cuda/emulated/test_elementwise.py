@@ -134,3 +134,14 @@ def test_plans_reach_past_2_to_the_33():
     assert ranking.plan((1, count, 1), F16, 0, "argmax", 1)[-1].values["runs"].runs == 1
     launch = indexing.plan_gather((1, 9, 1024), 2, 0, (1, 2**23, 1), np.dtype("int64"))
     assert launch.grid.blocks == 2**33 // (256 * 4 * 8)
+
+
+@pytest.mark.parametrize(("skipped", "launches"), [(0, 1), (4, 1), (1, 2)])
+def test_an_aligned_activation_in_place_is_one_launch(gpu, skipped, launches):
+    values = numbers((3000,))
+    whole = flow.tensor(values, device="cuda")
+    gpu.recent_launches.clear(), gpu.recent_copies.clear()
+    whole[skipped:].relu_()
+    assert len(gpu.recent_launches) + len(gpu.recent_copies) == launches
+    values[skipped:] = np.maximum(values[skipped:], 0)
+    np.testing.assert_array_equal(whole.numpy(), values)

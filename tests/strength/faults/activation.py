@@ -41,6 +41,18 @@ class NeverInPlace(nn.ReLU):
         return nn.ReLU()(x)
 
 
+@caught_by("activation.in-place-part")
+class TailOverwrittenTwice(OracleKernels):
+    """A long row's last vector overlaps the one before, which in place is changed again."""
+
+    def activation(self, x, *settings, out=None):
+        y = super().activation(x, *settings)
+        if out is x and x.size > 64:
+            overlap = slice(x.size - 8, x.size // 8 * 8)
+            y.flat[overlap] = super().activation(y.flat[overlap], *settings)
+        return y
+
+
 @caught_by("activation.in-place-backward")
 class SlopeAtTheResult(nn.SiLU):
     """In place, the gradient is taken at the overwritten values."""

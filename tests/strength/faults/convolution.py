@@ -58,6 +58,15 @@ class LastSampleLeftOut(OracleKernels):
         return dx, dweight, dbias
 
 
+@caught_by("conv.parameters-alone-backward")
+class BiasGradientSkippedToo(OracleKernels):
+    """The pass that is skipped without an input gradient also adds up the bias's."""
+
+    def convolution_backward(self, *arguments, input_gradient=True):
+        dx, dweight, dbias = super().convolution_backward(*arguments)
+        return (dx, dweight, dbias) if input_gradient else (None, dweight, 0 * dbias)
+
+
 @caught_by("conv2d.sweep-channels-last")
 class ChannelsLastReadAsFirst(OracleKernels):
     """It declares channels-last, but reads the memory in C order."""
