@@ -12,8 +12,7 @@ ODD, HALF_PACKS = (16, 32), (16,)
 # The calls that miss a target, with limits just above their counts.
 MISSES = {
     # In 16 bits, these are counted with a slot that they leave empty, and with both forms of their
-    # output or of their sums.
-    "Softmax of 197": {"most_instructions": 9.5},
+    # sums.
     "LayerNorm of 768": {"most_instructions": 9.5},
     "LayerNorm of 192": {"most_instructions": 9.5},
     "Batch norm 14x14": {"most_instructions": 9},
@@ -24,8 +23,8 @@ MISSES = {
     "Cross-entropy of 1,000 probabilities": {"most_instructions": 9.5},
     "Cross-entropy of 1,000 probabilities, backward": {"most_instructions": 9.5},
     # Single elements each need an address and a test. A 7x7 plane also starts within a sector.
-    "Softmax of 21 planes": {"most_instructions": 13.5, "unaligned": ODD},
-    "Softmax of 21 planes, backward": {"most_instructions": 9.5, "unaligned": ODD},
+    "Softmax of 21 planes": {"most_instructions": 11.5, "unaligned": ODD},
+    "Softmax of 21 planes, backward": {"unaligned": ODD},
     "Cross-entropy of 21 planes": {"most_instructions": 21.5, "unaligned": ODD},
     "Cross-entropy of 21 planes, backward": {"most_instructions": 13.5, "unaligned": ODD},
     "Batch norm 7x7": {"most_instructions": 18.5, "least_coalescing": 0.55},

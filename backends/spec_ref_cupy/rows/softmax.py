@@ -5,13 +5,14 @@ from __future__ import annotations
 import cupy
 import numpy as np
 
-from spec_ref_cupy import memory, tuning
+from spec_ref_cupy import memory, sources, tuning
 from spec_ref_cupy.arrays import Array
 from spec_ref_cupy.instance_norm import Shape
 from spec_ref_cupy.launcher import Launch, declare
 from spec_ref_cupy.rows.lines import division, variants
 
 FILE = "softmax.cu"
+Form = sources.enum(FILE, "Softmax")
 
 forward_kernel = declare(FILE, "softmax_forward", variants(tensors=1))
 backward_kernel = declare(FILE, "softmax_backward", variants(tensors=2))
@@ -20,7 +21,9 @@ backward_kernel = declare(FILE, "softmax_backward", variants(tensors=2))
 @tuning.planner
 def plan_forward(shape: Shape, dtype: np.dtype, skew: int, log: bool) -> Launch:
     variant, lines, grid = division(shape, dtype, not skew, tensors=1)
-    return forward_kernel[variant].on(grid, lines=lines, is_log=log)
+    return forward_kernel[variant].on(
+        grid, lines=lines, form=Form.LOGARITHMS if log else Form.SHARES
+    )
 
 
 def forward(x: Array, log: bool) -> Array:
@@ -32,7 +35,9 @@ def forward(x: Array, log: bool) -> Array:
 @tuning.planner
 def plan_backward(shape: Shape, dtype: np.dtype, skew: int, log: bool) -> Launch:
     variant, lines, grid = division(shape, dtype, not skew, tensors=2)
-    return backward_kernel[variant].on(grid, lines=lines, is_log=log)
+    return backward_kernel[variant].on(
+        grid, lines=lines, form=Form.LOGARITHMS if log else Form.SHARES
+    )
 
 
 def backward(dy: Array, y: Array, log: bool) -> Array:
