@@ -141,14 +141,24 @@ def runtime_library(portable_fibers: bool = False) -> Path:
     return toolchain.build(source, flags + ["-DEMULATOR_PORTABLE_FIBERS"] * portable_fibers)
 
 
+def _most_threads(code: str, expression: str) -> str:
+    """A kernel's launch bound, with its template's arguments put in."""
+    name, _, arguments = expression.removesuffix(">").partition("<")
+    head = r"(?:template\s*<([^<>]*)>\s*__global__\s+(?:void\s+)?)?__launch_bounds__"
+    found = re.search(rf"{head}\(([^,)]+)[^)]*\)\s*(?:void\s+)?{re.escape(name)}\s*\(", code)
+    if found is None:
+        return str(MAX_THREADS)
+    parameters = re.findall(r"(\w+)\s*(?:,|$)", found[1] or "")
+    values = dict(zip(parameters, arguments.split(","), strict=False))
+    return re.sub(r"\w+", lambda word: values.get(word[0], word[0]), found[2])
+
+
 def _exporting(source: str, expression: str) -> str:
     """`source`, followed by the lines that export one of its kernels."""
     code = re.sub(r"//.*", "", source)
-    name = re.escape(expression.partition("<")[0])
-    bound = re.search(rf"__launch_bounds__\(([^,)]+)[^)]*\)\s*(?:void\s+)?{name}\s*\(", code)
     arrays = set(re.findall(r"extern\s+__shared__[^;]*?(\w+)\s*\[\s*\]", code))
     aliases = [f'asm(".globl {a}; .set {a}, emulator_dynamic_shared");' for a in sorted(arrays)]
-    export = f"EMULATOR_EXPORT({bound[1] if bound else MAX_THREADS}, {expression})"
+    export = f"EMULATOR_EXPORT({_most_threads(code, expression)}, {expression})"
     return "\n".join(['#line 1 "kernel.cu"', source, *aliases, export, ""])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,8 @@ def _train(
 
 def launch_all() -> None:
     for dtype in (getattr(flow, name) for name in ALL_FLOAT_DTYPES):
-        for pool in (nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2), nn.MaxPool2d(3, 1, dilation=2)):
+        tiled = nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2), nn.MaxPool2d(3, 1, 1)
+        for pool in (*tiled, nn.MaxPool2d(3, 1, dilation=2)):
             _train(pool, dtype, 2, 3, 11, 13)
             _train(pool, dtype, 1, 8, 5, 6, layout=flow.channels_last)
         for whole in (nn.AdaptiveAvgPool2d(1), nn.AdaptiveMaxPool2d(1)):
@@ -30,7 +32,7 @@ def launch_all() -> None:
         for pad in (nn.ReflectionPad2d(2), nn.ReplicationPad2d((3, -1, 0, 2))):
             _train(pad, dtype, 2, 3, 5, 9)
         _train(nn.Unfold(3), dtype, 2, 3, 5, 7)
-        for taps, stride in ((3, 1), (3, 2), (5, 1)):
+        for taps, stride in product((3, 5, 7), (1, 2)):
             _train(nn.Conv2d(3, 3, taps, stride, 1, groups=3), dtype, 2, 3, 11, 13)
         _train(nn.Conv2d(4, 6, 3, 2, 1, groups=2), dtype, 2, 4, 7, 9)
         _train(nn.Linear(5, 3), dtype, 2, 5)

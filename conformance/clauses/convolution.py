@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ convolution = Chapter("conv", CONVOLUTIONS, vectors=False)
 with_filters = Chapter("conv", CONVOLUTIONS + TRANSPOSES, vectors=False)
 in_a_plane = Chapter("conv", ["Conv2d", "ConvTranspose2d"], vectors=False)
 any_class = Chapter("conv", [*CONVOLUTIONS, *TRANSPOSES, "Unfold", "Fold"], vectors=False)
+plain = Chapter("conv", ["Conv2d"], vectors=False)
 folding = Chapter("conv", ["Unfold", "Fold"], vectors=False)
 
 DIRECTIONS = {"forward": params(backward=False), "backward": params(backward=True)}
@@ -100,12 +102,24 @@ def long_sums(kit: Kit, backward: bool) -> None:
         _check(kit, sample, backward, fill=(0.1, 0.7, 0.3))
 
 
+@plain("depthwise", "forward", cases=DIRECTIONS, dtypes=FLOATS)
+def depthwise(kit: Kit, backward: bool) -> None:
+    """Depthwise filters of 3x3, 5x5 and 7x7, which often have kernels of their own, are right at
+    strides of 1 and 2, with and without padding, and on a plane smaller than the filter."""
+    for taps, stride in product((3, 5, 7), (1, 2)):
+        for padding, plane in ((taps // 2, (18, 21)), (taps // 2, (2, 4)), (0, (taps + 9, 12))):
+            options = dict.fromkeys(("in_channels", "out_channels", "groups"), 3)
+            options |= {"kernel_size": taps, "stride": stride, "padding": padding}
+            state = {"weight": kit.normal((3, 1, taps, taps)), "bias": kit.normal(3)}
+            _check(kit, Sample(options, {"x": kit.normal((2, 3, *plane))}, state), backward)
+
+
 @with_filters("parameters-alone-backward", "forward", dtypes=FLOATS)
 def parameters_alone_backward(kit: Kit) -> None:
     """An input that needs no gradient, as a network's first does, gets none. Those of the weight
     and the bias are as ever."""
-    depthwise = {"channels": 1, "out_channels": 1, "groups": 4}
-    for changes in ({}, {"stride": 2}, {"kernel_size": 1, "padding": 0}, depthwise):
+    by_channel = {"channels": 1, "out_channels": 1, "groups": 4}
+    for changes in ({}, {"stride": 2}, {"kernel_size": 1, "padding": 0}, by_channel):
         sample = _sample(kit, **changes)
         module, reference = runs.construct(kit, sample.options), runs.Reference(kit, sample.options)
         for name, values in sample.state.items():

@@ -20,6 +20,7 @@ ADAPTIVE = ["AdaptiveAvgPool2d", "AdaptiveMaxPool2d"]
 
 any_pool = Chapter("pooling", ["MaxPool2d", "AvgPool2d", *ADAPTIVE, "MaxUnpool2d"])
 fixed = Chapter("pooling", [f"{kind}Pool{rank}d" for kind in ("Max", "Avg") for rank in (1, 2, 3)])
+in_a_plane = Chapter("pooling", ["MaxPool2d", "AvgPool2d"], vectors=False)
 adaptive = Chapter("pooling", ADAPTIVE)
 adaptive_max = Chapter("pooling", [f"AdaptiveMaxPool{rank}d" for rank in (1, 2, 3)])
 global_average = Chapter("adaptive-avg-pool2d", ["AdaptiveAvgPool2d"], vectors=False)
@@ -105,6 +106,14 @@ def last_window(kit: Kit, **direction: Any) -> None:
             else {"count_include_pad": flag}
         )
         runs.check(kit, Sample(options, {"x": kit.normal((1, 2, *lengths))}), **direction)
+
+
+@_both_directions(in_a_plane, "usual-windows", dtypes=FLOATS)
+def usual_windows(kit: Kit, **direction: Any) -> None:
+    """The windows of well-known networks are right on planes of odd and of even lengths."""
+    for window, plane in product([(2, 2, 0), (3, 2, 1), (3, 1, 1), (5, 1, 2)], [(18, 21), (7, 8)]):
+        options = dict(zip(("kernel_size", "stride", "padding"), window, strict=True))
+        runs.check(kit, Sample(options, {"x": kit.normal((2, 3, *plane))}), **direction)
 
 
 @adaptive("kept-length", "forward")

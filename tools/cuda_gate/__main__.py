@@ -120,7 +120,8 @@ def count(task):
         call, call.shape, dtype, H100_MULTIPROCESSORS, Manner(last_blocks=0)
     )
     few = (*call.few, *call.shape[len(call.few) :])
-    room = math.ceil(H100_MULTIPROCESSORS * few[0] / call.shape[0]) if call.is_scaled else 2
+    share = math.prod(few) / math.prod(call.shape)
+    room = math.ceil(H100_MULTIPROCESSORS * share) if call.is_scaled else 2
     launches, interruptions, compulsory, values = warm_launches(
         call, few, dtype, room, Manner(counted=True)
     )

@@ -41,33 +41,33 @@ def _pooling_calls():
     # Finding a tile and masking its edges take as many instructions in 16 bits as in 32, for half
     # of the bytes. That is the reason for each limit over 8 that has no other.
     stem, halving = partial(nn.MaxPool2d, 3, 2, 1), partial(nn.AvgPool2d, 2)
-    yield from _calls("MaxPool 3x3, 112x112", stem, (16, 64, 112, 112), (1, 4), {}, _up_to(9))
-    yield from _calls("MaxPool 3x3, 113x113", stem, (16, 64, 113, 113), (1, 4), *[_up_to(9)] * 2)
-    yield from _calls("AvgPool 2x2", halving, (16, 128, 56, 56), (1, 16), _up_to(12), _up_to(14))
-
-    # The gradient walks through a pixel's windows, which may be any number, and adds in float64.
-    # In bfloat16 the compiler unpacks a maximum's first tap before it asks for the third.
-    for name, make, shape, forward, most in [
-        ("Channels-last MaxPool 3x3", stem, (16, 64, 112, 112), {"late_loads": 1}, 15),
-        ("Channels-last AvgPool 2x2", halving, (16, 128, 56, 56), {}, 11),
+    yield from _calls("MaxPool 3x3, 112x112", stem, (16, 64, 112, 112), (1, 4), {}, {})
+    yield from _calls("MaxPool 3x3, 113x113", stem, (16, 64, 113, 113), (1, 4), _up_to(9), {})
+    yield from _calls("AvgPool 2x2", halving, (16, 128, 56, 56), (1, 16), {}, _up_to(10))
+    for name, kind, directions in [
+        ("MaxPool 3x3 by 1", nn.MaxPool2d, ({}, {})),
+        ("AvgPool 3x3 by 1", nn.AvgPool2d, (_up_to(12), _up_to(16.5))),
     ]:
-        yield from _calls(name, make, shape, (1,), forward, _up_to(most), is_scaled=True)
+        yield from _calls(name, partial(kind, 3, 1, 1), (32, 192, 28, 28), (1, 36), *directions)
+
+    # The gradient walks through a pixel's windows, which may be any number.
+    # In bfloat16 the compiler unpacks a maximum's first tap before it asks for the third.
+    for name, make, shape, *directions in [
+        ("Channels-last MaxPool 3x3", stem, (16, 64, 112, 112), {"late_loads": 1}, _up_to(11)),
+        ("Channels-last AvgPool 2x2", halving, (16, 128, 56, 56), {}, {}),
+    ]:
+        yield from _calls(name, make, shape, (1,), *directions, is_scaled=True)
 
     whole, huge = partial(nn.AdaptiveAvgPool2d, 1), (4, 3, 1024, 1024)
-    yield from _calls("Global AvgPool 7x7", whole, (64, 2048, 7, 7), (1,), {}, _up_to(9))
-    yield from _calls("Global AvgPool 1024x1024", whole, huge, (1, 1, 256), _up_to(8, 3), _up_to(9))
-
-    # Other windows on contiguous planes have no tiles, and a thread moves single elements.
-    sliding, shape = partial(nn.MaxPool2d, 3, 1, 1), (32, 64, 28, 28)
-    singly = {"unaligned": SINGLY, "least_coalescing": 0.4, "is_scaled": True}
-    yield from _calls("MaxPool 3x3 by 1", sliding, shape, (1,), _up_to(32), _up_to(70), **singly)
+    yield from _calls("Global AvgPool 7x7", whole, (64, 2048, 7, 7), (1,), {}, {})
+    yield from _calls("Global AvgPool 1024x1024", whole, huge, (4, 1, 256), _up_to(8, 3), {})
 
 
 def _copying_calls():
-    # The source of each element is worked out, and loaded, by itself.
     mirror, zeros = partial(nn.ReflectionPad2d, 4), partial(nn.ZeroPad2d, 1)
-    yield from _calls("ReflectionPad", mirror, (4, 32, 256, 256), (1, 1), _up_to(13), _up_to(12, 3))
-    yield from _calls("ZeroPad", zeros, (16, 64, 56, 56), (1, 8), _up_to(13), _up_to(12))
+    yield from _calls("ReflectionPad", mirror, (4, 32, 256, 256), (1, 4), {}, _up_to(8, 3))
+    yield from _calls("ZeroPad", zeros, (16, 64, 56, 56), (1, 8), {}, {})
+    # The source of each element is worked out, and loaded, by itself.
     unfold, fold = partial(nn.Unfold, 3, padding=1), partial(nn.Fold, 56, 3, padding=1)
     yield from _calls("Unfold 3x3", unfold, (16, 64, 56, 56), (1, 8), _up_to(10))
     # A thread adds one place in each of eight planes, so no access is a pack.
@@ -75,20 +75,25 @@ def _copying_calls():
 
 
 def _depthwise_calls():
-    # In 16 bits the multiply-adds alone are 2 instructions a byte, and 3 backward. The gradient
-    # has three more launches, for the weight's and the bias's few sums.
-    for name, stride, shape, few, forward, backward in [
-        ("Depthwise 3x3, 56x56", 1, (32, 144, 56, 56), (4, 8), 13, 17),
-        ("Depthwise 3x3, 14x14", 1, (32, 576, 14, 14), (4, 72), 13, 17),
-        ("Depthwise 3x3 by 2, 112x112", 2, (32, 96, 112, 112), (4, 2), 8, 16),
+    # In 16 bits the multiply-adds alone are a quarter of an instruction a byte for each tap, and a
+    # third backward. The gradient has more launches, for the weight's and the bias's sums.
+    for taps, stride, shape, few, forward, backward in [
+        (3, 1, (32, 144, 56, 56), (8, 8), 10, 11.5),
+        (3, 1, (32, 576, 14, 14), (2, 144), 10, 17),
+        (3, 2, (32, 96, 112, 112), (16, 2), 8, 8),
+        (5, 1, (32, 240, 28, 28), (8, 18), 20, 24),
+        (5, 2, (32, 144, 56, 56), (8, 8), 17, 12),
+        (7, 1, (32, 96, 56, 56), (16, 4), 28, 33.5),
     ]:
-        make = partial(nn.Conv2d, kernel_size=3, stride=stride, padding=1)
+        name = f"Depthwise {taps}x{taps}{' by 2' * (stride - 1)}, {shape[2]}x{shape[3]}"
+        make = partial(nn.Conv2d, kernel_size=taps, stride=stride, padding=taps // 2)
         yield from _calls(
             name, make, shape, few, _up_to(forward), _up_to(backward, 5), is_scaled=True
         )
-    # Larger windows take Fold's kernel. It is bound by its instructions, with a load for each term.
-    make, misses = partial(nn.Conv2d, kernel_size=7, padding=3), {"most_moved": 1.7} | _up_to(420)
-    yield from _calls("Depthwise 7x7", make, (32, 96, 56, 56), (8, 1), misses, unaligned=SINGLY)
+    # Other windows take Fold's kernel. It is bound by its instructions, with a load for each term.
+    make = partial(nn.Conv2d, kernel_size=3, padding=2, dilation=2)
+    shape, misses = (32, 96, 56, 56), {"most_moved": 1.5} | _up_to(88)
+    yield from _calls("Depthwise 3x3, dilated", make, shape, (8, 1), misses, unaligned=SINGLY)
 
 
 def all_calls():

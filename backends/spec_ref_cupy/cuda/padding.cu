@@ -14,41 +14,57 @@ __device__ __forceinline__ int source_of(int output, const Margin& axis, Outside
   return nearest == input ? input : beyond | -outside.fills;
 }
 
+// A slab is some whole planes, and in `y` some whole packs. The last may be shorter.
+struct Slabs { long long inputs, outputs; };
+
 // A thread gathers one pack of `y`, which may span two rows. If they are shorter than a pack, it
-// takes one element instead.
+// takes one element instead. It finds the sources once, and then takes the same ones in each slab.
 template <class Word, int V>
 __global__ void __launch_bounds__(BLOCK)
-    pad(const Word* __restrict__ x, Word* __restrict__ y, long long count, Margin depth,
-        Margin height, Margin width, Outside outside, Word value) {
+    pad(const Word* __restrict__ x, Word* __restrict__ y, long long count, Slabs slabs,
+        Margin depth, Margin height, Margin width, Outside outside, Word value) {
   const int columns = width.outputs.value, per_thread = columns < V ? 1 : V;
   const long long first = thread_in_grid() * per_thread;
-  if (first >= count) return;
-  const int own = least<long long>(count - first, per_thread);
+  if (first >= slabs.outputs) return;
   long long plane = first;
   const int w = divide(plane, width.outputs);
   int h = divide(plane, height.outputs), d = divide(plane, depth.outputs);
 
-  const auto source_row = [&]() -> const Word* {
+  const auto source_row = [&]() -> long long {
     const int slice = source_of(d, depth, outside), row = source_of(h, height, outside);
     const Volume size = {depth.inputs, height.inputs, width.inputs};
-    return (slice | row) < 0 ? nullptr : row_of(x, size, plane, slice, row);
+    return (slice | row) < 0 ? -1 : row_start(size, plane, slice, row);
   };
-  const Word* row = source_row();
+  const long long row = source_row();
   if (++h == height.outputs.value) {
     h = 0;
     if (++d == depth.outputs.value) d = 0, ++plane;
   }
-  const Word* next_row = source_row();
+  const long long next_row = source_row();
 
-  Pack<Word, V> pack;
+  const Word* sources[V];
+  bool is_copied[V];
 #pragma unroll
   for (int i = 0; i < V; ++i) {
     const bool has_wrapped = i >= columns - w;
-    const Word* from = has_wrapped ? next_row : row;
+    const long long from = has_wrapped ? next_row : row;
     const int column = source_of(has_wrapped ? w - columns + i : w + i, width, outside);
-    pack.at[i] = i < own && from && column >= 0 ? from[column] : value;
+    is_copied[i] = from >= 0 && column >= 0;
+    sources[i] = one_pointer(x, (from + unsigned(column)) * sizeof(Word));
   }
-  store_first(y + first, pack, own);
+
+#pragma unroll 1
+  for (long long at = first; at < count; at += slabs.outputs) {
+    const int own = least<long long>(count - at, per_thread);
+    Pack<Word, V> pack;
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      pack.at[i] = value;
+      if (i < own && is_copied[i]) pack.at[i] = *sources[i];
+      sources[i] = one_pointer(sources[i], slabs.inputs * sizeof(Word));
+    }
+    store_first(y + at, pack, own);
+  }
 }
 
 // The inputs that a launch takes along one axis: the first `front` from `start` on, and the rest

@@ -211,6 +211,14 @@ __global__ void __launch_bounds__(BLOCK)
   if (indices) indices[output] = found.place;
 }
 
+// The launcher gives a kernel for packs only few terms to add, so plain sums will do there.
+template <class T, bool IS_SHORT> struct SumOf : LongSum<T> {};
+template <class T> struct SumOf<T, true> {
+  Acc<T> total = 0;
+  __device__ __forceinline__ void operator+=(Acc<T> term) { total += term; }
+  __device__ __forceinline__ Acc<T> value() const { return total; }
+};
+
 // Here the items are inputs, and `ends` gives the windows that may have each.
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK, V > 1 ? 3 : 6)
@@ -226,7 +234,7 @@ __global__ void __launch_bounds__(BLOCK, V > 1 ? 3 : 6)
 #pragma unroll 1
   for (; at.h < at.end; at.descend(items)) {
     Taps taps(ends, items, at, {});
-    LongSum<T> sums[V];
+    SumOf<T, (V > 1)> sums[V];
 #pragma unroll 1
     while (taps.are_left()) {
       const int d = taps.d, h = taps.h, w = taps.w;

@@ -1,5 +1,5 @@
-// Pooling and depthwise convolution of contiguous planes, for windows of up to 3x3 at a stride S
-// of 1 or 2, with at most one place of padding.
+// Pooling and depthwise convolution of contiguous planes, for windows of up to TAPS by TAPS at a
+// stride S of 1 or 2, with at most half a window of padding.
 //
 // A plane is cut into bands of BAND rows of x. A block takes some neighbouring bands, of one plane
 // or of many, so that its part of each tensor is one tile. A thread takes S columns of one band,
@@ -7,17 +7,15 @@
 #include "windows.cuh"
 #include "tiles.cuh"
 
-constexpr int TAPS = 3;
-constexpr int HALO = TAPS - 1;
 constexpr int MOST_THREADS = 512;
+// The gradient of a filter over 3x3 needs more registers than so many threads leave.
+constexpr int MOST_THREADS_OF_LARGE = 256;
 // 0 leaves the registers to the compiler, which spills for the older architectures.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
 constexpr int POOLING_BLOCKS = 1;
 #else
 constexpr int POOLING_BLOCKS = 0;
 #endif
-// A weight's gradients, and then the bias's.
-constexpr int PARAMETERS = 10;
 // The threads whose gradients of a parameter go into one partial sum.
 constexpr int SUMMED_COLUMNS = 16;
 
@@ -54,8 +52,9 @@ template <class T> __device__ __forceinline__ T* bytes_on(T* start, int bytes) {
 }
 
 // A thread's ROWS by COLUMNS of one tensor. The next band's are DOWN rows on, and the next
-// thread's ACROSS columns.
-template <int ROWS, int COLUMNS, int DOWN, int ACROSS> struct Patch {
+// thread's ACROSS columns. At most ABOVE of its rows lie above the plane.
+template <int ROWS_, int COLUMNS_, int DOWN, int ACROSS, int ABOVE> struct Patch {
+  static constexpr int ROWS = ROWS_, COLUMNS = COLUMNS_;
   // The most that a thread moves. The launcher adds threads where a tile has more.
   static constexpr int ELEMENTS = ROWS * ACROSS;
   long long start;  // Of the block's tile, in the tensor.
@@ -75,7 +74,7 @@ template <int ROWS, int COLUMNS, int DOWN, int ACROSS> struct Patch {
   }
 
   __device__ __forceinline__ bool has_row(int r) const {
-    return r < rows_left && (r >= HALO || top >= -r);
+    return r < rows_left && (r >= ABOVE || top >= -r);
   }
   __device__ __forceinline__ bool has_column(int c) const { return is_inside(left + c, width); }
 
@@ -101,31 +100,42 @@ template <int ROWS, int COLUMNS, int DOWN, int ACROSS> struct Patch {
   }
 };
 
-// Forward, tap t of the window in row q meets row q * S + t of the inputs.
-template <int S, int BAND> using Inputs = Patch<BAND - S + TAPS, TAPS, BAND, S>;
-template <int S, int BAND> using Outputs = Patch<BAND / S, 1, BAND / S, 1>;
-// Backward, it meets row q * S + t - HALO of the band. So it is with columns.
-template <int S, int BAND> using Slopes = Patch<(BAND + HALO) / S, HALO / S + 1, BAND / S, 1>;
-template <int S, int BAND> using Band = Patch<BAND, S, BAND, S>;
+// Forward, tap t of the window in row q meets row q * S + t of the inputs. A thread makes WIDE
+// neighbouring columns.
+template <int S, int BAND, int TAPS, int WIDE = 1>
+using Inputs = Patch<BAND - S + TAPS, (WIDE - 1) * S + TAPS, BAND, WIDE * S, TAPS / 2>;
+template <int S, int BAND, int WIDE = 1> using Outputs = Patch<BAND / S, WIDE, BAND / S, WIDE, 0>;
+// Backward, it meets row (q - EARLIER) * S + t of the band. So it is with columns.
+template <int S, int TAPS> constexpr int EARLIER = (TAPS - 1) / S;
+template <int S, int BAND, int TAPS>
+using Slopes =
+    Patch<BAND / S + EARLIER<S, TAPS>, EARLIER<S, TAPS> + 1, BAND / S, 1, EARLIER<S, TAPS>>;
+template <int S, int BAND> using Band = Patch<BAND, S, BAND, S, S - 1>;
 
 // Calls `visit` for each tap in row `q` of the slopes that meets the band, with the slope's
 // column, the tap's row and column, and the place in the band.
-template <int S, int BAND, class Visit>
+template <int S, int BAND, int TAPS, class Visit>
 __device__ __forceinline__ void each_meeting(int q, Visit visit) {
 #pragma unroll
   for (int n = 0; n < TAPS * TAPS; ++n) {
-    const int th = n / TAPS, tw = n % TAPS, r = q * S + th - HALO, c = tw % S;
-    if (r >= 0 && r < BAND) visit((c + HALO - tw) / S, th, tw, r, c);
+    const int th = n / TAPS, tw = n % TAPS, r = (q - EARLIER<S, TAPS>) * S + th;
+    if (r >= 0 && r < BAND) visit(EARLIER<S, TAPS> - tw / S, th, tw, r, tw % S);
   }
 }
 
+// The kernel for 3x3 by 2 also pools smaller windows. The others have just their own.
+template <int S, int TAPS> constexpr bool TAKES_FEWER_TAPS = S == 2 && TAPS == 3;
+
 // In place of the padding, and of the taps that a window lacks, it reads a neighbour again.
-template <int S, int BAND, class T>
-__device__ __forceinline__ void maxima(const Inputs<S, BAND>& from, const Outputs<S, BAND>& to,
-                                       const Tile<T>& source, int taps_down, int taps_across,
+template <int S, int BAND, int TAPS, class T>
+__device__ __forceinline__ void maxima(const Inputs<S, BAND, TAPS>& from,
+                                       const Outputs<S, BAND>& to, const Tile<T>& source,
+                                       int taps_down, int taps_across,
                                        float (&results)[BAND / S][1], long long* indices) {
-  float best[BAND + 1];
-  unsigned place[BAND + 1], columns[TAPS];
+  static_assert(TAPS <= 3, "only the first row may lie above the plane");
+  constexpr int ROWS = BAND - S + TAPS;
+  float best[ROWS];
+  unsigned place[ROWS], columns[TAPS];
   const T* cells[TAPS];
 #pragma unroll
   for (int c = 0; c < TAPS; ++c) {
@@ -133,7 +143,7 @@ __device__ __forceinline__ void maxima(const Inputs<S, BAND>& from, const Output
     cells[c] = from.row(source, 0) + (int(columns[c]) - from.left);
   }
 #pragma unroll
-  for (int r = 0; r < BAND + 1; ++r) {
+  for (int r = 0; r < ROWS; ++r) {
     const int row = r == 0 ? from.top < 0 : least(r, from.rows_left - 1);
     unsigned column = 0;
 #pragma unroll
@@ -157,13 +167,13 @@ __device__ __forceinline__ void maxima(const Inputs<S, BAND>& from, const Output
   }
 }
 
-template <int S, int BAND, class T>
-__device__ __forceinline__ void averages(const Inputs<S, BAND>& from, const Tile<T>& source,
+template <int S, int BAND, int TAPS, class T>
+__device__ __forceinline__ void averages(const Inputs<S, BAND, TAPS>& from, const Tile<T>& source,
                                          int taps_down, int taps_across, float scale,
                                          float (&results)[BAND / S][1]) {
-  float rows[BAND + 1];
+  float rows[BAND - S + TAPS];
 #pragma unroll
-  for (int r = 0; r < BAND + 1; ++r) {
+  for (int r = 0; r < BAND - S + TAPS; ++r) {
     rows[r] = sum_of<TAPS>([&](int c) { return c < taps_across ? from.at(source, r, c, 0.f) : 0; });
   }
 #pragma unroll
@@ -173,18 +183,20 @@ __device__ __forceinline__ void averages(const Inputs<S, BAND>& from, const Tile
   }
 }
 
-template <class T, int V, int BAND>
+template <class T, int V, int S, int BAND, int TAPS>
 __global__ void __launch_bounds__(MOST_THREADS, POOLING_BLOCKS)
-    pool_small(const T* __restrict__ x, T* __restrict__ y, long long* __restrict__ indices,
-               Bands bands, Planes inputs, Planes outputs, int pooling, int taps_down,
-               int taps_across, float scale) {
-  constexpr int S = 2;
+    pool_small(const T* x, T* __restrict__ y, long long* __restrict__ indices, Bands bands,
+               Planes inputs, Planes outputs, int pooling, int taps_down, int taps_across,
+               float scale) {
+  if (!TAKES_FEWER_TAPS<S, TAPS>) taps_down = taps_across = TAPS;
   const Share share(bands, blockIdx.x);
-  const Inputs<S, BAND> from(share, inputs);
+  const Inputs<S, BAND, TAPS> from(share, inputs);
   const Outputs<S, BAND> to(share, outputs);
   const Tile<T> source(x + from.start, from.count, inputs.offset);
   const Tile<T> target(y + to.start, to.count, outputs.offset);
-  Arriving<T, from.ELEMENTS>(source, x + from.start).put_in(source);
+  const Arriving<T, from.ELEMENTS> values(source, x + from.start);
+  keep_loads_together();
+  values.put_in(source);
   __syncthreads();
 
   if (share.is_busy) {
@@ -192,10 +204,10 @@ __global__ void __launch_bounds__(MOST_THREADS, POOLING_BLOCKS)
     switch (pooling) {
       case MAXIMA:
         indices += to.start + to.corner;
-        maxima<S, BAND>(from, to, source, taps_down, taps_across, results, indices);
+        maxima<S, BAND, TAPS>(from, to, source, taps_down, taps_across, results, indices);
         break;
       case AVERAGES:
-        averages<S, BAND>(from, source, taps_down, taps_across, scale, results);
+        averages<S, BAND, TAPS>(from, source, taps_down, taps_across, scale, results);
     }
     to.set(target, results);
   }
@@ -203,48 +215,54 @@ __global__ void __launch_bounds__(MOST_THREADS, POOLING_BLOCKS)
   target.template write<to.ELEMENTS>(y + to.start);
 }
 
-template <int S, int BAND, class T>
-__device__ __forceinline__ void add_to_winners(const Slopes<S, BAND>& from, const Band<S, BAND>& to,
-                                               const Tile<T>& source,
+template <int S, int BAND, int TAPS, class T>
+__device__ __forceinline__ void add_to_winners(const Slopes<S, BAND, TAPS>& from,
+                                               const Band<S, BAND>& to, const Tile<T>& source,
                                                const Tile<long long>& winners,
                                                float (&sums)[BAND][S]) {
-  constexpr int WIDER = sizeof(long long) / sizeof(T);
+  constexpr int WIDER = sizeof(long long) / sizeof(T), COLUMNS = EARLIER<S, TAPS> + 1;
   const unsigned corner = unsigned(to.top) * to.width + to.left;
 #pragma unroll
-  for (int q = 0; q < (BAND + HALO) / S; ++q) {
-    const float slope[] = {from.at(source, q, 0, 0.0f), from.at(source, q, 1, 0.0f)};
-    const unsigned winner[] = {from.template at<WIDER>(winners, q, 0, 0u) - corner,
-                               from.template at<WIDER>(winners, q, 1, 0u) - corner};
-    each_meeting<S, BAND>(q, [&](int k, int, int, int r, int c) {
+  for (int q = 0; q < from.ROWS; ++q) {
+    float slope[COLUMNS];
+    unsigned winner[COLUMNS];
+#pragma unroll
+    for (int k = 0; k < COLUMNS; ++k) {
+      slope[k] = from.at(source, q, k, 0.0f);
+      winner[k] = from.template at<WIDER>(winners, q, k, 0u) - corner;
+    }
+    each_meeting<S, BAND, TAPS>(q, [&](int k, int, int, int r, int c) {
       if (winner[k] == unsigned(r * to.width + c)) sums[r][c] += slope[k];
     });
   }
 }
 
-template <int S, int BAND, class T>
-__device__ __forceinline__ void add_to_all(const Slopes<S, BAND>& from, const Tile<T>& source,
+template <int S, int BAND, int TAPS, class T>
+__device__ __forceinline__ void add_to_all(const Slopes<S, BAND, TAPS>& from, const Tile<T>& source,
                                            int taps_down, int taps_across, float scale,
                                            float (&sums)[BAND][S]) {
 #pragma unroll
-  for (int q = 0; q < (BAND + HALO) / S; ++q) {
-    // The first column is the first tap of the thread's own window, and the last of the one before.
-    const float own = scale * from.at(source, q, 1, 0.0f);
-    const float before = taps_across == TAPS ? from.at(source, q, 0, 0.0f) : 0;
-    const float row[] = {own + scale * before, taps_across > 1 ? own : 0};
-    each_meeting<S, BAND>(q, [&](int, int th, int tw, int r, int c) {
-      if (tw < S && th < taps_down) sums[r][c] += row[c];
+  for (int q = 0; q < from.ROWS; ++q) {
+    float row[S] = {};
+#pragma unroll
+    for (int tw = 0; tw < TAPS; ++tw) {
+      const float slope = from.at(source, q, EARLIER<S, TAPS> - tw / S, 0.0f);
+      if (tw == 0 || tw < taps_across) row[tw % S] += scale * slope;
+    }
+    each_meeting<S, BAND, TAPS>(q, [&](int, int th, int tw, int r, int c) {
+      if (tw < S && (th == 0 || th < taps_down)) sums[r][c] += row[c];
     });
   }
 }
 
-template <class T, int V, int BAND>
+template <class T, int V, int S, int BAND, int TAPS>
 __global__ void __launch_bounds__(MOST_THREADS, POOLING_BLOCKS)
     pool_small_backward(const T* dy, const long long* indices, T* dx, Bands bands, Planes inputs,
                         Planes outputs, int indices_offset, int pooling, int taps_down,
                         int taps_across, float scale) {
-  constexpr int S = 2;
+  if (!TAKES_FEWER_TAPS<S, TAPS>) taps_down = taps_across = TAPS;
   const Share share(bands, blockIdx.x);
-  const Slopes<S, BAND> from(share, outputs);
+  const Slopes<S, BAND, TAPS> from(share, outputs);
   const Band<S, BAND> to(share, inputs);
   const Tile<T> source(dy + from.start, from.count, outputs.offset);
   const Tile<T> target(dx + to.start, to.count, inputs.offset);
@@ -260,10 +278,10 @@ __global__ void __launch_bounds__(MOST_THREADS, POOLING_BLOCKS)
     float sums[BAND][S] = {};
     switch (pooling) {
       case MAXIMA:
-        add_to_winners<S, BAND>(from, to, source, winners, sums);
+        add_to_winners<S, BAND, TAPS>(from, to, source, winners, sums);
         break;
       case AVERAGES:
-        add_to_all<S, BAND>(from, source, taps_down, taps_across, scale, sums);
+        add_to_all<S, BAND, TAPS>(from, source, taps_down, taps_across, scale, sums);
     }
     to.set(target, sums);
   }
@@ -271,14 +289,16 @@ __global__ void __launch_bounds__(MOST_THREADS, POOLING_BLOCKS)
   target.template write<to.ELEMENTS>(dx + to.start);
 }
 
-template <class T, int V, int S, int BAND>
+template <class T, int V, int S, int BAND, int TAPS>
 __global__ void __launch_bounds__(MOST_THREADS)
     depthwise_small(const T* __restrict__ x, const T* __restrict__ weight,
                     const T* __restrict__ bias, T* __restrict__ y, Bands bands, Planes inputs,
                     Planes outputs, Divisor channels) {
+  // Neighbouring threads then start in neighbouring banks of shared memory.
+  constexpr int WIDE = S == 1 ? sizeof(float) / sizeof(T) : 1;
   const Share share(bands, blockIdx.x);
-  const Inputs<S, BAND> from(share, inputs);
-  const Outputs<S, BAND> to(share, outputs);
+  const Inputs<S, BAND, TAPS, WIDE> from(share, inputs);
+  const Outputs<S, BAND, WIDE> to(share, outputs);
   const Tile<T> source(x + from.start, from.count, inputs.offset);
   const Tile<T> target(y + to.start, to.count, outputs.offset);
   const Arriving<T, from.ELEMENTS> values(source, x + from.start);
@@ -293,17 +313,22 @@ __global__ void __launch_bounds__(MOST_THREADS)
   __syncthreads();
 
   if (share.is_busy) {
-    float sums[BAND / S][1];
+    float sums[BAND / S][WIDE];
 #pragma unroll
-    for (int q = 0; q < BAND / S; ++q) sums[q][0] = widen(offset);
+    for (int n = 0; n < BAND / S * WIDE; ++n) sums[n / WIDE][n % WIDE] = widen(offset);
 #pragma unroll
-    for (int n = 0; n < (BAND - S + TAPS) * TAPS; ++n) {
-      const int r = n / TAPS, c = n % TAPS;
-      const float value = from.at(source, r, c, 0.0f);
+    for (int r = 0; r < from.ROWS; ++r) {
 #pragma unroll
-      for (int t = r % S; t < TAPS; t += S) {
-        const int q = (r - t) / S;
-        if (q >= 0 && q < BAND / S) sums[q][0] += value * widen(filter[t * TAPS + c]);
+      for (int c = 0; c < from.COLUMNS; ++c) {
+        // A window's middle is never in the padding.
+        const bool is_input = from.has_row(r) && (c == TAPS / 2 || from.has_column(c));
+        const float value = is_input ? widen(from.row(source, r)[c]) : 0;
+#pragma unroll
+        for (int n = 0; n < TAPS * WIDE; ++n) {
+          const int th = n / WIDE, k = n % WIDE, q = (r - th) / S, tw = c - k * S;
+          const bool meets = r >= th && (r - th) % S == 0 && q < BAND / S && is_inside(tw, TAPS);
+          if (meets) sums[q][k] += value * widen(filter[th * TAPS + tw]);
+        }
       }
     }
     to.set(target, sums);
@@ -317,19 +342,20 @@ struct Samples { long long inputs, outputs; Divisor blocks; int count, per_block
 
 // Each slope that a thread reads serves both dx and the weight's gradient. Without `x` there is
 // only dx. `partials` is (turns of blocks, bands of a plane, parts of a band, C, PARAMETERS).
-template <class T, int V, int S, int BAND>
-__global__ void __launch_bounds__(MOST_THREADS)
+template <class T, int V, int S, int BAND, int TAPS>
+__global__ void __launch_bounds__(TAPS > 3 ? MOST_THREADS_OF_LARGE : MOST_THREADS, TAPS > 3)
     depthwise_small_backward(const T* dy, const T* x, const T* weight, T* dx, float* partials,
                              Bands bands, Planes inputs, Planes outputs, int x_offset,
                              Samples samples, Divisor parts, int channels) {
+  constexpr int PARAMETERS = TAPS * TAPS + 1;  // The weights, and then the bias.
   int turn = blockIdx.x;
   const int block = divide(turn, samples.blocks);
   const Share share(bands, block);
-  const Slopes<S, BAND> from(share, outputs);
+  const Slopes<S, BAND, TAPS> from(share, outputs);
   const Band<S, BAND> to(share, inputs);
 
   // A window that does not exist must add nothing, even beside an infinite weight or input.
-  const auto has_window = [&](int tw) { return from.has_column((tw % S + HALO - tw) / S); };
+  const auto has_window = [&](int tw) { return from.has_column(EARLIER<S, TAPS> - tw / S); };
   float filter[TAPS * TAPS], gradients[PARAMETERS] = {};
   weight += static_cast<long long>(share.own.plane) * (TAPS * TAPS);
 #pragma unroll
@@ -357,16 +383,18 @@ __global__ void __launch_bounds__(MOST_THREADS)
         own[n / S][n % S] = x ? to.at(saved, n / S, n % S, 0.0f) : 0;
       }
 #pragma unroll
-      for (int q = 0; q < (BAND + HALO) / S; ++q) {
+      for (int q = 0; q < from.ROWS; ++q) {
         if (!from.has_row(q)) continue;
-        float slope[HALO / S + 1];
+        float slope[from.COLUMNS];
 #pragma unroll
-        for (int k = 0; k < HALO / S + 1; ++k) slope[k] = from.at(source, q, k, 0.0f);
-        each_meeting<S, BAND>(q, [&](int k, int th, int tw, int r, int c) {
+        for (int k = 0; k < from.COLUMNS; ++k) {
+          slope[k] = from.has_column(k) ? widen(from.row(source, q)[k]) : 0;
+        }
+        each_meeting<S, BAND, TAPS>(q, [&](int k, int th, int tw, int r, int c) {
           sums[r][c] += slope[k] * filter[th * TAPS + tw];
           gradients[th * TAPS + tw] += slope[k] * own[r][c];
           // The middle tap is never in the padding, so just one thread has it.
-          if (th == 1 && tw == 1) gradients[PARAMETERS - 1] += slope[k];
+          if (th == TAPS / 2 && tw == TAPS / 2) gradients[PARAMETERS - 1] += slope[k];
         });
       }
       to.set(target, sums);

@@ -34,22 +34,27 @@ __global__ void __launch_bounds__(BLOCK)
 }
 
 // Plane p of `y` gets `scale` times element p of `x`, which starts again after `period` planes.
-// A thread makes one pack, which may span two planes; or one element, if they are shorter.
+// A thread makes one pack, which may span two planes; or one element, if they are shorter. It does
+// so in each `slab` of elements, and the values of one slab are `shift` after those of the last.
 template <class T, int V>
 __global__ void __launch_bounds__(BLOCK)
-    fill_planes(const T* __restrict__ x, T* __restrict__ y, long long count, Divisor length,
-                Divisor period, double scale) {
+    fill_planes(const T* __restrict__ x, T* __restrict__ y, long long count, long long slab,
+                long long shift, Divisor length, Divisor period, double scale) {
   const int per_thread = length.value < V ? 1 : V;
   const long long first = thread_in_grid() * per_thread;
-  if (first >= count) return;
+  if (first >= slab) return;
   long long plane = first;
   const int left = least<long long>(length.value - divide(plane, length), V);
-  const long long own = divide(plane, period), next = own + 1 < period.value ? own + 1 : 0;
-  const T values[] = {x[own], x[next]};
-  const T front = narrow<T>(widen(values[0]) * Acc<T>(scale));
-  const T back = narrow<T>(widen(values[1]) * Acc<T>(scale));
-  Pack<T, V> pack;
+  long long own = divide(plane, period);
+#pragma unroll 1
+  for (long long at = first; at < count; at += slab) {
+    const T values[] = {x[own], x[own + 1 < period.value ? own + 1 : 0]};
+    const T front = narrow<T>(widen(values[0]) * Acc<T>(scale));
+    const T back = narrow<T>(widen(values[1]) * Acc<T>(scale));
+    Pack<T, V> pack;
 #pragma unroll
-  for (int i = 0; i < V; ++i) pack.at[i] = i < left ? front : back;
-  store_first(y + first, pack, least<long long>(count - first, per_thread));
+    for (int i = 0; i < V; ++i) pack.at[i] = i < left ? front : back;
+    store_first(y + at, pack, least<long long>(count - at, per_thread));
+    if ((own += shift) >= period.value) own -= period.value;
+  }
 }

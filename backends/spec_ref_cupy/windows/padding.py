@@ -21,7 +21,7 @@ from spec_ref_cupy.launcher import (
     thread_each,
 )
 from spec_ref_cupy.tuning import planner
-from spec_ref_cupy.windows.volumes import AXES, Shape, in_3d
+from spec_ref_cupy.windows.volumes import AXES, Shape, in_3d, slab_planes
 
 FILE = "padding.cu"
 # A sum of two places must fit an int.
@@ -56,9 +56,12 @@ def _plan(
         )
     axes = [(m, n, margin.before) for m, n, margin in zip(outputs, inputs, margins, strict=True)]
     count, width = math.prod(padded), memory.full_pack(word)
+    planes = slab_planes(count // math.prod(outputs), math.prod(outputs), width)
+    slab = planes * math.prod(outputs)
     return padded, pads[word, width].on(
-        thread_each(ceil_div(count, width if padded[-1] >= width else 1)),
+        thread_each(ceil_div(slab, width if padded[-1] >= width else 1)),
         count=count,
+        slabs=(planes * math.prod(inputs), slab),
         outside=(mode == "constant", mode == "reflect"),
         value=bits,
         **dict(zip(AXES, in_3d(axes, (1, 1, 0)), strict=True)),

@@ -34,6 +34,8 @@ WHOLE_AXIS = PoolWindow(1)
 # For each multiprocessor. With fewer, bands shrink, and then windows are split and blocks shrink.
 ENOUGH_THREADS, ENOUGH_BLOCKS = 1024, 2
 MOST_ROWS, FEWEST_TAPS = 8, 32
+# A running sum of so many terms is within the allowed error.
+MOST_PLAIN_TERMS = 25
 # A pixel of indices must be under 4 GB.
 MAX_CHANNELS = 2**29 - 1
 
@@ -158,6 +160,8 @@ def _plan_backward(pooling: Pooling, width: int, multiprocessors: int) -> Callab
         first, last = np.minimum.accumulate(first[::-1])[::-1], np.maximum.accumulate(last)
         inputs = np.arange(length)
         ends.append((last.searchsorted(inputs), first.searchsorted(inputs, "right") - 1))
+    if math.prod(int((last - first).max()) + 1 for first, last in ends) > MOST_PLAIN_TERMS:
+        width = 1
     grid, items = _items(pooling, pooling.x_shape, width, multiprocessors)
     launch = gradients[pooling.dtype, width].on(
         grid, items=items, size=volume(pooling.y_shape[2:]), pooling=pooling.kind

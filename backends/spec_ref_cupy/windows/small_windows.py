@@ -14,7 +14,7 @@ from spec_ref.kernels.pooling import PoolWindow
 from spec_ref_cupy import memory, sources
 from spec_ref_cupy.launcher import (
     BLOCK,
-    FULL_PACKS,
+    FLOATS,
     WARP,
     Grid,
     Launch,
@@ -24,36 +24,47 @@ from spec_ref_cupy.launcher import (
 from spec_ref_cupy.windows.volumes import MAX_PLACES, Shape
 
 FILE = "small_windows.cu"
-TAPS, MOST_THREADS, PARAMETERS, SUMMED_COLUMNS = (
+MOST_THREADS, MOST_THREADS_OF_LARGE, SUMMED_COLUMNS = (
     sources.constant(FILE, name)
-    for name in ("TAPS", "MOST_THREADS", "PARAMETERS", "SUMMED_COLUMNS")
+    for name in ("MOST_THREADS", "MOST_THREADS_OF_LARGE", "SUMMED_COLUMNS")
 )
-HALO = TAPS - 1
 Kind = sources.enum(FILE, "Pooling")
-STRIDES = (1, 2)
-POOL_STRIDE = 2
+# The taps and strides that have kernels.
+POOLED = (2, 2), (3, 2), (3, 1)
+CONVOLVED = (3, 1), (3, 2), (5, 1), (5, 2), (7, 1)
 MAX_SHARED_BYTES = 48 * 1024
 INDEX_BYTES, FLOAT_BYTES = 8, 4
 # A block of the gradient takes more samples in turn while each multiprocessor has so many blocks.
 BLOCKS_EACH, MOST_SAMPLES = 4, 16
 
 
-def _band(dtype: np.dtype, stride_of_gradient: int = 1) -> int:
-    """Its rows. A convolution's gradient at a stride of 2 has registers for only 8."""
-    return 2 * memory.full_pack(dtype) if stride_of_gradient == 1 else 8
+class Form(NamedTuple):
+    """The arguments of a kernel's template."""
+
+    dtype: np.dtype
+    width: int
+    stride: int
+    band: int
+    taps: int
+
+
+def _form(dtype: np.dtype, taps: int, stride: int, is_filters_gradient: bool = False) -> Form:
+    # Large filters, and a filter's gradient at a stride of 2, leave registers for only 8 rows.
+    is_short = taps > 3 or (is_filters_gradient and stride > 1)
+    width = memory.full_pack(dtype)
+    return Form(dtype, width, stride, 8 if is_short else 2 * width, taps)
 
 
 # float64 takes the general kernels.
-NARROW = [(dtype, width) for dtype, width in FULL_PACKS if dtype.itemsize <= FLOAT_BYTES]
-POOLED = [(dtype, width, _band(dtype)) for dtype, width in NARROW]
+NARROW = [dtype for dtype in FLOATS if dtype.itemsize <= FLOAT_BYTES]
 
-pools = declare(FILE, "pool_small", POOLED)
-pool_gradients = declare(FILE, "pool_small_backward", POOLED)
+pools = declare(FILE, "pool_small", [_form(t, *each) for t in NARROW for each in POOLED])
+pool_gradients = declare(FILE, "pool_small_backward", pools)
 convolutions = declare(
-    FILE, "depthwise_small", [(t, v, s, _band(t)) for t, v in NARROW for s in STRIDES]
+    FILE, "depthwise_small", [_form(t, *each) for t in NARROW for each in CONVOLVED]
 )
 convolution_gradients = declare(
-    FILE, "depthwise_small_backward", [(t, v, s, _band(t, s)) for t, v in NARROW for s in STRIDES]
+    FILE, "depthwise_small_backward", [_form(t, *each, True) for t in NARROW for each in CONVOLVED]
 )
 
 
@@ -85,51 +96,76 @@ class Tiling(NamedTuple):
     """Of the third tile."""
 
 
+class Layout(NamedTuple):
+    """How the threads cover one plane."""
+
+    inputs: Patch
+    outputs: Patch
+    per_plane: int
+    columns: int
+
+
+def _forward_layout(
+    x_shape: Shape, y_shape: Shape, form: Form, padding: Sequence[int], wide: int = 1
+) -> Layout:
+    (_, _, stride, band, taps), (height, width) = form, x_shape[2:]
+    (rows, columns), down = y_shape[2:], band // stride
+    top, left = (-margin for margin in padding)
+    inputs = Patch(height, width, top, left, band - stride + taps, band, wide * stride)
+    outputs = Patch(rows, columns, 0, 0, down, down, wide)
+    return Layout(inputs, outputs, ceil_div(rows, down), ceil_div(columns, wide))
+
+
+def _backward_layout(x_shape: Shape, y_shape: Shape, form: Form, padding: Sequence[int]) -> Layout:
+    (_, _, stride, band, taps), (height, width) = form, x_shape[2:]
+    (rows, columns), down, earlier = y_shape[2:], band // stride, (taps - 1) // stride
+    # A band starts on a multiple of the stride, counting from the padding.
+    top, left = (-(margin % stride) for margin in padding)
+    first_row, first_column = (margin // stride - earlier for margin in padding)
+    inputs = Patch(height, width, top, left, band, band, stride)
+    outputs = Patch(rows, columns, first_row, first_column, down + earlier, down, 1)
+    return Layout(inputs, outputs, ceil_div(height - top, band), ceil_div(width - left, stride))
+
+
 def _tiling(
-    planes: int,
-    x_shape: Shape,
-    y_shape: Shape,
-    dtype: np.dtype,
-    stride: int,
-    band: int,
-    padding: Sequence[int],
-    backward: bool,
-    index_bytes: int = 0,
-    saves_x: bool = False,
+    planes: int, layout: Layout, itemsize: int, index_bytes: int = 0, parameters: int = 0
 ) -> Tiling | None:
-    """There is a third tile for the indices, if they have bytes, or for the saved `x`."""
-    (height, width), (rows, columns), down = x_shape[2:], y_shape[2:], band // stride
-    if backward:
-        # A band starts on a multiple of the stride, counting from the padding.
-        top, left = (-(margin % stride) for margin in padding)
-        first = ((margin - HALO) // stride for margin in padding)
-        inputs = Patch(height, width, top, left, band, band, stride)
-        outputs = Patch(rows, columns, next(first), next(first), (band + HALO) // stride, down, 1)
-        per_plane, columns = ceil_div(height - top, band), ceil_div(width - left, stride)
-    else:
-        inputs = Patch(height, width, -padding[0], -padding[1], band - stride + TAPS, band, stride)
-        outputs = Patch(rows, columns, 0, 0, down, down, 1)
-        per_plane = ceil_div(rows, down)
-    count = planes * per_plane
-    bands = min(max(BLOCK // columns, 1), count)
-    held = [patch.most_in_tile(bands, per_plane) for patch in (inputs, outputs)]
-    movers = (ceil_div(n, p.rows * p.across) for n, p in zip(held, (inputs, outputs), strict=True))
-    threads = ceil_div(max(bands * columns, *movers), WARP) * WARP
-    sizes = [n * dtype.itemsize for n in held]
-    sizes.append(sizes[0] if saves_x else held[1] * index_bytes)
-    pack = memory.PACK_BYTES
-    second, third, shared_bytes = accumulate((ceil_div(n, pack) + 1) * pack for n in sizes)
-    shared_bytes = max(shared_bytes, saves_x * threads * PARAMETERS * FLOAT_BYTES)
-    if threads > MOST_THREADS or shared_bytes > MAX_SHARED_BYTES:
+    """There is a third tile for the indices, if they have bytes, or for the `x` that the gradients
+    of `parameters` need."""
+    (inputs, outputs, per_plane, columns), pack = layout, memory.PACK_BYTES
+    count, patches = planes * per_plane, (inputs, outputs)
+    if max(count, inputs.height * inputs.width) + MAX_SHARED_BYTES > MAX_PLACES:
         return None
-    if max(count, height * width) + MAX_SHARED_BYTES > MAX_PLACES:
+    most_threads = MOST_THREADS_OF_LARGE if parameters > 3 * 3 + 1 else MOST_THREADS
+    for wanted in (BLOCK, BLOCK // 2):
+        bands = min(max(wanted // columns, 1), count)
+        held = [patch.most_in_tile(bands, per_plane) for patch in patches]
+        movers = (ceil_div(n, p.rows * p.across) for n, p in zip(held, patches, strict=True))
+        threads = ceil_div(max(bands * columns, *movers), WARP) * WARP
+        sizes = [n * itemsize for n in held]
+        sizes.append(sizes[0] if parameters else held[1] * index_bytes)
+        second, third, shared_bytes = accumulate((ceil_div(n, pack) + 1) * pack for n in sizes)
+        shared_bytes = max(shared_bytes, threads * parameters * FLOAT_BYTES)
+        if threads <= most_threads and shared_bytes <= MAX_SHARED_BYTES:
+            values = {
+                "bands": (per_plane, columns, count, bands),
+                "inputs": (*inputs[:4], 0, inputs.width * itemsize),
+                "outputs": (*outputs[:4], second, outputs.width * itemsize),
+            }
+            return Tiling(Grid(ceil_div(count, bands), threads, 1, shared_bytes), values, third)
+    return None
+
+
+def _pooling_form(windows: Sequence[PoolWindow], dtype: np.dtype) -> Form | None:
+    if dtype not in NARROW or len(windows) != 2 or windows[0].adaptive:
         return None
-    values = {
-        "bands": (per_plane, columns, count, bands),
-        "inputs": (*inputs[:4], 0, inputs.width * dtype.itemsize),
-        "outputs": (*outputs[:4], second, outputs.width * dtype.itemsize),
-    }
-    return Tiling(Grid(ceil_div(count, bands), threads, 1, shared_bytes), values, third)
+    (down, across), stride = (w.taps for w in windows), windows[0].stride
+    if any((w.stride, w.dilation) != (stride, 1) for w in windows):
+        return None
+    if down == across and (down, stride) in POOLED:
+        return _form(dtype, down, stride)
+    # That kernel also takes smaller windows.
+    return _form(dtype, 3, 2) if stride == 2 and max(down, across) <= 3 else None
 
 
 def plan_pool(
@@ -140,52 +176,40 @@ def plan_pool(
     backward: bool,
 ) -> Launch | None:
     """`scale` is the reciprocal of every window's divisor, or None for maxima."""
-    key = dtype, memory.full_pack(dtype), _band(dtype)
-    fits = (w.taps <= TAPS and (w.stride, w.dilation) == (POOL_STRIDE, 1) for w in windows)
-    if key not in pools or len(windows) != 2 or windows[0].adaptive or not all(fits):
+    if (form := _pooling_form(windows, dtype)) is None:
         return None
     y_shape, padding = (*x_shape[:2], *(w.outputs for w in windows)), [w.padding for w in windows]
-    geometry = math.prod(x_shape[:2]), x_shape, y_shape, dtype, POOL_STRIDE, key[-1], padding
-    tiling = _tiling(*geometry, backward, index_bytes=INDEX_BYTES * (backward and scale is None))
-    if tiling is None:
+    layout = (_backward_layout if backward else _forward_layout)(x_shape, y_shape, form, padding)
+    index_bytes = INDEX_BYTES * (backward and scale is None)
+    if (tiling := _tiling(math.prod(x_shape[:2]), layout, dtype.itemsize, index_bytes)) is None:
         return None
     values = tiling.values | {"taps_down": windows[0].taps, "taps_across": windows[1].taps}
     values |= {"pooling": Kind.MAXIMA if scale is None else Kind.AVERAGES, "scale": scale or 0}
     if backward:
-        return pool_gradients[key].on(tiling.grid, indices_offset=tiling.extra_offset, **values)
-    return pools[key].on(tiling.grid, **values)
+        return pool_gradients[form].on(tiling.grid, indices_offset=tiling.extra_offset, **values)
+    return pools[form].on(tiling.grid, **values)
 
 
-class _Arguments(NamedTuple):
-    """Those of a depthwise kernel's template."""
-
-    dtype: np.dtype
-    width: int
-    stride: int
-    band: int
-
-
-def _variant(
+def _depthwise_form(
     taps: Shape, windows: Sequence[Window], dtype: np.dtype, backward: bool
-) -> _Arguments | None:
-    stride = windows[0].stride
-    fits = (w[:2] == (stride, 1) and max(w.before, w.after) <= 1 for w in windows)
-    if taps != (TAPS, TAPS) or stride not in STRIDES or dtype.itemsize > FLOAT_BYTES:
+) -> Form | None:
+    side, stride = taps[0], windows[0].stride
+    fits = (w[:2] == (stride, 1) and max(w.before, w.after) <= side // 2 for w in windows)
+    if taps != (side, side) or (side, stride) not in CONVOLVED or dtype not in NARROW:
         return None
-    band = _band(dtype, stride if backward else 1)
-    return _Arguments(dtype, memory.full_pack(dtype), stride, band) if all(fits) else None
+    return _form(dtype, side, stride, backward) if all(fits) else None
 
 
 def plan_depthwise(
     x_shape: Shape, y_shape: Shape, taps: Shape, windows: Sequence[Window], dtype: np.dtype
 ) -> Launch | None:
-    if (key := _variant(taps, windows, dtype, False)) is None:
+    if (form := _depthwise_form(taps, windows, dtype, False)) is None:
         return None
-    planes, padding = math.prod(x_shape[:2]), [w.before for w in windows]
-    tiling = _tiling(planes, x_shape, y_shape, dtype, key.stride, key.band, padding, False)
-    if tiling is None:
+    wide = FLOAT_BYTES // dtype.itemsize if form.stride == 1 else 1
+    layout = _forward_layout(x_shape, y_shape, form, [w.before for w in windows], wide)
+    if (tiling := _tiling(math.prod(x_shape[:2]), layout, dtype.itemsize)) is None:
         return None
-    return convolutions[key].on(tiling.grid, channels=x_shape[1], **tiling.values)
+    return convolutions[form].on(tiling.grid, channels=x_shape[1], **tiling.values)
 
 
 def plan_depthwise_backward(
@@ -198,18 +222,17 @@ def plan_depthwise_backward(
 ) -> tuple[Launch, Shape] | None:
     """And the shape of its partial sums, with their first three axes as one."""
     (samples, channels), padding = x_shape[:2], [w.before for w in windows]
-    if (key := _variant(taps, windows, dtype, True)) is None or samples > MAX_PLACES:
+    if (form := _depthwise_form(taps, windows, dtype, True)) is None or samples > MAX_PLACES:
         return None
-    geometry = channels, x_shape, y_shape, dtype, key.stride, key.band, padding
-    tiling = _tiling(*geometry, backward=True, saves_x=True)
-    if tiling is None:
+    layout, parameters = _backward_layout(x_shape, y_shape, form, padding), math.prod(taps) + 1
+    if (tiling := _tiling(channels, layout, dtype.itemsize, parameters=parameters)) is None:
         return None
-    blocks, (per_plane, columns, *_) = tiling.grid.blocks, tiling.values["bands"]
+    blocks, (_, _, per_plane, columns) = tiling.grid.blocks, layout
     room = max(samples * blocks // (BLOCKS_EACH * multiprocessors), 1)
     turns = ceil_div(samples, min(room, MOST_SAMPLES))
     parts = ceil_div(columns, SUMMED_COLUMNS)
     sizes = math.prod(x_shape[1:]), math.prod(y_shape[1:])
-    launch = convolution_gradients[key].on(
+    launch = convolution_gradients[form].on(
         tiling.grid._replace(blocks=blocks * turns),
         x_offset=tiling.extra_offset,
         samples=(*sizes, blocks, samples, ceil_div(samples, turns)),
@@ -217,4 +240,4 @@ def plan_depthwise_backward(
         channels=channels,
         **tiling.values,
     )
-    return launch, (turns * per_plane * parts, channels, PARAMETERS)
+    return launch, (turns * per_plane * parts, channels, parameters)

@@ -11,6 +11,8 @@ Shape = tuple[int, ...]
 
 AXES = ("depth", "height", "width")
 MAX_PLACES = 2**31 - 1
+# A thread that makes a pack in each of so many slabs does its index arithmetic once for them all.
+MOST_SLABS = 4
 
 
 def in_3d(values: Sequence[T], leading: T) -> tuple[T, ...]:
@@ -24,3 +26,9 @@ def volume(lengths: Sequence[int]) -> Shape:
             f"on CUDA a plane of windows has at most {MAX_PLACES} places, got {tuple(lengths)}"
         )
     return in_3d(lengths, 1)
+
+
+def slab_planes(planes: int, length: int, width: int) -> int:
+    """The planes of a slab. The next then starts on a pack, so a thread meets the same places."""
+    period = width // math.gcd(length, width)
+    return min(-(-planes // (MOST_SLABS * period)) * period, planes)

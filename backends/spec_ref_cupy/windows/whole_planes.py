@@ -24,6 +24,7 @@ from spec_ref_cupy.launcher import (
     thread_each,
 )
 from spec_ref_cupy.tuning import planner
+from spec_ref_cupy.windows.volumes import slab_planes
 
 FILE = "whole_planes.cu"
 
@@ -68,9 +69,12 @@ def means(x: Array, scale: float) -> Array:
 @planner
 def _plan_fill(shape: tuple[int, ...], period: int, dtype: np.dtype, scale: float) -> Launch:
     count, length, width = math.prod(shape), math.prod(shape[2:]), memory.full_pack(dtype)
+    planes = slab_planes(count // length, length, width)
     return filling[dtype, width].on(
-        thread_each(ceil_div(count, width if length >= width else 1)),
+        thread_each(ceil_div(planes * length, width if length >= width else 1)),
         count=count,
+        slab=planes * length,
+        shift=planes % period,
         length=length,
         period=period,
         scale=scale,

@@ -11,7 +11,7 @@ import pytest
 import spec_ref as flow
 from spec_ref import nn
 from spec_ref_cupy import tuning
-from spec_ref_cupy.windows import blas, convolving
+from spec_ref_cupy.windows import blas, convolving, small_windows
 from spec_ref_cupy_emulated import KernelFault
 from spec_ref_cupy_emulated.emulator import Manner
 
@@ -26,7 +26,7 @@ def results(module, values, device):
     # A view that starts one element into its memory.
     x = flow.tensor(np.append(values.flat[0], values), device=device)[1:].reshape(values.shape)
     y = module(x := x.detach().requires_grad_())
-    y.backward(flow.tensor(whole_numbers(y.shape, 1), device=device))
+    y.backward(flow.tensor(whole_numbers(y.shape, 1), dtype=y.dtype, device=device))
     return [t.detach().numpy() for t in (y, x.grad, *(p.grad for p in module.parameters()))]
 
 
@@ -68,6 +68,34 @@ def test_tiles_that_span_planes_or_cut_them(shape, padding):
     x, channels = whole_numbers(shape), shape[1]
     assert_as_on_cpu(nn.MaxPool2d(3, 2, padding, ceil_mode=True), x)
     assert_as_on_cpu(nn.Conv2d(channels, channels, 3, 2, padding, groups=channels), x)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(3, 5, 37, 29), (2, 45, 7, 8), (1, 2, 18, 200)], ids=str)
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_each_tiled_window(gpu, shape, is_padded, dtype):
+    """The sums are small enough to be exact in 16 bits."""
+    x, channels = whole_numbers(shape).clip(-1, 1).astype(dtype), shape[1]
+    modules = [
+        nn.Conv2d(channels, channels, taps, stride, taps // 2 * is_padded, groups=channels)
+        for taps, stride in small_windows.CONVOLVED
+    ]
+    for taps, stride in (*small_windows.POOLED, ((1, 2), 2)):
+        window = taps, stride, int(is_padded and taps != (1, 2))
+        modules += [nn.MaxPool2d(*window), nn.AvgPool2d(*window, divisor_override=4)]
+    for module in modules:
+        gpu.recent_launches.clear()
+        assert_as_on_cpu(module.to(getattr(flow, dtype)), x)
+        assert sum("_small" in launch.expression for launch in gpu.recent_launches) == 2, module
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("shape", [(7, 11, 5, 9), (1, 33, 3, 3), (3, 5, 6, 14)], ids=str)
+def test_slabs_of_planes_that_end_within_a_pack(shape, dtype):
+    x = whole_numbers(shape).astype(dtype)
+    for module in (nn.ReflectionPad2d((2, 0, 1, 1)), nn.ZeroPad2d((3, -1, 0, 2))):
+        assert_as_on_cpu(module, x)
+    assert_as_on_cpu(nn.Conv2d(shape[1], 7, 1).to(getattr(flow, dtype)), x.clip(-1, 1))
 
 
 @pytest.mark.parametrize("special", [-np.inf, np.nan, 4])
