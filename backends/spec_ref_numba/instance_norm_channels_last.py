@@ -383,7 +383,7 @@ def _run(
         items *= steps
     run = channels if tiling.fold == 1 else length * channels
     settings += sizes, passes, *meeting
-    streaming.run(function, items, moved_bytes, operands, settings, output, run, steps)
+    streaming.run(function, items, moved_bytes, operands, settings, output, run, steps, meeting[1])
 
 
 def forward(operands: tuple[np.ndarray, ...], settings: tuple[Any, ...]) -> None:

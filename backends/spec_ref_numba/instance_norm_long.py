@@ -160,12 +160,10 @@ def _run(
     samples, channels, length = output.shape
     planes, pieces = samples * channels, length // PIECE
     steps = 2 * pieces
-    settings += np.empty((planes, pieces, 2)), np.zeros(planes, np.int64)
-    if planes >= PLANES_PER_THREAD * launch.THREADS:
-        streaming.run(function, planes, moved_bytes, operands, (*settings, steps), output, length)
-    else:
-        items = planes * steps
-        streaming.run(function, items, moved_bytes, operands, (*settings, 1), output, length, steps)
+    summed, is_whole = np.zeros(planes, np.int64), planes >= PLANES_PER_THREAD * launch.THREADS
+    items, each, in_turn = (planes, steps, 0) if is_whole else (planes * steps, 1, steps)
+    settings += np.empty((planes, pieces, 2)), summed, each
+    streaming.run(function, items, moved_bytes, operands, settings, output, length, in_turn, summed)
 
 
 def forward(operands: tuple[np.ndarray, ...], settings: tuple[Any, ...]) -> None:

@@ -121,11 +121,13 @@ def run(
     output: np.ndarray,
     row: int,
     in_turn: int = 0,
+    counters: np.ndarray | None = None,
 ) -> None:
     """`launch.run` for a kernel whose last argument is `streams`, and which may be run again.
 
     `output` starts on a line of the cache if it is large, and is written in runs of `row` values.
     With `in_turn`, items are claimed singly, and each so many of them make a part of the output.
+    `counters` are those on which its threads wait for each other. Each run starts them at 0.
     """
     chunk = 1 if in_turn else 0
     if output.nbytes < STREAMED_BYTES or row * output.itemsize % 16:
@@ -133,6 +135,8 @@ def run(
         return
 
     def call(count: int, streams: bool) -> None:
+        if counters is not None:
+            counters[:] = 0
         launch.run(function, count, moved_bytes, arrays, (*settings, streams), chunk)
 
     name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"

@@ -59,6 +59,46 @@ def test_results_are_the_same_bits_either_way(dtype, monkeypatch):
     assert len({kind.kernel for kind in streaming._choices}) == 11
 
 
+RERUN = {
+    "instance-norm": lambda nn: nn.InstanceNorm2d(8, affine=True, track_running_stats=True),
+    "batch-norm": lambda nn: nn.BatchNorm2d(8),
+    "frozen-batch-norm": lambda nn: nn.BatchNorm2d(8).eval(),
+    "group-norm": lambda nn: nn.GroupNorm(2, 8),
+    "layer-norm": lambda nn: nn.LayerNorm(256),
+    "softmax": lambda nn: nn.Softmax(-1),
+    "activation": lambda nn: nn.LeakyReLU(),
+    "upsample": lambda nn: nn.Upsample(scale_factor=1.5, mode="bilinear"),
+}
+
+
+@pytest.mark.parametrize("layout", [flow.contiguous_format, flow.channels_last], ids=str)
+@pytest.mark.parametrize("name", RERUN)
+def test_a_measurement_starts_afresh_and_changes_no_result(name, layout, monkeypatch):
+    """It runs a kernel again on the caller's own output, whose threads must again wait in turn."""
+    values, run = normal((1, 8, 700, 256), "float32"), launch.run
+
+    def checked_run(function, items, moved_bytes, arrays, settings=(), chunk=0):
+        counters = [a for a in settings if isinstance(a, np.ndarray) and a.dtype == np.int64]
+        assert not (chunk and any(map(np.any, counters)))
+        run(function, items, moved_bytes, arrays, settings, chunk)
+
+    def bits(saved_choice):
+        monkeypatch.setattr(streaming, "_choices", {})
+        monkeypatch.setattr(streaming, "_read", lambda file: saved_choice)
+        layer = RERUN[name](flow.nn).to("numba")
+        leaf = there(values).contiguous(layout).requires_grad_()
+        y = layer(leaf)
+        y.backward(y.detach())
+        assert streaming._choices
+        results = y.detach(), leaf.grad, *layer.buffers(), *(p.grad for p in layer.parameters())
+        return [result.numpy().tobytes() for result in results]
+
+    monkeypatch.setattr(streaming, "STREAMED_BYTES", buffers.SMALLEST_POOLED)
+    monkeypatch.setattr(streaming, "_save", lambda file, streams: None)
+    monkeypatch.setattr(launch, "run", checked_run)
+    assert bits(None) == bits(False)
+
+
 class Machine:
     """Stands for a kernel, on a clock that only its calls move."""
 
