@@ -70,6 +70,21 @@ def _transpose(work: Work, target: First, source: First, layout: Integers, items
         tile, end = (tile + 1, end) if tile + 1 < end else claim(work)
 
 
+@template
+def _copy_singly(work: Work, target: First, source: First, layout: Integers, itemsize: int) -> None:
+    offsets, (pitches, steps) = stack_space(layout, 2), strides_at(layout)
+    target_step, source_step = layout[steps], layout[steps + 1]
+    tile, end = claim(work)
+    while tile < end:
+        rows, length = locate(layout, tile, offsets)
+        for row in range(rows):
+            to = moved(target, offsets[0] + row * layout[pitches])
+            start = moved(source, offsets[1] + row * layout[pitches + 1])
+            for at in range(length):
+                to[at * target_step] = start[at * source_step]
+        tile, end = (tile + 1, end) if tile + 1 < end else claim(work)
+
+
 @kernel
 def _copy(work: Any, target: Any, source: Any, streams: bool) -> None:
     """Each item is a line of the cache. The floats are only moved, so any bits are safe."""
@@ -101,14 +116,20 @@ def _plan(shape: tuple[int, ...], itemsize: int, *strides: tuple[int, ...]) -> A
     *outer, last = tiling.merged(sorted(axes, key=lambda axis: -axis.strides[0]))
     if last.strides == (itemsize, itemsize) and last.length * itemsize >= SHORTEST_ROW_BYTES:
         return _copy_rows[()], *tiling.layout_of([*outer, last])
-    column = next((axis for axis in outer if axis.strides[1] == itemsize), None)
-    if column is None or last.strides[0] != itemsize or itemsize not in WORDS:
+    if itemsize not in WORDS or np.any(np.remainder(strides, itemsize)):
         return None
-    if min(column.length, last.length) < LANES or np.any(np.remainder(strides, itemsize)):
+    order = [Axis(n, (a // itemsize, b // itemsize)) for n, (a, b) in (*outer, last)]
+    long = [place for place, axis in enumerate(order) if axis.length >= LANES]
+    column = next((place for place in long[:-1] if order[place].strides[1] == 1), None)
+    if column is not None and last.strides[0] == itemsize and last.length >= LANES:
+        order = [*order[:column], *order[column + 1 : -1], order[column], order[-1]]
+        return _transpose[WORDS[itemsize]], *tiling.layout_of(order, TRANSPOSED_TILE)
+    if not long:
         return None
-    outer.remove(column)
-    order = [Axis(n, (a // itemsize, b // itemsize)) for n, (a, b) in (*outer, column, last)]
-    return _transpose[WORDS[itemsize]], *tiling.layout_of(order, TRANSPOSED_TILE)
+    # A tile spans the two innermost long axes. Short ones, as in a pixel shuffle, go outside it.
+    inner = [order[place] for place in long[-2:]]
+    order = [axis for place, axis in enumerate(order) if place not in long[-2:]] + inner
+    return _copy_singly[WORDS[itemsize]], *tiling.layout_of(order)
 
 
 def copy_into(destination: np.ndarray, source: np.ndarray) -> None:

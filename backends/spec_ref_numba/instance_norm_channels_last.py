@@ -23,8 +23,8 @@ from spec_ref_numba.compiling import Kernel, kernel, part
 from spec_ref_numba.launch import claim, count_up, wait_for
 from spec_ref_numba.simd import LANES, load, moved, multiply_add, pointer, splat, store, take
 
-# The factors of so many channels stay in the nearest cache.
-WIDEST_BAND = 512
+# Whole rows are read in the order of memory. That gains more than narrow bands' cached factors.
+WIDEST_BAND = 2048
 # Fewer channels than this are folded: several positions make one row, which fills whole vectors.
 NARROWEST_ROW = 64
 # So many rows are taken together, which share a load of their channels' numbers.

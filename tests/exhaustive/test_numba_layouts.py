@@ -27,7 +27,7 @@ NORM_SHAPES = [
     (2, 63, 2100),
     (9, 64, 1100),
     (1, 100, 700),
-    (1, 515, 300),
+    (1, 2051, 300),
     (2, 4099, 5),
 ]
 
@@ -179,7 +179,7 @@ def test_results_depend_on_neither_threads_nor_batch_nor_streaming(shape, layer,
 def test_no_kernel_touches_memory_past_a_channels_last_array():
     printed = run_python(f"""{GUARDED_BUFFERS}
 for dtype in (flow.bfloat16, flow.float32):
-    for channels in (*range(2, 42), 65, 513):
+    for channels in (*range(2, 42), 65, 2049):
         for plane in ((2, 3), (5, 13), (1, 6000 if channels < 10 else 300)):
             x = flow.ones(1, channels, *plane, dtype=dtype, device="numba")
             x = x.contiguous(memory_format=flow.channels_last).requires_grad_()

@@ -143,3 +143,12 @@ def test_an_activation_writes_into_out_unless_that_is_read_only(kernels, arrange
     out = np.copy(x)
     assert kernels.activation(out, "leaky_relu", 0.25, 0.0, out=out) is out
     np.testing.assert_array_equal(out, due)
+
+
+@pytest.mark.parametrize("word", ["uint16", "uint32", "uint64"])
+@pytest.mark.parametrize("axes", [(0, 3, 1, 4, 2), (0, 2, 4, 1, 3), (3, 4, 0, 1, 2)], ids=str)
+def test_a_shuffle_of_short_and_long_axes_keeps_every_bit(kernels, axes, word):
+    source = RANDOM.randint(0, np.iinfo(word).max, (9, 2, 3, 37, 41), word).transpose(axes)
+    destination = np.empty(source.shape, word)
+    kernels.copy_into(destination, source[::-1])
+    np.testing.assert_array_equal(destination, source[::-1])
