@@ -70,6 +70,7 @@ def _memory_bound() -> Iterator[Task]:
     yield task("average-pool", _layer("AvgPool2d", 2), 16, 128, 55, 57, reads_back=0)
     yield task("global-pool", _layer("AdaptiveAvgPool2d", 1), 64, 1280, 7, 7, reads_back=0)
     yield task("reflection-pad", _layer("ReflectionPad2d", 1), 8, 64, 128, 128, reads_back=0)
+    yield task("pixel-shuffle", _layer("PixelShuffle", 2), 8, 256, 56, 56, reads_back=0)
     yield task("unfold", _layer("Unfold", 3, padding=1), 4, 64, 56, 56, reads_back=0)
 
 
@@ -90,6 +91,7 @@ def _products() -> Iterator[Task]:
     yield conv("1x1-expand", 8, 56, 24, 144, 1)
     yield conv("depthwise", 8, 56, 144, 144, 3, 1, 1, groups=144)
     yield conv("depthwise-stride-2", 8, 14, 576, 576, 3, 2, 1, groups=576)
+    yield conv("depthwise-7x7", 8, 56, 96, 96, 7, 1, 3, groups=96)
     yield conv("32-groups", 8, 28, 256, 256, 3, 1, 1, groups=32)
     yield Task(
         PRODUCTS, "conv-transpose", _layer("ConvTranspose2d", 128, 64, 4, 2, 1), (8, 128, 32, 32)
