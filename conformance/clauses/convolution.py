@@ -106,15 +106,23 @@ def long_sums(kit: Kit, backward: bool) -> None:
 def depthwise(kit: Kit, backward: bool) -> None:
     """Depthwise filters of 3x3, 5x5 and 7x7, which often have kernels of their own, are right at
     strides of 1 and 2, with and without padding, and on a plane smaller than the filter."""
+
+    def whole(*shape: int) -> np.ndarray:
+        """Their sums are exact in 16 bits, so only a misplaced or missing term shows."""
+        return kit.noise.array(kit.random.randint(-2, 3, shape))
+
     for taps, stride in product((3, 5, 7), (1, 2)):
         for padding, plane in ((taps // 2, (18, 21)), (taps // 2, (2, 4)), (0, (taps + 9, 12))):
             options = dict.fromkeys(("in_channels", "out_channels", "groups"), 3)
             options |= {"kernel_size": taps, "stride": stride, "padding": padding}
-            state = {"weight": kit.normal((3, 1, taps, taps)), "bias": kit.normal(3)}
-            _check(kit, Sample(options, {"x": kit.normal((2, 3, *plane))}, state), backward)
+            state = {"weight": whole(3, 1, taps, taps), "bias": whole(3)}
+            outputs = ((length + 2 * padding - taps) // stride + 1 for length in plane)
+            gradient: dict[str, Any] = {"dy": whole(2, 3, *outputs), "judges_forward": False}
+            sample = Sample(options, {"x": whole(2, 3, *plane)}, state)
+            runs.check(kit, sample, **gradient if backward else {})
 
 
-@with_filters("parameters-alone-backward", "forward", dtypes=FLOATS)
+@with_filters("parameters-alone-backward", "forward")
 def parameters_alone_backward(kit: Kit) -> None:
     """An input that needs no gradient, as a network's first does, gets none. Those of the weight
     and the bias are as ever."""
