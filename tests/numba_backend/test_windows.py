@@ -71,6 +71,14 @@ def test_convolutions(random, name, most_direct, monkeypatch):
         require_agreement(module, (random.randint(1, 6), inputs, *lengths), random)
 
 
+@pytest.mark.parametrize("name", ["Conv2d", "ConvTranspose2d"])
+@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(3, 190, 1), (191, 31, 1), (10, 66, 2)])
+def test_narrow_pointwise_convolutions_on_long_planes(random, name, inputs, outputs, groups):
+    module = getattr(nn, name)(inputs, outputs, 1, groups=groups)
+    for plane in ((23, 23), (600, 1), (3, 1001)):
+        require_agreement(module, (2, inputs, *plane), random)
+
+
 @pytest.mark.parametrize("name", ["Conv", "ConvTranspose"])
 def test_wide_convolutions_that_are_not_unfolded(name, monkeypatch):
     from spec_ref_numba.windows import shifted

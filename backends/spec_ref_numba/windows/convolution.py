@@ -14,7 +14,7 @@ from spec_ref.kernels.rounding import ieee
 from spec_ref_numba import buffers, copying
 from spec_ref_numba.templates import working
 from spec_ref_numba.windows import direct, planewise, products, shifted
-from spec_ref_numba.windows.tiles import Geometry, Span, geometry_of
+from spec_ref_numba.windows.tiles import Geometry, Span, geometry_of, is_pointwise
 from spec_ref_numba.windows.widening import narrowed, widened
 
 Windows = tuple[Window, ...]
@@ -24,6 +24,8 @@ Shape = tuple[int, ...]
 MOST_DIRECT_FILTERS, MOST_DIRECT_CHANNELS = 32, 64
 # So are somewhat more on an image's few channels, where the products would be short too.
 IMAGE_CHANNELS = 4
+# So is a 1x1 kernel on long planes, with few channels on one side and at most these on the other.
+MOST_POINTWISE_CHANNELS, LONG_PLANE = 192, 512
 # Of 16-bit values, which BLAS lacks: about so many are widened at once.
 WIDENED_AT_ONCE = 2**21
 
@@ -43,10 +45,21 @@ class Layer(NamedTuple):
     taps: int
 
     @property
-    def is_direct(self) -> bool:
+    def is_narrow(self) -> bool:
         most_channels = MOST_DIRECT_CHANNELS if self.taps > 1 else 1
         most_filters = MOST_DIRECT_FILTERS * (2 if self.channels <= IMAGE_CHANNELS else 1)
         return self.filters <= most_filters and self.channels <= most_channels
+
+    @property
+    def is_direct(self) -> bool:
+        """For its outputs. The gradient of a 1x1 kernel's weights is quicker by BLAS."""
+        fewer, more = sorted((self.filters, self.channels))
+        return self.is_narrow or (
+            fewer <= MOST_DIRECT_FILTERS
+            and more <= MOST_POINTWISE_CHANNELS
+            and is_pointwise(self.geometry)
+            and math.prod(span.outputs for span in self.geometry) >= LONG_PLANE
+        )
 
     @property
     def is_shifted(self) -> bool:
@@ -109,7 +122,7 @@ def _spread(
     is_quicker = mirror and (mirror.is_direct or mirror.is_shifted or layer.unfolds_far_more)
     if mirror and is_quicker and _is_finite(weight):
         _convolve(y, values, layer.turned(weight), bias, mirror)
-    elif layer.channels == 1 and layer.is_direct:
+    elif layer.channels == 1 and layer.is_narrow:
         y, values = (array.reshape(len(y), -1, array.shape[3]) for array in (y, values))
         planewise.spread_into(y, values, weight.reshape(-1, layer.taps), bias, layer.geometry)
     else:
@@ -117,7 +130,7 @@ def _spread(
 
 
 def _weight_gradient(dy: np.ndarray, x: np.ndarray, layer: Layer) -> np.ndarray:
-    if layer.is_direct:
+    if layer.is_narrow:
         if _is_finite(found := direct.weight_gradient(dy, x, layer.geometry)):
             return found
     elif layer.unfolds_far_more and (mirror := layer.mirrored()):
