@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from spec_ref.core import dtypes, global_tensors, ranks, views
+from spec_ref.core.autograd import is_grad_enabled
 from spec_ref.core.operations import Result
 from spec_ref.core.size import Size
 from spec_ref.core.tape import record
@@ -160,7 +161,7 @@ def _call(
     is_folded = fold is not None and result.shape == operands[0].shape
     y = x.on_same_device(reshaped(result, x.shape) if is_folded else result)
 
-    for place in operator.gradient_places:
+    for place in operator.gradient_places if is_grad_enabled() else ():
         tensor = arguments[place]
         if tensor is not None and (tensor._requires_grad or tensor._history or tensor._view_of):
             known = dict(zip(operator.forward.parameters, operands, strict=True))
