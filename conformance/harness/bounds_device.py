@@ -34,6 +34,21 @@ def as_exact(value: Any) -> Any:
 
 @ieee
 def run_kernel(operator: Operator, kernel: Kernel, *arguments: Any) -> Any:
+    results = _bounds(operator, kernel, *arguments)
+    if kernel is operator.backward and operator.sharding == "elementwise":
+        return _as_product(results, arguments[0])
+    return results
+
+
+def _as_product(result: Any, *factors: Any) -> Any:
+    """It is left open where a factor was too large to store."""
+    for factor in factors if isinstance(result, Bounded) else ():
+        if (spoilt := factor.overflows()).any():
+            result = result.left_open(spoilt & np.isfinite(result.nominal()))
+    return result
+
+
+def _bounds(operator: Operator, kernel: Kernel, *arguments: Any) -> Any:
     if allows(operator.name, "tf32", getattr(arguments[0], "dtype", None)):
         arguments = tuple(
             in_tf32(argument) if isinstance(argument, Bounded) and name != "bias" else argument
@@ -91,10 +106,7 @@ class _BoundsKernels(spec_ref.DeviceKernels[Any]):
         return total.left_open(left.undefined() | right.undefined())
 
     def multiply(self, left: Any, right: Any) -> Any:
-        product = _arithmetic(np.multiply, left, right)
-        if isinstance(product, Bounded) and (spoilt := left.overflows() | right.overflows()).any():
-            return product.left_open(spoilt & np.isfinite(product.nominal()))
-        return product
+        return _as_product(_arithmetic(np.multiply, left, right), left, right)
 
     def sum(self, array: Any, axes: tuple[int, ...]) -> Any:
         total = _arithmetic(lambda terms: terms.sum(axes, keepdims=True), array)

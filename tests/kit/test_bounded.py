@@ -74,6 +74,13 @@ def test_a_deviation_that_is_all_rounding_leaves_only_its_own_gradient_open():
         compare(np.float32([[-0.8, 0.6], [-0.707, 0.707]]), due)
 
 
+def test_a_gradient_that_overflows_before_an_activation_leaves_only_its_own_element_open():
+    device = bounds_device.backend().device
+    x = flow.tensor([1024, 2, -20, -20], flow.float16, device, requires_grad=True)
+    flow.nn.GLU(0)(x).backward(flow.full((2,), 1024, dtype=flow.float16, device=device))
+    assert bounds_device.due(x.grad).undefined().tolist() == [False, False, True, False]
+
+
 def test_a_factor_that_overflows_leaves_only_its_own_product_open():
     x = flow.tensor([89.0, 88.0], device=bounds_device.backend().device, requires_grad=True)
     y = x.exp()
