@@ -9,7 +9,7 @@ import pytest
 from conformance.numerics.checks import Mismatch
 from conformance.report.document import read_baseline
 from conformance.timing.estimates import Estimate, estimate
-from conformance.timing.measurement import Measurement, judge
+from conformance.timing.measurement import Measurement, judge, refuse_unreachable
 from tests.running import command, run_suite
 
 CHEATS = "--backend=tests.timing.cheats:"
@@ -119,7 +119,6 @@ def measured(speedup, share, spread=1.1):
     [
         (measured(0.95, 0.5), None, None),
         (measured(0.85, 0.5), None, "no more than the reference"),
-        (measured(5, 4.5), None, "cannot reach"),
         (measured(5, 0.28), None, None),
         (measured(5, 0.25), None, "at least 30%"),
         (measured(5, 0.4), measured(10, 0.8), "2 times the baseline"),
@@ -129,10 +128,16 @@ def measured(speedup, share, spread=1.1):
 )
 def test_a_requirement_fails_only_on_the_whole_interval(found, earlier, says):
     if says is None:
-        assert judge(found, 0.3, 4, earlier) is None
+        assert judge(found, 0.3, earlier) is None
     else:
         with pytest.raises(Mismatch, match=says):
-            judge(found, 0.3, 4, earlier)
+            judge(found, 0.3, earlier)
+
+
+def test_a_rate_is_unreachable_only_on_the_whole_interval():
+    assert refuse_unreachable(measured(5, 4.3).share, 4) is None
+    with pytest.raises(Mismatch, match="cannot reach"):
+        refuse_unreachable(measured(5, 4.5).share, 4)
 
 
 def report_with(found):
