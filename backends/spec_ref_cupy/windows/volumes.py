@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
+from spec_ref_cupy.launcher import ceil_div
+
 T = TypeVar("T")
 Shape = tuple[int, ...]
 
@@ -31,4 +33,4 @@ def volume(lengths: Sequence[int]) -> Shape:
 def slab_planes(planes: int, length: int, width: int) -> int:
     """The planes of a slab. The next then starts on a pack, so a thread meets the same places."""
     period = width // math.gcd(length, width)
-    return min(-(-planes // (MOST_SLABS * period)) * period, planes)
+    return min(ceil_div(planes, MOST_SLABS * period) * period, planes)
