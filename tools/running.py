@@ -69,7 +69,7 @@ def run_suite(*arguments, cwd=ROOT, env=None, ranks=1):
 def failures(backend, cases, scratch):
     """Each failing case and its message, found only as they are asked for."""
     for case in cases:
-        if case.profile == "distributed":
+        if case.clause.kind == "distributed":
             outcome = run_on_ranks(backend, case, scratch, size=3)
         else:
             outcome = run_case(backend, case, scratch)

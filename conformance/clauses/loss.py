@@ -82,13 +82,13 @@ def _loss_or_exception(kit: Kit, scores: Any, classes: Any, due: Any) -> None:
 
 
 @contextmanager
-def unless_refused() -> Iterator[None]:
+def unless_refused(*others: type[Exception]) -> Iterator[None]:
     """The block may end in a clear exception."""
     try:
         yield
     except UnsupportedOperator:
         raise
-    except (IndexError, ValueError, RuntimeError):
+    except (IndexError, ValueError, RuntimeError, *others):
         pass
 
 

@@ -178,3 +178,18 @@ def no_batch(kit: Kit) -> None:
     except (AssertionError, ValueError, RuntimeError):
         return
     kit.expect(y, _close([-0.5, 0.5]))
+
+
+@about("SyncBatchNorm")("convert", "convert_sync_batchnorm")
+def convert(kit: Kit) -> None:
+    """Each BatchNorm in a tree becomes a SyncBatchNorm with its settings and its very tensors.
+    The root is returned, converted if it is one itself. Other modules stay."""
+    nn, settings = kit.nn, ("num_features", "eps", "momentum", "affine", "track_running_stats")
+    norms = [nn.BatchNorm1d(2, 0.5, 0.25), nn.BatchNorm3d(3, affine=False), nn.BatchNorm2d(4)]
+    tree = nn.Sequential(norms[0], nn.Sequential(kept := nn.InstanceNorm2d(3), norms[1]))
+    same_items([kit.cls.convert_sync_batchnorm(tree), tree[1][0]], [tree, kept])
+    converted = tree[0], tree[1][1], kit.cls.convert_sync_batchnorm(norms[2])
+    for old, new in zip(norms, converted, strict=True):
+        holds(isinstance(new, kit.cls), f"a SyncBatchNorm in the place of {old}")
+        equal(*([getattr(module, name) for name in settings] for module in (new, old)))
+        same_items(tensors(new).values(), tensors(old).values())

@@ -28,6 +28,7 @@ def signature(kit: Kit) -> None:
 
 
 for _name, _subject in SUBJECTS.items():
-    for _check in (presence, signature) if _subject.profile == "utilities" else ():
+    _has_members = _subject.is_of_a_family and _subject.signatures and not _subject.is_module
+    for _check in (presence, signature) if _has_members else ():
         _chapter = Chapter(_subject.chapter, [_name], kind=_check.__name__)
         _chapter(_check.__name__, *_subject.signatures)(_check)

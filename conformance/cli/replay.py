@@ -176,7 +176,7 @@ def main(options: argparse.Namespace) -> int:
         choice = replace(choice, device=options.device or choice.device)
         if case.is_timed:
             return _replay_timed(replay, choice, options)
-        if case.profile == "distributed" and not ranks.is_launched():
+        if case.clause.kind == "distributed" and not ranks.is_launched():
             command = replay_files.command(options.file, replay.ranks)
             raise CommandError(f"it needs ranks: {command}")
         _tell(f"replaying {case.id} on {choice.name}")

@@ -16,6 +16,7 @@ from conformance.model.clause import (
     DEFAULT_PROFILES,
     FLOAT32,
     INFERENCE,
+    PARALLEL,
     REGISTRY,
     Case,
     Clause,
@@ -72,7 +73,7 @@ def family_profiles() -> list[str]:
 
 
 def profiles() -> list[str]:
-    return [*DEFAULT_PROFILES, *family_profiles(), BEYOND_INT32]
+    return [*DEFAULT_PROFILES, *family_profiles(), PARALLEL, BEYOND_INT32]
 
 
 def chosen_profiles(names: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,23 @@ def _scheme_options(scheme: Scheme) -> dict[str, Any]:
     return {setting: scheme.rule, "quantization_bit": scheme.bits}
 
 
+@ieee
 def quantize(x: Bounded, scale: Bounded, zero_point: Any, scheme: Scheme, restore: bool) -> Bounded:
-    offsets = None if zero_point is None else zero_point.nominal()
-    due = forward(x.nominal(), scale.nominal(), offsets, restore, **_scheme_options(scheme))
+    """A scale and a zero point that an observer gave may each be anywhere within their errors."""
+
+    def ends(operand: Any) -> list[Any]:
+        if operand is None:
+            return [None]
+        sides = (-1, 1) if operand.error.any() else ()
+        return [operand.nominal(), *(operand.value + side * operand.error for side in sides)]
+
+    due, *others = (
+        forward(x.nominal(), *pair, restore, **_scheme_options(scheme))
+        for pair in product(ends(scale), ends(zero_point))
+    )
+    for other in others:
+        reach = np.abs(other.values - due.values) + other.allowed
+        due = Expected(due.values, np.fmax(due.allowed, reach), due.near_tie | other.near_tie)
     return Bounded.of(due, x.dtype)
 
 

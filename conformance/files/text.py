@@ -1,4 +1,4 @@
-"""Reading a text file however an editor saved it."""
+"""Reading the files that a user gives to the suite."""
 
 from __future__ import annotations
 
@@ -8,34 +8,21 @@ from pathlib import Path
 from typing import Any, AnyStr
 
 from conformance.numerics.checks import shown
+from spec_ref import text_files
 from spec_ref.limits import Limit
 
 WRITTEN_BYTES = Limit("the size of a known-failures file or a page", 2**24, "bytes")
 LISTING_BYTES = Limit("the size of a report or a manifest", 2**28, "bytes")
 NESTING = Limit("the nesting of JSON or TOML", 100, "levels")
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: Path, limit: Limit = WRITTEN_BYTES) -> str:
     """A user's file, with plain newlines. A ValueError says why there is no text."""
-    import charset_normalizer  # A run that is given no file does not load it.
-
     try:
-        limit.check(size := path.stat().st_size, str(path))
-        with path.open("rb") as file:
-            content = file.read() if size else file.read(limit.most + 1)  # A pipe has no size.
+        text = text_files.read(path, limit)
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}") from None
-    if len(content) > limit.most:
-        raise limit.error(cause=str(path))
-    # With no sample to score (chunk_size=0), the first encoding that decodes every byte wins.
-    # Scores would take valid UTF-8 with many symbols for cp1252, and reject short files.
-    text = charset_normalizer.from_bytes(
-        content, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if text is None:
-        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    return io.IncrementalNewlineDecoder(None, translate=True).decode(str(text), final=True)
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
 
 
 def read_listing(path: Path) -> str:

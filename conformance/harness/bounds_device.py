@@ -17,11 +17,13 @@ from conformance.expected import OWN_BOUNDS
 from conformance.expected.convolution import bias_gradient
 from conformance.numerics.bounded import Bounded
 from conformance.numerics.precisions import allowing, allows, in_tf32
+from spec_ref.core.operations import Result
+from spec_ref.core.tape import record
 from spec_ref.kernels.floats import is_floating
 from spec_ref.kernels.operators import OPERATORS, Kernel, Operator
 from spec_ref.kernels.rounding import ieee
 
-__all__ = ["DEVICE", "allowing", "as_exact", "backend", "due", "run_kernel"]
+__all__ = ["DEVICE", "allowing", "as_exact", "backend", "due", "run_kernel", "with_bounds"]
 
 DEVICE = "bounds"
 
@@ -134,3 +136,9 @@ def backend() -> spec_ref.Backend:
 def due(tensor: spec_ref.Tensor) -> Any:
     """The `Bounded` of a tensor on this device, or its integers."""
     return tensor._values.array.copy()
+
+
+def with_bounds(y: Bounded, x: spec_ref.Tensor, gradient: Callable[[Any], Bounded]) -> Any:
+    """`y` as a result of `x`, for a composed layer whose bounds are worked out by hand."""
+    values = x._values.on_same_device
+    return record(Result("by_hand", values(y), lambda dy: [values(gradient(dy.array))]), x)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from operator import attrgetter
 from typing import Any
 
@@ -36,3 +36,19 @@ def as_module(kit: Kit, options: Mapping[str, Any]) -> Any:
     module = type("Function", (kit.nn.Module,), {"forward": staticmethod(function)})()
     vars(module)["options"] = options
     return kit.named(module, function.__name__)
+
+
+def of_the_call(kit: Kit) -> Collection[str]:
+    """The names of the options that a module takes in its call, and not in its constructor."""
+    return inspect.signature(kit.subject.call).parameters if kit.subject.call else ()
+
+
+def calling(kit: Kit, module: Any, options: Mapping[str, Any]) -> Any:
+    """A function of the inputs alone. As a rule that is the module itself."""
+    if kit.subject.call is None or not kit.subject.is_module:
+        return module
+    own = {name: value for name, value in options.items() if name in of_the_call(kit)}
+    call = bound(kit, "", kit.subject.call, own | {"module": module})
+    call.__name__ = kit.text(module) + kit.call_text(" with ", (), own) * bool(own)
+    vars(call)["__wrapped__"] = module
+    return call

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -75,3 +76,43 @@ class Ranks:
         row = self._kit.tensor(np.array([own], np.int64), device="cpu")
         everywhere = self._kit.flow.placement("cpu", ranks=list(range(self.count)))
         return row.to_global(everywhere, self.sbp("split-0")).numpy().tolist()
+
+
+class SplitBatchKit(Kit):
+    """Its modules are broadcast, and its inputs are global.
+
+    An input is split along the axis whose length is `batch`, and is broadcast if it has none.
+    """
+
+    @cached_property
+    def ranks(self) -> Ranks:
+        return Ranks(self.on(self.backend))
+
+    @property
+    def batch(self) -> int:
+        """It is uneven, and no other length of a usual sample."""
+        return 4 * self.ranks.count + 3
+
+    def sbp_of(self, shape: Sequence[int]) -> str:
+        lengths = tuple(shape)
+        return f"split-{lengths.index(self.batch)}" if self.batch in lengths else "broadcast"
+
+    def input(self, values: Any, layout: str = "dense", **options: Any) -> Any:
+        self.inputs.append(values)
+        sbp = self.sbp_of(values.shape)
+        return self.named(self.ranks.spread(values, sbp), f"{list(values.shape)} {sbp}")
+
+    def assign(self, target: Any, values: Any) -> None:
+        with self.flow.no_grad():
+            target.copy_(self.ranks.spread(values, "broadcast"))
+
+    def _placed(self, module: Any) -> Any:
+        everywhere = self.ranks.all, self.ranks.sbp("broadcast")
+        module = super()._placed(module).to_global(*everywhere)
+        for name, value in vars(module).items():  # Such as a pos_weight, which is no buffer.
+            if isinstance(value, self.flow.Tensor):
+                vars(module)[name] = value.to_global(*everywhere)
+        return module
+
+    def on_device(self, tensor: Any, device: str = "") -> None:
+        equal((tensor.is_global, tensor.placement), (True, self.ranks.all))

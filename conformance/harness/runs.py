@@ -18,6 +18,7 @@ from conformance.harness import bounds_device, forms
 from conformance.harness.bounds_device import due
 from conformance.harness.host_work import noting_host_work
 from conformance.harness.kit import Kit
+from conformance.model.layer_spec import SUBJECTS
 from conformance.model.spaces import Noise, Sample
 from conformance.numerics.bounded import Bounded
 from conformance.numerics.checks import Mismatch, equal, holds
@@ -54,17 +55,22 @@ def _arguments(kit: Kit, options: Mapping[str, Any]) -> dict[str, Any]:
 
 def construct(kit: Kit, options: Mapping[str, Any]) -> Any:
     named = _arguments(kit, options)
-    return kit.make(**named) if kit.subject.is_module else forms.as_module(kit, named)
+    if not kit.subject.is_module:
+        return forms.as_module(kit, named)
+    return kit.make(**{n: value for n, value in named.items() if n not in forms.of_the_call(kit)})
 
 
 class Reference:
     """A module on the device that gives expected values and allowed errors."""
 
-    def __init__(self, kit: Kit, options: Mapping[str, Any]) -> None:
+    def __init__(self, kit: Kit, options: Mapping[str, Any], class_name: str = "") -> None:
+        """By default it is of the case's own class."""
         self._kit = kit.on(bounds_device.backend())
+        self._kit.subject = SUBJECTS[class_name] if class_name else kit.subject
         self._kit.dtype, self._options = kit.dtype, options
         self._precisions = kit.backend.precisions
         self.module = construct(self._kit, options)
+        self._function = forms.calling(self._kit, self.module, options)
         self.state_names = list(self.module.state_dict())
 
     def _tensor(self, values: np.ndarray) -> spec_ref.Tensor:
@@ -73,7 +79,7 @@ class Reference:
     def functions(self, shape: tuple[int, ...]) -> list[Any]:
         """Each gives results that a backend may give."""
         alternatives = self._kit.subject.alternatives
-        return [*(alternatives(self._options, shape) if alternatives else ())] or [self.module]
+        return [*(alternatives(self._options, shape) if alternatives else ())] or [self._function]
 
     def call(
         self, state: Mapping[str, Any], inputs: list[Any], training: bool, function: Any = None
@@ -87,25 +93,30 @@ class Reference:
         for tensor in self._inputs.values():
             tensor.requires_grad_(self._kit.subject.has_gradient)
         with bounds_device.allowing(self._precisions):
-            outputs = _outputs(self._kit, (function or self.module)(*tensors))
-        self._y = next(iter(outputs.values()))
+            outputs = _outputs(self._kit, (function or self._function)(*tensors))
+        self._outputs = outputs
         found = outputs | self.module.state_dict()
         return {name: due(tensor) for name, tensor in found.items()}
 
-    def gradients(self, dy: np.ndarray) -> dict[str, Any]:
-        """Of the latest call, as ``d`` with each input's and each parameter's name."""
+    def gradients(self, *seeds: np.ndarray) -> dict[str, Any]:
+        """Of the latest call, as ``d`` with each input's and each parameter's name.
+
+        `seeds` are the gradients of its first outputs.
+        """
         leaves = _leaves(self.module, self._inputs)
         for leaf in leaves.values():
             leaf.grad = None
         with bounds_device.allowing(self._precisions):
-            self._y.backward(self._tensor(dy), retain_graph=True)
+            for output, seed in zip(self._outputs.values(), seeds, strict=False):
+                output.backward(self._tensor(seed), retain_graph=True)
         return {name: due(leaf.grad) for name, leaf in leaves.items()}
 
 
 def _outputs(kit: Kit, result: Any) -> dict[str, Any]:
     if kit.subject.is_of_a_family:
         items = result if isinstance(result, (tuple, list)) else [result]
-        return {f"y{place or ''}": item for place, item in enumerate(items)}
+        names = [*kit.subject.outputs, *(f"y{place or ''}" for place in range(len(items)))]
+        return dict(zip(names, items, strict=False))
     assert kit.subject.operator is not None
     names = kit.subject.operator.outputs
     if len(names) == 1:
@@ -232,7 +243,8 @@ class Run:
         for leaf in leaves.values():
             leaf.requires_grad_()
         before = self.state()
-        result = kit.run(self._watched(self._form(form) if form else self.module), *tensors)
+        function = self._form(form) if form else forms.calling(kit, self.module, self.options)
+        result = kit.run(self._watched(function), *tensors)
         outputs = _outputs(kit, result)
 
         bounds = self._due(before, inputs, outputs)
@@ -247,9 +259,12 @@ class Run:
             tensor = outputs[name] if name in outputs else attrgetter(name)(self.module)
             expect(kit, name, tensor, bounds[name], literals.get(name))
         if dy is not None:
-            first = _drawn(dy, bounds["y"], kit.dtype)
-            seeds = [first, np.asarray(-np.flip(first))] if twice else [first]
-            self._queue_backward(outputs["y"], leaves, seeds, dy_layout, literals)
+            # A gradient that is spelt out is that of the first output alone.
+            is_drawn = not isinstance(dy, np.ndarray) and "seed" in dy
+            names = kit.subject.outputs if is_drawn and kit.subject.outputs else ["y"]
+            first = [_drawn(dy, bounds[name], kit.dtype) for name in names]
+            passes = [first, [np.asarray(-np.flip(seed)) for seed in first]][: 1 + twice]
+            self._queue_backward([outputs[n] for n in names], leaves, passes, dy_layout, literals)
 
     def _form(self, path: str) -> Any:
         kit = self.kit
@@ -279,19 +294,25 @@ class Run:
         return self._reference.call(state, inputs, self.training, last)
 
     def _queue_backward(
-        self, y: Any, inputs: Any, seeds: list[np.ndarray], layout: str, literals: Mapping[str, Any]
+        self,
+        outputs: list[Any],
+        inputs: Any,
+        passes: list[list[np.ndarray]],
+        layout: str,
+        literals: Mapping[str, Any],
     ) -> None:
         kit, call, leaves = self.kit, self.kit.last_call, _leaves(self.module, inputs)
-        gradients = [self._reference.gradients(seed) for seed in seeds]
+        gradients = [self._reference.gradients(*seeds) for seeds in passes]
 
         def check() -> None:
             kit.last_call = call
-            for seed, bounds in zip(seeds, gradients, strict=True):
+            for seeds, bounds in zip(passes, gradients, strict=True):
                 for leaf in leaves.values():
                     leaf.grad = None
-                options = {} if seed is seeds[-1] else {"retain_graph": True}
                 with nullcontext() if self.host_work is None else noting_host_work(self.host_work):
-                    kit.backward(y, seed, layout if seed.ndim else "dense", **options)
+                    for y, seed in zip(outputs, seeds, strict=True):
+                        options = {} if seed is passes[-1][-1] else {"retain_graph": True}
+                        kit.backward(y, seed, layout if seed.ndim else "dense", **options)
                 equal(list(leaves), list(bounds))
                 for name, leaf in leaves.items():
                     expect(kit, name, leaf.grad, bounds[name], literals.get(name))

@@ -27,6 +27,8 @@ DEFAULT_PROFILES = (
     *("core", INFERENCE, "performance", "float16", "bfloat16", "float64", CHANNELS_LAST),
     *("companions", "distributed"),
 )
+PARALLEL = "parallel"
+"""The families' cases on several ranks, so that one process can earn a family's verdict."""
 BEYOND_INT32 = "beyond-int32"
 
 Check = TypeVar("Check", bound=Callable[..., None])
@@ -148,7 +150,7 @@ class Case:
         if self.clause.is_huge:
             return BEYOND_INT32
         if (family := self.subject.profile) not in DEFAULT_PROFILES:
-            return family
+            return PARALLEL if self.clause.kind == "distributed" else family
         if self.clause.layout == CHANNELS_LAST:
             return CHANNELS_LAST
         if self.clause.kind in ("performance", "distributed"):

@@ -67,6 +67,8 @@ class LayerSpec:
     of an operator's classes has it."""
     record_kernel: str = ""
     """What it reads or decodes with on the device, if it has no operator."""
+    own_kernels: Sequence[str] = ()
+    """If it is composed without an operator, those that a device must not leave to the host."""
     is_module: bool = True
     """Otherwise it is a function, Tensor, or a second name for a class."""
     signatures: Mapping[str, str] = field(default_factory=dict)
@@ -108,7 +110,10 @@ class LayerSpec:
     gradients: Sequence[str] = ("x",)
     """The inputs that have one, where they are given as floating arrays."""
     call: Form | None = None
-    """How a function is called, if not with its inputs in order and its options by name."""
+    """How it is called, if not with its inputs in order and a function's options by name. A module
+    is passed as ``module``, and the options that this names are not for its constructor."""
+    outputs: Sequence[str] = ()
+    """The names of its results, if several have a gradient. The first is ``y``."""
     axes: Sequence[str] = ()
     """The names of the axes of ``x``, if not batch, channels and those of a plane."""
     differentiable: bool = True
@@ -118,7 +123,8 @@ class LayerSpec:
     results_follow_state: bool = False
     """Its results are those of eval mode from the backend's own new state."""
     alternatives: Callable[[Mapping[str, Any], tuple[int, ...]], Sequence[Any]] | None = None
-    """For the options and a shape, the functions of ``x`` among which a backend may choose."""
+    """For the options and a shape, the functions of the inputs among which a backend may choose.
+    They run on the bounds device in the module's place."""
     run: type | None = None
     """A subclass of `Run`, if its programs have other steps than calls."""
     elements_made: Callable[[Mapping[str, Any], Mapping[str, Any]], int] | None = None
@@ -159,7 +165,7 @@ class LayerSpec:
     def kernels(self) -> list[str]:
         """A device has a part in its results only through these."""
         own = [kernel.name for kernel in self.operator.kernels] if self.operator else []
-        return own + [self.record_kernel] * bool(self.record_kernel)
+        return [*own, *self.own_kernels, *[self.record_kernel] * bool(self.record_kernel)]
 
     @property
     def has_gradient(self) -> bool:

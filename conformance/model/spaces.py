@@ -105,6 +105,8 @@ class Space:
     """The options for which a backend may have a kernel of their own."""
     specials: Mapping[str, Sequence[Any] | Edit] = field(default_factory=dict)
     """An operand's special values, if not the usual; or a named way to make a sample special."""
+    special_state: bool = True
+    """Whether its parameters and buffers take the usual special values too."""
     searched: Callable[[Point], Iterable[Point]] | None = None
     """For a variant's usual point, the changes at which the obvious float32 rule goes wrong."""
     long_sums: Sequence[Point] = ()
@@ -134,5 +136,6 @@ class Space:
 
     def specials_of(self, sample: Sample) -> dict[str, Sequence[Any] | Edit]:
         """By default each floating operand has `FINITE`, and ``x`` has `NON_FINITE` too."""
-        usual = {name: FINITE + NON_FINITE * (name == "x") for name in sample.operands()}
+        names = (n for n in sample.operands() if self.special_state or n not in sample.state)
+        usual = {name: FINITE + NON_FINITE * (name == "x") for name in names}
         return usual | {n: s for n, s in self.specials.items() if n in usual or callable(s)}

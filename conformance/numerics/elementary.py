@@ -64,6 +64,12 @@ def _wave(value: Any, u: float, a: Any) -> Any:
     return np.minimum(a.error + (ROUNDINGS * np.abs(a.value) + FUNCTION_ROUNDINGS) * u, 2)
 
 
+def _arc(value: Any, u: float, a: Any) -> Any:
+    """It may be a right angle less the arcsine, so its error does not shrink near 1."""
+    ends = (np.arccos(np.clip(a.value + sign * a.error, -1, 1)) for sign in (1, -1))
+    return np.fmax(*(np.abs(end - value) for end in ends)) + FUNCTION_ROUNDINGS * u * (value + 1)
+
+
 def _erf(value: Any, u: float, a: Any) -> Any:
     nearest = np.maximum(np.abs(a.value) - a.error, 0)
     return np.nan_to_num(a.error * np.exp(-(nearest**2))) * 2 / math.sqrt(math.pi) + ERF_FLOOR * u
@@ -97,6 +103,7 @@ RULES_BY_NAME: dict[str, Callable[..., Any]] = {
     "expit": _sigmoid,
     "sin": _wave,
     "cos": _wave,
+    "arccos": _arc,
     "erf": _erf,
     "erfinv": _erfinv,
     **{step.__name__: _step(step) for step in (np.sign, np.floor, np.ceil, np.rint, np.trunc)},

@@ -1,4 +1,4 @@
-"""BatchNorm and FusedBatchNorm, in 1d to 3d."""
+"""BatchNorm and FusedBatchNorm in 1d to 3d, and SyncBatchNorm."""
 
 from __future__ import annotations
 
@@ -199,6 +199,30 @@ _batch_norm(
 )
 _batch_norm(
     3, chapter="batch-norm-3d", brief=True, dtypes=FLOAT32, worked=_worked(3), space=_brief_space(3)
+)
+
+
+LayerSpec(
+    path="nn.SyncBatchNorm",
+    profile="normalization",
+    operator=batch_norm,
+    brief=True,
+    statement=f"In one process it is a batch norm of any input with two axes or more. {STATEMENT}",
+    signatures={
+        "__init__": ARGUMENTS,
+        "forward": "input",
+        "convert_sync_batchnorm": "module",
+        **RESETS,
+    },
+    **STATE,
+    dtypes=FLOAT32,
+    settings=SETTINGS,
+    worked=_worked(0) | {f"{name}-5d": example for name, example in _worked(3).items()},
+    errors={
+        "no-batch": Raises(ValueError, Sample(EXACT, {"x": CHANNEL})),
+        **{name: _errors(1)[name] for name in ("other-channels", "one-value")},
+    },
+    space=_brief_space(2),
 )
 
 

@@ -1,4 +1,4 @@
-"""Sequential, ModuleList, ModuleDict, ParameterList and ParameterDict."""
+"""Parameter, Sequential, ModuleList, ModuleDict, ParameterList and ParameterDict."""
 
 from conformance.model.layer_spec import LayerSpec
 
@@ -32,3 +32,5 @@ SIGNATURES = {
 
 for _name, _signatures in SIGNATURES.items():
     LayerSpec(path=f"nn.{_name}", profile="containers", signatures=_signatures)
+
+LayerSpec(path="nn.Parameter", profile="containers", is_module=False)

@@ -18,7 +18,7 @@ from conformance.timing.layer_workload import LayerWorkload
 from spec_ref.kernels.convolution import Window, convolution, transposed_convolution
 
 
-def _sample(rank: int, is_transposed: bool, point: Point, noise: Noise) -> Sample:
+def sample_at(rank: int, is_transposed: bool, point: Point, noise: Noise) -> Sample:
     """The channels are those of one group."""
     options, groups = windows.options_at(point, rank), point["many_groups"] or point["groups"]
     inputs, outputs = (1, 1) if point["many_groups"] else (point["channels"], point["out_channels"])
@@ -51,7 +51,7 @@ def _space(rank: int, is_transposed: bool, fast_paths: Mapping[str, Point], **mo
             choices["channels"] = Extent(3, 2, 2048)
     wide = {"channels": 16, "out_channels": 16, "height": 8, "width": 8}
     return Space(
-        build=partial(_sample, rank, is_transposed),
+        build=partial(sample_at, rank, is_transposed),
         choices=choices,
         fast_paths={name: wide | options for name, options in fast_paths.items()},
         **more,
@@ -94,7 +94,7 @@ class Convolving(LayerWorkload):
         return self.options | {"in_channels": shape[1]}
 
 
-def _elements(
+def elements_made(
     rank: int, is_transposed: bool, options: Mapping[str, Any], step: Mapping[str, Any]
 ) -> int:
     """The weight, and the longer of the input and the output, with its padding."""
@@ -167,7 +167,7 @@ def _declare(rank: int, is_transposed: bool, **fields: Any) -> None:
         settings={"in_channels": 4, "out_channels": 6, "groups": 2}
         | {name: tuple(range(first, first + rank)) for name, first in settings.items()},
         forms={f"nn.functional.{function}": _function(function)},
-        elements_made=partial(_elements, rank, is_transposed),
+        elements_made=partial(elements_made, rank, is_transposed),
         **own | fields,
     )
 

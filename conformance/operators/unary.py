@@ -141,6 +141,13 @@ _function(
     *[(0, 1, 0), (1, cos(1), -sin(1)), (-4, cos(4), sin(4))],
 )
 _function(
+    "acos",
+    f"Each element becomes the angle from 0 to pi whose cosine it is. {DOMAIN}",
+    *[(-0.5, 2 * pi / 3, -2 / sqrt(3)), (0, pi / 2, -1), (0.5, pi / 3, -2 / sqrt(3))],
+    draw=lambda noise, shape: noise.uniform(shape, -0.95, 0.95),
+    ends=Example(Sample({}, {"x": [-1, 1]}), y=[pi, 0]),
+)
+_function(
     "erf",
     "Each element becomes 2 / sqrt(pi) times the integral of exp(-t^2) from 0 to x.",
     *[(-64, -1, 0), (0, 0, 2 / sqrt(pi)), (1, erf(1), 2 / sqrt(pi) / e)],

@@ -1,4 +1,4 @@
-"""Initialisers, optimisers and gradient clipping. Their clauses are written by hand."""
+"""Initialisers, optimisers, nn.utils and nn.parallel. Their clauses are written by hand."""
 
 from conformance.model.layer_spec import LayerSpec
 
@@ -45,12 +45,24 @@ _declare(
 )
 _declare(
     "nn.utils",
-    "clip-grad",
+    "utils",
     {
         "clip_grad_norm_": (
             "parameters, max_norm, norm_type=2.0, fused=False, error_if_nonfinite=False"
         ),
         "clip_grad_value_": "parameters, clip_value",
+        "weight_norm": "module, name='weight', dim=0",
+        "remove_weight_norm": "module, name='weight'",
+    },
+)
+_declare(
+    "nn.parallel",
+    "data-parallel",
+    {
+        "DistributedDataParallel": (
+            "module, *, broadcast_buffers=True, broadcast_parameters=True, bucket_size=10, "
+            "use_bucket=True"
+        )
     },
 )
 _declare("optim.SGD", "sgd", {"__init__": _SGD, **_OPTIMIZER})

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.harness import runs
+from conformance.harness import forms, runs
 from conformance.harness.kit import Kit
 from conformance.model.spaces import Sample
 
@@ -32,4 +32,4 @@ def refused(kit: Kit, mistake: str) -> None:
     sample = _in_dtype(kit, refusal.call)
     inputs = [None if values is None else kit.input(values) for values in sample.inputs.values()]
     with kit.raises(*refusal.types):
-        kit.run(runs.construct(kit, sample.options), *inputs)
+        kit.run(forms.calling(kit, runs.construct(kit, sample.options), sample.options), *inputs)

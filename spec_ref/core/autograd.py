@@ -103,6 +103,7 @@ class Node:
         allocates: bool = False,
         is_reusable: bool = False,
         rearranges: bool = False,
+        runs_last: bool = False,
     ) -> None:
         self._allocates, self._rearranges = allocates, rearranges
         self._name = name
@@ -111,7 +112,7 @@ class Node:
         # A node without edges belongs to a leaf, and serves every graph that uses the leaf.
         self._is_reusable = is_reusable or not edges
         self._outputs = outputs
-        self._time = next(Node._clock)
+        self._time = -next(Node._clock) - 1 if runs_last else next(Node._clock)
         self._hooks: hooks.Hooks = OrderedDict()
 
     def name(self) -> str:

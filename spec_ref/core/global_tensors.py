@@ -145,20 +145,35 @@ def batchwise(
     function: Callable[..., Any],
     *batches: TensorBase | None,
     shared: Sequence[TensorBase | None] = (),
+    axes: Sequence[int] = (),
+    result_axis: int = 0,
 ) -> Any:
-    """``function(*batches, *shared)``, where it treats each row of the batches on its own.
+    """``function(*batches, *shared)``, where it treats each sample of the batches on its own.
 
-    If the first batch is split by rows, each rank works on its own. Otherwise all do everything.
+    If the first batch is split by samples, each rank works on its own. Otherwise all do everything.
+    `axes` has each batch's axis of samples, unless they are all 0.
     """
-    first = batches[0]
+    first, axes = batches[0], axes or [0] * len(batches)
     assert first is not None
-    if first._layout is None:
+    if (layout := first._layout) is None:
         return function(*batches, *shared)
-    rows = tuple(entry if entry.dim == 0 else broadcast for entry in first._layout.sbp)
-    copies = first._layout.copied().sbp
-    return on_pieces(
-        function, [*((t, rows) for t in batches), *((t, copies) for t in shared)], rows
-    )
+
+    def along(axis: int) -> Sbps:
+        return tuple(split(axis) if entry.dim == axes[0] else broadcast for entry in layout.sbp)
+
+    operands = [*zip(batches, map(along, axes), strict=True)]
+    operands += [(tensor, layout.copied().sbp) for tensor in shared]
+    return on_pieces(function, operands, along(result_axis))
+
+
+def is_batch_split(tensor: TensorBase) -> bool:
+    return tensor._layout is not None and tensor._layout.pieces(0) > 1
+
+
+def summed_over_ranks(local: TensorBase[T]) -> T:
+    """The sum of every rank's local tensor, on each. The gradients are summed likewise."""
+    terms = from_pieces(local, Placement.all(local.device.type), (partial_sum,))
+    return piece(redistributed(terms, layout_of(terms).copied()), (partial_sum,))
 
 
 def gathered(function: Callable[..., Any], *operands: TensorBase) -> Any:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from spec_ref.core import operations, views
+from spec_ref.core import global_tensors, operations, views
 from spec_ref.core.operations import axis_number
 from spec_ref.core.size import integers
 from spec_ref.core.tensor import Tensor, require_tensor
@@ -98,6 +98,8 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         raise RuntimeError(f"start_dim {start_dim} comes after end_dim {end_dim} in {tuple(shape)}")
     if first == last:
         return input
+    if first and global_tensors.is_batch_split(input):
+        return global_tensors.batchwise(lambda rows: flatten(rows, first, last), input)
     return input.reshape(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
 
 

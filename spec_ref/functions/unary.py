@@ -15,6 +15,7 @@ from spec_ref.kernels.unary import unary
 
 __all__ = [
     "abs",
+    "acos",
     "ceil",
     "ceil_",
     "cos",
@@ -107,6 +108,7 @@ abs = _declared("abs", "The magnitude.", lambda dy, x: dy * sign(x), _integer_ma
 sign: Function = _declared("sign", "-1, 0 or 1. That of NaN is 0.", None)
 sin = _declared("sin", "The sine.", lambda dy, x: dy * cos(x))
 cos: Function = _declared("cos", "The cosine.", lambda dy, x: -dy * sin(x))
+acos = _declared("acos", "The inverse of `cos`.", lambda dy, x: -dy * rsqrt(1 - x * x))
 erf = _declared("erf", "The error function.", lambda dy, x: dy * exp(-x * x) * _ERF_SLOPE)
 erfinv: Function = _declared(
     "erfinv", "The inverse of `erf`.", lambda dy, x: dy * exp((y := erfinv(x)) * y) / _ERF_SLOPE

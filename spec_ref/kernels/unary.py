@@ -27,6 +27,7 @@ FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round": np.rint,
+    "acos": np.arccos,
 }
 
 
@@ -35,9 +36,9 @@ def unary(x: np.ndarray, function: str) -> np.ndarray:
     """`function` of each element of a floating `x`, which has any shape, 0-d too.
 
     `function` is ``exp``, ``expm1``, ``log``, ``log1p``, ``log2``, ``sqrt``, ``rsqrt``, ``abs``,
-    ``sign``, ``sin``, ``cos``, ``erf``, ``erfinv``, ``floor``, ``ceil`` or ``round``. Outside its
-    domain the result is NaN, and at a pole an infinity. ``round`` takes a tie to the even integer.
-    NaN stays NaN, but its ``sign`` is 0. For a function that it lacks, a kernel raises
-    `UnsupportedOperator`, or in C returns ``OFC_UNSUPPORTED``.
+    ``sign``, ``sin``, ``cos``, ``acos``, ``erf``, ``erfinv``, ``floor``, ``ceil`` or ``round``.
+    Outside its domain the result is NaN, and at a pole an infinity. ``round`` takes a tie to the
+    even integer. NaN stays NaN, but its ``sign`` is 0. For a function that it lacks, a kernel
+    raises `UnsupportedOperator`, or in C returns ``OFC_UNSUPPORTED``.
     """
     return FUNCTIONS[function](x)

@@ -17,12 +17,17 @@ from spec_ref.nn import (
     loss,
     modules,
     padding,
+    parallel,
     pooling,
+    qat_convolution,
+    recurrent,
+    recurrent_cells,
     shapes,
     utils,
 )
 from spec_ref.nn.activation import *  # noqa: F403
 from spec_ref.nn.batch_norm import *  # noqa: F403
+from spec_ref.nn.coco_reader import COCOReader
 from spec_ref.nn.coin_flip import CoinFlip
 from spec_ref.nn.containers import *  # noqa: F403
 from spec_ref.nn.convolution import *  # noqa: F403
@@ -41,9 +46,12 @@ from spec_ref.nn.observer import MinMaxObserver, MovingAverageMinMaxObserver
 from spec_ref.nn.padding import *  # noqa: F403
 from spec_ref.nn.parameter import Parameter
 from spec_ref.nn.pooling import *  # noqa: F403
+from spec_ref.nn.qat_convolution import *  # noqa: F403
 from spec_ref.nn.quantization import FakeQuantization, Quantization
 from spec_ref.nn.record_decoders import OFRecordBytesDecoder, OFRecordRawDecoder
 from spec_ref.nn.record_reader import OFRecordReader
+from spec_ref.nn.recurrent import *  # noqa: F403
+from spec_ref.nn.recurrent_cells import *  # noqa: F403
 from spec_ref.nn.resample import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
 from spec_ref.nn.sequential import Sequential
 from spec_ref.nn.shapes import *  # noqa: F403
@@ -53,6 +61,7 @@ OfrecordReader = OFRecordReader
 OfrecordRawDecoder = OFRecordRawDecoder
 
 __all__ = [
+    "COCOReader",
     "CoinFlip",
     "CropMirrorNormalize",
     "FakeQuantization",
@@ -79,6 +88,7 @@ __all__ = [
     "image",
     "init",
     "modules",
+    "parallel",
     "utils",
 ]
 __all__ += activation.__all__
@@ -94,4 +104,7 @@ __all__ += linear.__all__
 __all__ += loss.__all__
 __all__ += padding.__all__
 __all__ += pooling.__all__
+__all__ += qat_convolution.__all__
+__all__ += recurrent.__all__
+__all__ += recurrent_cells.__all__
 __all__ += shapes.__all__

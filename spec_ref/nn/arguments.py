@@ -8,7 +8,10 @@ import warnings
 from collections.abc import Collection
 from typing import Any, TypeVar
 
+import numpy as np
+
 from spec_ref.core.tensor import Tensor
+from spec_ref.functions.gathering import indices_on_host
 
 T = TypeVar("T")
 
@@ -32,6 +35,14 @@ def real(name: str, value: Any) -> float:
         return float(value)
     except OverflowError:
         raise ValueError(f"{name} is past the range of a float") from None
+
+
+def whole_numbers(name: str, value: Any) -> np.ndarray:
+    """As int64 on the host, from a tensor or from numbers. A whole float counts."""
+    given = indices_on_host(value.detach()) if isinstance(value, Tensor) else np.asarray(value)
+    if given.dtype.kind not in "iuf" or not (np.isfinite(given) & (given == given.round())).all():
+        raise TypeError(f"{name} must hold whole numbers, got {given}")
+    return given.astype(np.int64)
 
 
 def unwrapped(value: Any) -> Any:

@@ -1,10 +1,12 @@
-"""BatchNorm and FusedBatchNorm, in 1d to 3d."""
+"""BatchNorm and FusedBatchNorm in 1d to 3d, and SyncBatchNorm."""
 
 from __future__ import annotations
 
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.nn import functional
-from spec_ref.nn.norm_base import _NormBase
+from spec_ref.nn.functional.norms import over_batch
+from spec_ref.nn.module import Module
+from spec_ref.nn.norm_base import STATE, _NormBase
 
 __all__ = [
     "BatchNorm1d",
@@ -13,6 +15,7 @@ __all__ = [
     "FusedBatchNorm1d",
     "FusedBatchNorm2d",
     "FusedBatchNorm3d",
+    "SyncBatchNorm",
 ]
 
 
@@ -27,7 +30,7 @@ class _OverBatch(_NormBase):
     ) -> None:
         super().__init__(num_features, eps, momentum, affine, track_running_stats)
 
-    def _normalized(self, x: Tensor) -> Tensor:
+    def _normalized(self, x: Tensor, joins_ranks: bool = False) -> Tensor:
         self._check_input_dim(require_tensor(x, "x"))
         mean, variance = self._slot("running_mean"), self._slot("running_var")
         if self.training and not self.track_running_stats:
@@ -41,14 +44,14 @@ class _OverBatch(_NormBase):
             momentum = 1 / (int(counter) + 1)
         weight, bias = self._slot("weight"), self._slot("bias")
         uses_batch = self.training or mean is None
-        y = functional.batch_norm(x, mean, variance, weight, bias, uses_batch, momentum, self.eps)
+        y = over_batch(x, mean, variance, weight, bias, uses_batch, momentum, self.eps, joins_ranks)
         if counter is not None:
             counter.add_(1)
         return y
 
 
 class _BatchNorm(_OverBatch):
-    """The base of BatchNorm1d, BatchNorm2d and BatchNorm3d."""
+    """The base of BatchNorm1d to BatchNorm3d, and of SyncBatchNorm."""
 
     def forward(self, x: Tensor) -> Tensor:
         """Normalise `x`. The result has the widest dtype among `x` and the parameters."""
@@ -89,6 +92,43 @@ class BatchNorm3d(_BatchNorm):
     """As `BatchNorm2d`, for ``(N, C, D, H, W)``."""
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """As `BatchNorm2d`, for ``(N, C, ...)``, but in training the inputs of all ranks are one batch.
+
+    Every rank makes each call and each backward pass. Their batches may differ in size, and may be
+    empty. A rank's ``weight`` and ``bias`` get the gradient of its own samples, which
+    `parallel.DistributedDataParallel` then averages. In eval mode the ranks exchange nothing.
+    """
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        """Raise ValueError unless `input` has a batch axis and at least one channel."""
+        if input.ndim < 2:
+            raise ValueError(f"expected at least 2D input (got {input.ndim}D input)")
+        if input.shape[1] == 0:
+            raise ValueError(f"the input has no channels: {tuple(input.shape)}")
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Normalise this rank's part of the batch."""
+        return self._normalized(input, joins_ranks=self.training)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module) -> Module:
+        """Put a SyncBatchNorm in the place of each batch norm in `module`, which may be one itself.
+
+        It takes over the settings, the mode, and the very parameters and buffers.
+        """
+        converted = module
+        if isinstance(module, _BatchNorm):
+            settings = module.eps, module.momentum, module.affine, module.track_running_stats
+            converted = SyncBatchNorm(module.num_features, *settings)
+            for name in (*STATE, "num_batches_tracked", "training"):
+                setattr(converted, name, getattr(module, name))
+        for name, child in list(module._modules.items()):
+            if child is not None:
+                converted.add_module(name, cls.convert_sync_batchnorm(child))
+        return converted
 
 
 class _FusedBatchNorm(_OverBatch):

@@ -1,6 +1,6 @@
 """Losses.
 
-Each has a `reduction`: ``"none"`` for the losses themselves, or their ``"sum"`` or ``"mean"``.
+A `reduction` is ``"none"`` for the losses themselves, or their ``"sum"`` or ``"mean"``.
 Weights have no gradient. A floating target has one, if it requires it.
 """
 
@@ -10,12 +10,14 @@ from typing import Any
 
 from spec_ref.core.tensor import Tensor
 from spec_ref.nn import arguments
-from spec_ref.nn.functional import losses
+from spec_ref.nn.functional import ctc, losses
 from spec_ref.nn.module import Module
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CTCLoss",
+    "CombinedMarginLoss",
     "CrossEntropyLoss",
     "KLDivLoss",
     "L1Loss",
@@ -233,3 +235,62 @@ class TripletMarginLoss(_Loss):
         names = ("margin", "p", "eps", "swap", "reduction")
         settings = {name: getattr(self, name) for name in names}
         return losses.triplet_margin_loss(anchor, positive, negative, **settings)
+
+
+class CTCLoss(_Loss):
+    """The negative logarithm of the probability that a sequence of classes spells the target.
+
+    A sequence spells what is left once its repeats are merged and its blanks dropped. As in
+    OneFlow and PyTorch, the gradient has the further term ``exp(log_probs)``. That cancels in the
+    `log_softmax` from which the input comes.
+
+    Args:
+        blank: the class that spells nothing.
+        reduction: a mean first divides each loss by the length of its target, or by 1 if that is 0.
+        zero_infinity: a target that cannot be spelt has a loss and a gradient of 0. Otherwise its
+            loss is infinite, and its gradient has no meaning.
+
+    >>> import spec_ref as flow
+    >>> halves = flow.full((2, 1, 2), 0.5).log()
+    >>> flow.nn.CTCLoss()(halves, flow.tensor([[1]]), [2], [1]).neg().exp()
+    tensor(0.7500, dtype=oneflow.float32)
+    """
+
+    def __init__(
+        self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
+    ) -> None:
+        super().__init__(reduction)
+        self.blank, self.zero_infinity = blank, zero_infinity
+
+    def forward(
+        self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any
+    ) -> Tensor:
+        """The loss. The last three arguments are read on the host, and may be on any device.
+
+        Args:
+            log_probs: ``(T, N, C)``, or ``(T, C)`` for one sequence.
+            targets: classes, as padded rows ``(N, S)`` or end to end in one vector.
+            input_lengths, target_lengths: a tensor, tuple or list with one for each sequence.
+        """
+        settings = self.blank, self.reduction, self.zero_infinity
+        return ctc.ctc_loss(log_probs, targets, input_lengths, target_lengths, *settings)
+
+
+class CombinedMarginLoss(Module):
+    """Puts a margin on each row's label, whose entry becomes ``cos(m1 * acos(x) + m2) - m3``.
+
+    The result is scores, for a `CrossEntropyLoss` to take once they are scaled. `m1` is the margin
+    of SphereFace, `m2` that of ArcFace, and `m3` that of CosFace.
+
+    >>> import spec_ref as flow
+    >>> flow.nn.CombinedMarginLoss(m3=0.25)(flow.tensor([[1.0, 0.5]]), flow.tensor([0])).tolist()
+    [[0.75, 0.5]]
+    """
+
+    def __init__(self, m1: float = 1.0, m2: float = 0.0, m3: float = 0.0) -> None:
+        super().__init__()
+        self.m1, self.m2, self.m3 = m1, m2, m3
+
+    def forward(self, x: Tensor, label: Tensor) -> Tensor:
+        """`x` has cosines ``(N, C)``. A row whose label is not from 0 to ``C - 1`` is unchanged."""
+        return losses.combined_margin(x, label, self.m1, self.m2, self.m3)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from spec_ref.core.global_tensors import batchwise, is_batch_split
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.functions.shapes import flatten
 from spec_ref.nn.module import Module
@@ -70,6 +71,8 @@ class PixelShuffle(Module):
             raise RuntimeError(
                 f"input must be (..., C, H, W) with C a multiple of {h} * {w}, got {tuple(shape)}"
             )
+        if len(shape) > 3 and is_batch_split(input):
+            return batchwise(lambda rows: PixelShuffle.forward(self, rows), input)
         *batch, channels, height, width = shape
         planes = shape[:-2].numel() // (h * w)
         blocks = input.reshape(planes, h, w, height, width).permute(0, 3, 1, 4, 2).clone()

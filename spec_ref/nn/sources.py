@@ -14,19 +14,21 @@ from spec_ref.nn import arguments
 SbpArgument = Sbp | list[Sbp] | tuple[Sbp, ...] | None
 
 
-def checked_sbp(device: object, placement: Any, sbp: Any) -> tuple[Sbp, ...] | None:
-    # OneFlow asserts these (python/oneflow/nn/modules/dataset.py), so callers catch that type.
+def checked_sbp(
+    device: object, placement: Any, sbp: Any, refusal: type[Exception] = AssertionError
+) -> tuple[Sbp, ...] | None:
+    # OneFlow mostly asserts these (python/oneflow/nn/modules/dataset.py), so callers catch that.
     if (placement is None) != (sbp is None):
-        raise AssertionError("placement and sbp must be given together")
+        raise refusal("placement and sbp must be given together")
     if placement is None:
         return None
     if device is not None:
-        raise AssertionError("give a device or a placement, not both")
+        raise refusal("give a device or a placement, not both")
     if not isinstance(placement, Placement):
         raise TypeError(f"placement must be a flow.placement, got {placement!r}")
     entries = tuple(sbp) if isinstance(sbp, (list, tuple)) else (sbp,)
     if len(entries) != placement.ranks.ndim or not all(isinstance(s, Sbp) for s in entries):
-        raise AssertionError(f"{placement} needs one sbp for each of its axes, got {sbp!r}")
+        raise refusal(f"{placement} needs one sbp for each of its axes, got {sbp!r}")
     return entries
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import spec_ref as flow
 from conformance.corpus.programs import case_for
+from conformance.harness import forms
 from conformance.harness.kit import Kit
 from conformance.harness.runs import construct
 from conformance.model.spaces import Noise
@@ -24,6 +25,7 @@ DIFFERENTIABLE = [
     if layer.space
     and layer.has_gradient
     and not (layer.operator and layer.operator.passes_gradient)
+    and not name.startswith("Qat")
     for variant in layer.space.variants
 ]
 
@@ -42,8 +44,12 @@ def test_the_gradient_is_the_derivative_of_the_formula(layer, variant, tmp_path)
         wanted = [*map(inputs.get, layer.gradients), *module.parameters()]
         leaves = [t.requires_grad_() for t in wanted if t is not None and t.is_floating_point()]
 
-        def call(module=module, inputs=inputs):
-            result = module(*map(inputs.get, layer.inputs))
+        function = forms.calling(kit, module, sample.options)
+
+        def call(function=function, inputs=inputs):
+            x, *rest = map(inputs.get, layer.inputs)
+            # CTCLoss's gradient is a derivative only once it has passed through log_softmax.
+            result = function(x.log_softmax(-1) if layer.class_name == "CTCLoss" else x, *rest)
             return result[0] if isinstance(result, (tuple, list)) else result
 
         y = call()

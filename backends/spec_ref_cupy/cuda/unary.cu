@@ -4,6 +4,7 @@
 
 enum Unary {
   EXP, EXPM1, LOG, LOG1P, LOG2, SQRT, RSQRT, ABS, SIGN, SIN, COS, ERF, ERFINV, FLOOR, CEIL, ROUND,
+  ACOS,
 };
 
 constexpr double PI = 3.141592653589793;
@@ -48,6 +49,7 @@ __global__ void __launch_bounds__(BLOCK, V > 4 ? 3 : 4)
     case FLOOR: each([](A x) { return floor(x); }); break;
     case CEIL: each([](A x) { return ceil(x); }); break;
     case ROUND: each([](A x) { return rint(x); }); break;
+    case ACOS: each([](A x) { return acos(x); }); break;
   }
   write(share, y, results);
 }

@@ -50,6 +50,7 @@ EMULATOR_MATH(log1p)
 EMULATOR_MATH(tanh)
 EMULATOR_MATH(sin)
 EMULATOR_MATH(cos)
+EMULATOR_MATH(acos)
 EMULATOR_MATH(erf)
 EMULATOR_MATH(erfc)
 #define EMULATOR_MATH_OF_TWO(name)                                                   \

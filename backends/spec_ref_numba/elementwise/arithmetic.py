@@ -51,6 +51,7 @@ UNARY = _formulas(
 RARE_UNARY: dict[str, Callable[..., Any]] = {
     "sin": np.sin,
     "cos": np.cos,
+    "acos": np.arccos,
     "erfinv": lambda x: scipy.special.erfinv(x),
 }
 BINARY = _formulas({"divide": operator.truediv, "maximum": lanes.maximum, "minimum": lanes.minimum})

@@ -119,6 +119,7 @@ static double inverse_erf(double x) {
     X(exp, exp(x)) X(expm1, expm1(x)) X(log, log(x)) X(log1p, log1p(x)) X(log2, log2(x))       \
     X(sqrt, sqrt(x)) X(rsqrt, 1 / sqrt(x)) X(abs, fabs(x)) X(sign, (x > 0) - (x < 0))          \
     X(sin, sin(x)) X(cos, cos(x)) X(erf, erf(x)) X(erfinv, inverse_erf(x)) X(floor, floor(x))  \
+    X(acos, acos(x))                                                                           \
     X(ceil, ceil(x)) X(round, nearbyint(x))
 
 #define DEFINE_PLAIN(name, value) CURVE(name##_value, value)

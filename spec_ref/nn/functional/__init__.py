@@ -3,6 +3,7 @@
 from spec_ref.nn.functional import (
     activations,
     convolutions,
+    ctc,
     distances,
     dropouts,
     linear_maps,
@@ -14,6 +15,7 @@ from spec_ref.nn.functional import (
 )
 from spec_ref.nn.functional.activations import *  # noqa: F403
 from spec_ref.nn.functional.convolutions import *  # noqa: F403
+from spec_ref.nn.functional.ctc import *  # noqa: F403
 from spec_ref.nn.functional.distances import *  # noqa: F403
 from spec_ref.nn.functional.dropouts import *  # noqa: F403
 from spec_ref.nn.functional.linear_maps import *  # noqa: F403
@@ -30,6 +32,7 @@ upsample = Upsample
 __all__ = ["interpolate", "upsample"]
 __all__ += activations.__all__
 __all__ += convolutions.__all__
+__all__ += ctc.__all__
 __all__ += distances.__all__
 __all__ += dropouts.__all__
 __all__ += linear_maps.__all__

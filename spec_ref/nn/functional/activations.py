@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from spec_ref.core.global_tensors import batchwise, is_batch_split
 from spec_ref.core.operations import axis_number
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.functions.activations import (
@@ -137,5 +138,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     require_floats("glu", input)
     if input.ndim == 0 or input.shape[axis_number(dim, input.ndim)] % 2:
         raise RuntimeError(f"glu needs an even length along axis {dim}, got {tuple(input.shape)}")
+    if axis_number(dim, input.ndim) and is_batch_split(input):
+        return batchwise(lambda rows: glu(rows, dim), input)
     values, gates = input.chunk(2, dim)
     return values * sigmoid(gates)

@@ -99,6 +99,26 @@ def _outputs(lengths: Sequence[int], taps: Sequence[int], windows: Windows) -> t
     return outputs
 
 
+def checked_call(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Lengths,
+    padding: Lengths | str,
+    dilation: Lengths,
+    groups: int,
+    channel_pos: str = _FIRST,
+) -> tuple[Tensor, Windows]:
+    """The input as a batch, and the windows, once all the shapes are found to fit."""
+    taps = _taps(rank, weight, groups, channel_pos)
+    windows = windows_of(taps, stride, padding, dilation)
+    x = _batched(input, rank, weight.shape[1] * groups)
+    _outputs(x.shape[2:], taps, windows)
+    _require_bias(bias, weight.shape[0])
+    return x, windows
+
+
 def convolve(
     rank: int,
     input: Tensor,
@@ -110,11 +130,9 @@ def convolve(
     groups: int = 1,
     channel_pos: str = _FIRST,
 ) -> Tensor:
-    taps = _taps(rank, weight, groups, channel_pos)
-    windows = windows_of(taps, stride, padding, dilation)
-    x = _batched(input, rank, weight.shape[1] * groups)
-    _outputs(x.shape[2:], taps, windows)
-    _require_bias(bias, weight.shape[0])
+    x, windows = checked_call(
+        rank, input, weight, bias, stride, padding, dilation, groups, channel_pos
+    )
     y = apply(kernels.convolution, x, weight, bias, windows, int(groups))
     return y if x is input else y[0]
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from spec_ref import functions
 from spec_ref.core import dtypes
+from spec_ref.core.global_tensors import batchwise, gathered
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import broadcast_shape
-from spec_ref.functions.declaring import on_whole_tensors, with_gradient
+from spec_ref.functions.declaring import with_gradient
 from spec_ref.functions.operands import widened
 from spec_ref.nn import arguments
 
@@ -22,9 +23,13 @@ def promoted(**operands: Tensor) -> tuple[dtypes.DType, list[Tensor]]:
     return dtype, [widened(tensor.to(dtype)) for tensor in operands.values()]
 
 
-@on_whole_tensors
 def distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool = False) -> Tensor:
     gaps = x1 - x2
+    on_ranks = batchwise if gaps.ndim > 1 or not gaps.is_global else gathered
+    return on_ranks(lambda own: _length(own, p, eps, keepdim), gaps)
+
+
+def _length(gaps: Tensor, p: float, eps: float, keepdim: bool) -> Tensor:
     # This changes no value. It tells the bounds that a 0 is exact, or its error would swamp `eps`.
     settled = functions.where(gaps.eq(0), 0, gaps.detach())
     gaps = with_gradient("sub", settled, [gaps], lambda dy: [dy]) + arguments.real("eps", eps)

@@ -8,6 +8,7 @@ import numpy as np
 
 from spec_ref import functions
 from spec_ref.core.autograd import no_grad
+from spec_ref.core.global_tensors import batchwise, is_batch_split
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.functions import gathering
 from spec_ref.functions.declaring import on_whole_tensors, with_gradient
@@ -80,6 +81,11 @@ def embedding(
         limits = arguments.real("max_norm", max_norm), arguments.real("norm_type", norm_type)
         with no_grad():
             weight.copy_(_shortened(weight, input, *limits))
+    # How often a row is used is a matter of the whole batch.
+    if is_batch_split(input) and not scale_grad_by_freq:
+        return batchwise(
+            lambda x, rows: _looked_up(rows, x, padding, False), input, shared=[weight]
+        )
     return _looked_up(weight, input, padding, scale_grad_by_freq)
 
 

@@ -9,10 +9,12 @@ import numpy as np
 from spec_ref import functions
 from spec_ref.core import dtypes
 from spec_ref.core.apply import apply
+from spec_ref.core.global_tensors import batchwise, gathered, is_batch_split
 from spec_ref.core.tensor import Tensor, require_tensor, require_together
 from spec_ref.core.values import broadcast_shape
 from spec_ref.functions import gathering
-from spec_ref.functions.declaring import on_whole_tensors, with_gradient
+from spec_ref.functions.declaring import with_gradient
+from spec_ref.functions.operands import widened
 from spec_ref.kernels import loss
 from spec_ref.kernels.elementwise_loss import elementwise_loss
 from spec_ref.nn import arguments
@@ -49,6 +51,13 @@ def _checked_reduction(reduction: str) -> str:
     return arguments.choice("reduction", reduction, REDUCTIONS)
 
 
+def _reduced(losses: Tensor, reduction: str, divisor: Tensor | int) -> Tensor:
+    """A mean divides by the sum of `divisor`."""
+    if _checked_reduction(reduction) != "mean":
+        return losses if reduction == "none" else losses.sum()
+    return losses.sum() / (divisor.sum() if isinstance(divisor, Tensor) else divisor)
+
+
 # Losses of classes
 
 
@@ -82,12 +91,61 @@ def cross_entropy(
     """As `CrossEntropyLoss`."""
     _check_classes(input, target, weight)
     settings = checked_ignore_index(ignore_index), checked_smoothing(label_smoothing)
+    if input.ndim > 1 and is_batch_split(input):
+        return _cross_entropy_by_rows(input, target, weight, *settings, reduction)
     operands = (input[None], target[None]) if input.ndim == 1 else (input, target)
     y = apply(loss.cross_entropy, *operands, weight, *settings, _checked_reduction(reduction))
     return y.reshape(()) if input.ndim == 1 else y
 
 
-@on_whole_tensors
+def _cross_entropy_by_rows(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    smoothing: float,
+    reduction: str,
+) -> Tensor:
+    """Each rank finds the losses of its own rows, and only their sums travel."""
+    _require_beside(input, target=target, weight=weight)
+
+    def losses_of(x: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+        wide = [None if t is None else widened(t) for t in (x, target, weight)]
+        return apply(loss.cross_entropy, *wide, ignore_index, smoothing, "none")
+
+    constant = None if weight is None else weight.detach()
+    losses = batchwise(losses_of, input, target, shared=[constant])
+    if target.is_floating_point():
+        return _reduced(losses, reduction, losses.numel()).to(input.dtype)
+    weights = _target_weights(input, target, constant, ignore_index)
+    return _reduced(losses, reduction, weights).to(input.dtype)
+
+
+def _require_beside(input: Tensor, **others: Tensor | None) -> None:
+    require_together(input=input, **others)
+    for name, other in others.items():
+        if other is not None and other.is_floating_point() and other.dtype is not input.dtype:
+            raise RuntimeError(
+                f"input is {input.dtype} but {name} is {other.dtype}; convert one with .to()"
+            )
+
+
+def _target_weights(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> Tensor:
+    """Of each target's class, or 0 where it is ignored."""
+    classes, dtype = input.shape[min(input.ndim - 1, 1)], input.dtype.numpy
+
+    def local(target: Tensor, weight: Tensor | None) -> Tensor:
+        if weight is None:
+            weight = gathering.on_device_of(target, np.ones(classes, dtype))
+        counts = target != ignore_index
+        weights = functions.index_select(weight, 0, (target * counts).reshape(target.numel()))
+        return functions.where(counts, widened(weights).reshape(target.shape), 0)
+
+    return batchwise(local, target, shared=[None if weight is None else weight.detach()])
+
+
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -98,27 +156,21 @@ def nll_loss(
     """As `NLLLoss`."""
     gathering.require_indices("target", target)
     _check_classes(input, target, weight)
-    require_together(input=input, target=target, weight=weight)
-    if weight is not None and weight.dtype is not input.dtype:
-        raise RuntimeError(
-            f"input is {input.dtype} but weight is {weight.dtype}; convert one with .to()"
-        )
-    reduction, axis = _checked_reduction(reduction), min(input.ndim - 1, 1)
-    batch, classes, rest = gathering.around(input.shape, axis, axis + 1)
-    counts = target != checked_ignore_index(ignore_index)
-    index = target * counts
+    _require_beside(input, target=target, weight=weight)
+    ignore_index = checked_ignore_index(ignore_index)
 
-    picked = gathering.gathered(input.reshape(batch, classes, rest), index.reshape(batch, 1, rest))
-    if weight is None:
-        weight = gathering.on_device_of(input, np.ones(classes, input.dtype.numpy))
-    weights = functions.index_select(weight.detach(), 0, index.reshape(batch * rest))
-    _, (picked, weights) = promoted(input=picked.reshape(target.shape), weight=weights)
-    weights = functions.where(counts, weights.reshape(target.shape), 0)
-    # What an ignored target has picked may be -inf.
-    losses = -functions.where(counts, picked, 0) * weights
-    if reduction != "none":
-        losses = losses.sum() / weights.sum() if reduction == "mean" else losses.sum()
-    return losses.to(input.dtype)
+    def picked(x: Tensor, target: Tensor) -> Tensor:
+        axis, counts = min(x.ndim - 1, 1), target != ignore_index
+        batch, classes, rest = gathering.around(x.shape, axis, axis + 1)
+        index = (target * counts).reshape(batch, 1, rest)
+        found = gathering.gathered(x.reshape(batch, classes, rest), index).reshape(target.shape)
+        # What an ignored target has picked may be -inf.
+        return functions.where(counts, widened(found), 0)
+
+    on_ranks = batchwise if input.ndim > 1 or not input.is_global else gathered
+    scores = on_ranks(picked, input, target)
+    weights = _target_weights(input, target, weight, ignore_index)
+    return _reduced(-scores * weights, reduction, weights).to(input.dtype)
 
 
 # Losses of each element
@@ -148,8 +200,23 @@ def _elementwise(
         return tensor if own == shape else tensor.expand(*shape)
 
     operands = {"input": input, "target": target, "weight": weight, "pos_weight": pos_weight}
-    arrays = (spread(name, tensor) for name, tensor in operands.items())
-    return apply(elementwise_loss, *arrays, kind, beta, reduction)
+    x, *others = (spread(name, tensor) for name, tensor in operands.items())
+    assert x is not None
+    if not is_batch_split(x):
+        return apply(elementwise_loss, x, *others, kind, beta, reduction)
+
+    def losses_of(*arrays: Tensor | None) -> Tensor:
+        wide = [None if array is None else widened(array) for array in arrays]
+        return apply(elementwise_loss, *wide, kind, beta, "none")
+
+    # Each rank finds the losses of its own rows, and only their sum travels.
+    require_together(**operands)
+    weights = [None if array is None else array.detach() for array in others[1:]]
+    losses = batchwise(losses_of, x, others[0], *weights)
+    dtype = dtypes.promote(*(array.dtype for array in (x, *others) if array is not None))
+    if reduction == "batchmean":
+        return _reduced(losses, "mean", max(len(losses), 1)).to(dtype)
+    return _reduced(losses, reduction, max(losses.numel(), 1)).to(dtype)
 
 
 def l1_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
@@ -209,14 +276,13 @@ def _hinge_backward(dy: Tensor, gaps: Tensor) -> list[Tensor]:
     return [dy * functions.minimum(gaps.sign() + 1, 1)]
 
 
-@on_whole_tensors
 def _hinge(excess: Tensor, margin: float, reduction: str) -> Tensor:
-    gaps = excess + arguments.real("margin", margin)
-    losses = functions.maximum(gaps.detach(), 0)
-    losses = with_gradient("hinge", losses, [gaps], _hinge_backward, [gaps])
-    if _checked_reduction(reduction) == "none":
-        return losses
-    return losses.sum() / max(losses.numel(), 1) if reduction == "mean" else losses.sum()
+    def losses_of(gaps: Tensor) -> Tensor:
+        losses = functions.maximum(gaps.detach(), 0)
+        return with_gradient("hinge", losses, [gaps], _hinge_backward, [gaps])
+
+    losses = batchwise(losses_of, excess + arguments.real("margin", margin))
+    return _reduced(losses, reduction, max(losses.numel(), 1))
 
 
 def margin_ranking_loss(
@@ -245,3 +311,25 @@ def triplet_margin_loss(
     if swap:
         far = functions.minimum(far, distance(positive, negative, p, eps))
     return _hinge(distance(anchor, positive, p, eps) - far, margin, reduction).to(dtype)
+
+
+def combined_margin(x: Tensor, label: Tensor, m1: float, m2: float, m3: float) -> Tensor:
+    arguments.require_floating("x", require_tensor(x, "x"))
+    gathering.require_indices("label", label)
+    require_together(x=x, label=label)
+    if x.ndim != 2 or label.shape != x.shape[:1] or x.shape[1] == 0:
+        raise RuntimeError(
+            "x must be (N, C) with at least one class, and label (N,); "
+            f"got {tuple(x.shape)} and {tuple(label.shape)}"
+        )
+    m1, m2, m3 = map(arguments.real, ("m1", "m2", "m3"), (m1, m2, m3))
+
+    def local(x: Tensor, label: Tensor) -> Tensor:
+        classes, column = x.shape[1], label[:, None]
+        is_known = (column >= 0) & (column < classes)
+        cosine = functions.where(is_known, functions.gather(x, 1, column * is_known), 0)
+        moved = functions.cos(functions.acos(widened(cosine)) * m1 + m2) - m3
+        is_label = column == gathering.on_device_of(x, np.arange(classes))
+        return functions.where(is_label, moved.to(x.dtype), x)
+
+    return batchwise(local, x, label)

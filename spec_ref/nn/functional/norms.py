@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from spec_ref.core import dtypes, global_tensors, ranks
 from spec_ref.core.apply import apply
-from spec_ref.core.tensor import Tensor, require_tensor
+from spec_ref.core.autograd import no_grad
+from spec_ref.core.tensor import Tensor, require_tensor, require_together
+from spec_ref.functions.operands import widened
 from spec_ref.kernels.batch_norm import batch_norm as batch_norm_operator
 from spec_ref.kernels.group_norm import group_norm as group_norm_operator
 from spec_ref.nn import arguments
@@ -47,26 +50,80 @@ def batch_norm(
     eps: float = 1e-05,
 ) -> Tensor:
     """What `BatchNorm2d` computes, for ``(N, C, ...)``. Training updates the statistics."""
-    channels = _channels(
-        input, weight=weight, bias=bias, running_mean=running_mean, running_var=running_var
-    )
+    state = running_mean, running_var, weight, bias
+    return over_batch(input, *state, training, momentum, eps, joins_ranks=False)
+
+
+def over_batch(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    joins_ranks: bool,
+) -> Tensor:
+    """With `joins_ranks`, the local inputs of all ranks make one batch."""
+    state = {"weight": weight, "bias": bias}
+    state |= {"running_mean": running_mean, "running_var": running_var}
+    channels = _channels(input, **state)
     tracks = running_mean is not None
     if tracks != (running_var is not None):
         raise RuntimeError("give both running_mean and running_var, or neither")
     if not (training or tracks):
         raise RuntimeError("without training, batch_norm needs running_mean and running_var")
-    if training and input.numel() == channels > 0:
+    count, total = input.numel() // max(channels, 1), None
+    if joins_ranks and input.is_local and (world := ranks.world()).size > 1:
+        count = sum(world.gather(f"a batch norm of {channels} channels", count))
+        total = global_tensors.summed_over_ranks
+    if training and count == 1:
         raise ValueError(f"a batch needs more than one value in each channel: {tuple(input.shape)}")
     updates = bool(training and tracks)
-    return apply(
-        batch_norm_operator,
-        *(input, weight, bias, running_mean, running_var),
+    momentum, eps = (
         arguments.real("momentum", momentum) if updates else 0.0,
         arguments.real("eps", eps),
-        bool(training),
-        fold=planes,
-        updates=updates,
     )
+
+    def whole(*tensors: Tensor | None) -> Tensor:
+        settings = momentum, eps, bool(training)
+        return apply(batch_norm_operator, *tensors, *settings, fold=planes, updates=updates)
+
+    if not (count and (total or global_tensors.is_batch_split(input))):
+        return whole(input, *state.values())
+    require_together(input=input, **state)
+    if not training:
+        return global_tensors.batchwise(whole, input, shared=list(state.values()))
+    return _over_divided_batch(input, count, total or (lambda sums: sums), momentum, eps, **state)
+
+
+def _over_divided_batch(
+    input: Tensor,
+    count: int,
+    total: Callable[[Tensor], Tensor],
+    momentum: float,
+    eps: float,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+) -> Tensor:
+    """The kernel would need the whole batch. Composed, only each channel's sums travel."""
+    dtype = dtypes.promote(*(t.dtype for t in (input, weight, bias) if t is not None))
+    x, axes = widened(input.to(dtype)), [0, *range(2, input.ndim)]
+    mean = total(x.sum(axes, keepdim=True)) / count
+    centred = x - mean
+    variance = total((centred * centred).sum(axes, keepdim=True)) / count
+    y = centred / (variance + eps).sqrt()
+    y = y if weight is None else y * widened(weight).reshape(mean.shape)
+    y = y if bias is None else y + widened(bias).reshape(mean.shape)
+    with no_grad():
+        for buffer, new in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
+            if buffer is not None:
+                old = widened(buffer)
+                buffer.copy_(old + momentum * (new.reshape(-1) - old))
+    return y.to(dtype)
 
 
 def checked_groups(num_groups: int, channels: int) -> int:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from spec_ref.core import dtypes
 from spec_ref.core.apply import apply
 from spec_ref.core.creation import zeros
-from spec_ref.core.tensor import Tensor, require_tensor
-from spec_ref.functions.declaring import on_whole_tensors, with_gradient
+from spec_ref.core.global_tensors import batchwise
+from spec_ref.core.tensor import Tensor, require_tensor, require_together
+from spec_ref.functions.declaring import with_gradient
 from spec_ref.functions.indexing import gather, scatter
 from spec_ref.kernels.operators import Operator
 from spec_ref.kernels.pooling import PoolWindow, average_pool, max_pool
@@ -146,7 +148,6 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
 
 
 def _max_unpool(rank: int) -> Callable[..., Tensor]:
-    @on_whole_tensors
     def function(
         input: Tensor,
         indices: Tensor,
@@ -165,15 +166,21 @@ def _max_unpool(rank: int) -> Callable[..., Tensor]:
                 f"got {tuple(indices.shape)}"
             )
         plane = pool_windows.unpooled(leading, lengths, kernel_size, stride, padding, output_size)
-        rows = (math.prod(leading), math.prod(lengths))
-        planes = zeros(rows[0], math.prod(plane), dtype=input.dtype, device=input.device)
-        x, places = input.reshape(rows), indices.reshape(rows)
-        y = scatter(planes, 1, places, x.detach())
-        # Overlapping windows may share a maximum. Unlike in a scatter, each copy has its gradient.
-        y = with_gradient("max_unpool", y, [x], lambda dy, at: [gather(dy, 1, at)], [places])
-        return y.reshape(*leading, *plane)
+        require_together(input=input, indices=indices)
+        return batchwise(partial(_unpooled, plane=plane), input, indices)
 
     return function
+
+
+def _unpooled(input: Tensor, indices: Tensor, plane: Sequence[int]) -> Tensor:
+    leading, lengths = input.shape[: -len(plane)], input.shape[-len(plane) :]
+    rows = (math.prod(leading), math.prod(lengths))
+    planes = zeros(rows[0], math.prod(plane), dtype=input.dtype, device=input.device)
+    x, places = input.reshape(rows), indices.reshape(rows)
+    y = scatter(planes, 1, places, x.detach())
+    # Overlapping windows may share a maximum. Unlike in a scatter, each copy has its gradient.
+    y = with_gradient("max_unpool", y, [x], lambda dy, at: [gather(dy, 1, at)], [places])
+    return y.reshape(*leading, *plane)
 
 
 def _in_each_rank(make: Callable[[int], Callable[..., T]]) -> list[Callable[..., T]]:

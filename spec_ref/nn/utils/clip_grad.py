@@ -1,4 +1,4 @@
-"""``flow.nn.utils``."""
+"""Clipping gradients."""
 
 from __future__ import annotations
 
