@@ -35,6 +35,7 @@ MISSING = {
     **{f"{name}.*": f"PyTorch has no {name.rstrip('*')}" for name in ABSENT_CLASSES},
     **{f"*.{member}-*": f"PyTorch has no {member}" for member in ABSENT_MEMBERS},
     "global.*": "PyTorch has no global tensors",
+    "split-batch.*": "PyTorch has no global tensors",
     "checkpoint.*": "PyTorch has formats of its own",
     "layer.operands-together": "PyTorch has no to_global",
     "module.memory-format-walk": "PyTorch has no to_memory_format",

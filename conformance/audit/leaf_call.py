@@ -74,6 +74,9 @@ class LeafCall:
             for leaf in leaves.values():
                 leaf.grad = None
             arguments, named = mapped(inputs, unshared) if in_place else inputs
+            for hook in module._forward_pre_hooks.values():
+                if type(hook).__name__ == "WeightNorm":  # It sets the weight that forward reads.
+                    hook(module, arguments)
             return module.forward(*arguments, **named)
 
         return call, leaves

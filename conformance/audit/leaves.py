@@ -14,12 +14,13 @@ import numpy as np
 
 import spec_ref
 from conformance.audit.calls import Call, Listener, judged
-from conformance.audit.instances import Instance, mapped
+from conformance.audit.instances import Instance, flattened, mapped
 from conformance.audit.leaf_call import LeafCall, is_leaf
 from conformance.audit.timing import Timings
 from conformance.expected.dropout import check_dropout, scaled
 from conformance.harness import bounds_device
 from conformance.harness.kernel_calls import KernelCalls
+from conformance.harness.recurrences import stepwise
 from conformance.model.cells import BACKWARD, FORWARD, Cell
 from conformance.model.outcome import Outcome, Status
 from conformance.numerics.bounded import Bounded
@@ -31,7 +32,12 @@ from spec_ref.core.devices import kernels_for
 REFUSALS = ("Cannot find the kernel", "not implemented for")
 DROPOUTS = {nn.Dropout: 0, nn.Dropout1d: 1, nn.Dropout2d: 2, nn.Dropout3d: 3}
 """With the number of last axes along which elements are dropped together."""
+RECURRENCES = (nn.RNN, nn.LSTM, nn.GRU)
 Seeds = Sequence[np.ndarray | None]
+
+
+def _is_tight(due: Bounded) -> bool:
+    return bool(np.max(due.error, initial=0) <= 0.05 * np.max(np.abs(due.value), initial=0))
 
 
 def _numbered(outputs: Sequence[Any]) -> dict[str, Any]:
@@ -79,12 +85,14 @@ class Due:
             c for c in calls.cells if not is_backward or c.direction == BACKWARD
         ]
 
-    def judge(self, got: dict[str, Any], y: np.ndarray) -> float:
-        """`y` is the first output. NotMeasured says why it cannot be judged."""
+    def judge(self, instance: Instance, got: dict[str, Any], y: np.ndarray) -> float:
+        """`y` is the first output there. NotMeasured says why it cannot be judged."""
         if type(self._module) in DROPOUTS and self._leaf.training:
             return self._judge_dropout(got, y, self._module)
         if self._why_not:
             raise NotMeasured(self._why_not)
+        if type(self._module) in RECURRENCES:
+            return self._judge_recurrence(instance, got)
         if self._seeds is None:  # Frameworks differ in the counters that they keep.
             outputs = [
                 [name for name in own if name not in self._leaf.state]
@@ -93,6 +101,22 @@ class Due:
             equal(*outputs)
             return judged(got, {name: due for name, due in self._bounds.items() if name in got})
         return judged(got, self._bounds)
+
+    def _judge_recurrence(self, instance: Instance, got: dict[str, Any]) -> float:
+        """The bounds of a whole call grow with each step, until they would let anything pass."""
+        if self._seeds is not None:
+            used = judged(got, self._bounds)
+            if not all(map(_is_tight, self._bounds.values())):
+                raise NotMeasured("it has too many steps for its gradients to be judged closely")
+            return used
+        given = dict(zip(("input", "hx"), self._leaf.arguments, strict=False)) | self._leaf.named
+        state = [part for part in flattened(given.get("hx")) if part is not None]
+        module = instance.modules[self._leaf.path]
+        found = stepwise(instance.kit, module, given["input"], state, got["y"])
+        equal(len(got), 2 + (module.mode == "LSTM"))
+        named = dict(zip(("y", "h_n", "c_n"), got.values(), strict=False))
+        named |= {name: own for name, (own, _) in found.items() if own is not None}
+        return judged(named, {name: due for name, (_, due) in found.items()})
 
     def _judge_dropout(self, got: dict[str, Any], y: np.ndarray, module: Any) -> float:
         x, p = self._leaf.arrays[0], float(module.p)
@@ -150,7 +174,7 @@ class LeafAudit:
                 result = forward(*arguments, **named)
                 instance.kit.synchronize()
             got = instance.on_host(_results(instance, path, result))
-            outcome = Outcome(Status.PASSED, "", due.judge(got, got.get("y")))
+            outcome = Outcome(Status.PASSED, "", due.judge(instance, got, got.get("y")))
         except Exception as error:
             outcome = _outcome(call, error)
             if result is None and due.result is None:
@@ -192,7 +216,7 @@ class LeafAudit:
         try:
             with self._listener.during(call):
                 result, got = instance.on_host(made(leaf, instance, seeds))
-            outcome = Outcome(Status.PASSED, "", due.judge(got, result))
+            outcome = Outcome(Status.PASSED, "", due.judge(instance, got, result))
         except Exception as error:
             outcome = _outcome(call, error)
         self._listener.note(call, outcome)

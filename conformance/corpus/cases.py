@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -22,7 +23,7 @@ from conformance.model.clause import (
     Clause,
     params,
 )
-from conformance.model.pages import Page, read_pages
+from conformance.model.pages import INDEX, Page, read_index, read_pages
 from conformance.operators import SUBJECTS
 from conformance.sweeps import clauses as sweeps
 from conformance.timing import workload
@@ -113,10 +114,34 @@ def cases_of_kind(kind: str) -> list[Case]:
     return [case for case in all_cases().values() if case.clause.kind == kind]
 
 
+@cache
+def _cases_by_entry() -> dict[str, list[Case]]:
+    of_subjects, of_members = defaultdict(list), defaultdict(list)
+    for case in all_cases().values():
+        # A class may have two names, as Upsample and upsample.
+        for name in {case.class_name, case.subject.name}:
+            of_subjects[name].append(case)
+        if case.clause.id.startswith("module."):
+            of_subjects["Module"].append(case)
+        if not case.subject.is_module:
+            of_members[case.member].append(case)
+    return of_members | of_subjects
+
+
+def cases_of_entry(name: str) -> list[Case]:
+    """Those about a class or a function that an index lists by this last name."""
+    return _cases_by_entry().get(name, [])
+
+
 def require_coverage() -> None:
-    """Refuse a page with a member whose behaviour or signature has no clause."""
+    """Refuse an entry of the index, or a member of a page, that has no clause."""
     covered = {(c.class_name, c.member) for c in cases_of_kind("behaviour") if c.dtype == "float32"}
-    gaps = []
+    gaps = [
+        f"{entry}, listed in {INDEX.name}, has no clause; declare it in conformance/operators"
+        for entries in read_index().values()
+        for entry in entries
+        if not any(case.clause.is_about_behaviour for case in cases_of_entry(entry))
+    ]
     for page in pages():
         for member in page.members:
             where = f"{page.class_name}.{member}, listed in {page.path.name},"

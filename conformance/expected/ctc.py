@@ -36,10 +36,8 @@ def of_sample(x: np.ndarray, target: np.ndarray, blank: int, dtype: Any) -> tupl
     scores = x[:, states]
     forwards, backwards = _reaching(scores, states), _reaching(scores[::-1, ::-1], states[::-1])
     parts = np.array([forwards, scores, backwards[::-1, ::-1]])
-    if len(x):
-        loss = -np.logaddexp.reduce(parts.sum(0)[-1])
-    else:
-        loss = np.inf if len(target) else 0.0
+    of_no_steps = np.inf if len(target) else 0.0
+    loss = -np.logaddexp.reduce(parts.sum(0)[-1]) if len(x) else of_no_steps
     shares = np.exp(parts.sum(0) + loss)
     sizes = np.where(shares > 0, shares * np.abs(parts).sum(0), 0).sum()
     drift = unit(dtype) * (

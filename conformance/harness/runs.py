@@ -70,6 +70,9 @@ class Reference:
         self._kit.dtype, self._options = kit.dtype, options
         self._precisions = kit.backend.precisions
         self.module = construct(self._kit, options)
+        if isinstance(self.module, spec_ref.nn.SyncBatchNorm):
+            # It is given the whole batch, even on one of several ranks.
+            vars(self.module)["forward"] = self.module._normalized
         self._function = forms.calling(self._kit, self.module, options)
         self.state_names = list(self.module.state_dict())
 

@@ -63,6 +63,11 @@ class Clause:
     """A channels-last clause runs only where its kernels are declared to take that layout."""
 
     @property
+    def is_about_behaviour(self) -> bool:
+        """In one process or on several ranks."""
+        return self.kind in ("behaviour", "distributed")
+
+    @property
     def backward(self) -> bool:
         """Whether it judges only gradients. Some clauses of the default profiles judge both."""
         return self.id.endswith("-backward")

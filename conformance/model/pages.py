@@ -9,6 +9,7 @@ from typing import NamedTuple
 from conformance.files.text import read_text
 
 PAGES = Path(__file__).parents[1] / "pages"
+INDEX = PAGES / "oneflow.nn.rst"
 
 
 class Page(NamedTuple):
@@ -53,5 +54,13 @@ def _parse(path: Path, source: str) -> Page:
 
 
 def read_pages() -> list[Page]:
-    """The suite's own pages, which are UTF-8."""
-    return [_parse(path, path.read_text(encoding="utf-8")) for path in sorted(PAGES.glob("*.rst"))]
+    """The suite's own pages of classes, which are UTF-8."""
+    paths = sorted(set(PAGES.glob("*.rst")) - {INDEX})
+    return [_parse(path, path.read_text(encoding="utf-8")) for path in paths]
+
+
+def read_index() -> dict[str, tuple[str, ...]]:
+    """The last name of each entry of ``oneflow.nn``, by the heading that it stands under."""
+    _, *parts = re.split(r"^(.+)\n-{3,}$", INDEX.read_text(encoding="utf-8"), flags=re.M)
+    sections = zip(parts[::2], parts[1::2], strict=True)
+    return {heading: _parse(INDEX, text).members for heading, text in sections}

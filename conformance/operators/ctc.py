@@ -151,6 +151,6 @@ LayerSpec(
             "target": Extent(3, 2, 32),
             "classes": Extent(3, 3, 4096),
         },
-        specials={"x": (0.0, -64.0), "past-the-end": _past_the_end, "too-short": _too_short},
+        specials={"x": (-1.0, -64.0), "past-the-end": _past_the_end, "too-short": _too_short},
     ),
 )

@@ -32,6 +32,9 @@ def _sample(rank: int, point: Point, noise: Noise) -> Sample:
     steps = dict.fromkeys(("stride", "dilation", "groups"), 1 + point["strided"])
     fixed = {"kernel_size": 2, "padding": 1, "many_groups": 0}
     sample = convolution.sample_at(rank, False, point | steps | fixed, noise)
+    # With both signs in each filter, its zero point is one of its levels.
+    filters = sample.state["weight"].reshape(sample.options["out_channels"], -1)
+    filters[:, 0], filters[:, -1] = abs(filters[:, 0]), -abs(filters[:, -1])
     sample.options |= SCHEMES[point["scheme"]]
     sample.options |= {"quantization_bit": point["bits"], "input_quant_momentum": 0.75}
     if point["range"] != "fresh":  # It is narrower than the input's, so that some values saturate.

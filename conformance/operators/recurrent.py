@@ -244,7 +244,7 @@ def _declare(kind: str, is_cell: bool) -> None:
             build=partial(_sample, kind, is_cell),
             choices=choices,
             # An input of 1024 shuts or opens every gate.
-            specials={"x": (0.0, "tiny", 1024.0), "h": (0.0,), "c": (0.0, 64.0)},
+            specials={"x": (0.0, "tiny", 1024.0), "h": (0.0,), "c": (0.0, 1024.0)},
             special_state=False,
         ),
     )

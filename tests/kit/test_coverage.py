@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from conformance.cli import main
@@ -31,6 +33,13 @@ def test_a_page_reads_the_same_however_it_was_saved(tmp_path, capsys, encoding):
     assert coverage(tmp_path, capsys, resaved) == plain
     assert plain[1].split()[-3:] == ["fly", "no", "clause"]
     assert "norm.values" in plain[1]
+
+
+def test_without_a_page_it_shows_the_index(capsys):
+    assert main(["coverage"]) == 0
+    shown = capsys.readouterr().out
+    assert "135 of 135" in shown and "no clause" not in shown
+    assert re.search(r"pack_sequence +\d+ clauses? in packing", shown)
 
 
 @pytest.mark.parametrize(

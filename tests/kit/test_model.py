@@ -105,6 +105,41 @@ def test_a_lacking_layer_does_not_end_a_backward_run(tmp_path):
     ]
 
 
+RECURRENT = """
+import oneflow as flow
+
+class Net(flow.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = flow.nn.utils.weight_norm(flow.nn.Linear(3, 4))
+        self.lstm = flow.nn.LSTM(4, 32, 2, batch_first=True)
+
+    def forward(self, x):
+        return self.lstm(self.linear(x))[0]
+
+def build():
+    return Net(), flow.randn(2, 40, 3)
+"""
+
+
+class LateDrift(spec_ref.nn.LSTM):
+    def forward(self, input, hx=None):
+        y, last = super().forward(input, hx)
+        return y + 1e-3 * (spec_ref.arange(y.shape[1]) == 35)[:, None], last
+
+
+@pytest.mark.parametrize(("lstm", "status"), [(spec_ref.nn.LSTM, "passed"), (LateDrift, "failed")])
+def test_a_long_recurrence_is_judged_a_step_at_a_time(lstm, status, tmp_path):
+    (file := tmp_path / "net.py").write_text(RECURRENT)
+    outcomes = audited(with_classes(LSTM=lstm), tmp_path, file)
+    assert {(c.path, c.direction): o.status.value for c, o in outcomes} == {
+        ("linear", "forward"): "passed",
+        ("linear", "backward"): "passed",
+        ("lstm", "forward"): status,
+        ("lstm", "backward"): "not run",
+    }
+
+
 def test_each_copy_of_a_file_has_its_own_namespace_and_leaves_no_trace(tmp_path):
     flows = [spec_ref, with_classes(BatchNorm2d=stray.ForwardNorm).flow]
     files = [ModelFile(stray.write(tmp_path), flow) for flow in flows]

@@ -74,6 +74,38 @@ if rank == 0:
     assert without_gathering < 2000 < 4 * 3 * 128 * 128 * 4 < with_gathering
 
 
+def test_the_families_send_no_batch_either():
+    said = run_python(
+        START
+        + """
+import pickle
+from spec_ref.core import ranks
+nn, sent, deliver = flow.nn, [], ranks.world()._deliver
+ranks.world()._deliver = lambda *call: sent.append(len(pickle.dumps(call))) or deliver(*call)
+
+def rows(*shape, dtype=flow.float32):
+    return flow.ones(*shape, dtype=dtype).to_global(everywhere, split(0))
+
+net = nn.Sequential(
+    nn.QatConv2d(2, 4, 3), nn.SyncBatchNorm(4), nn.BatchNorm2d(4), nn.PixelShuffle(2),
+    nn.MaxPool2d(2), nn.GroupNorm(1, 1), nn.Dropout(), nn.Flatten(2), nn.GLU(), nn.LayerNorm(2),
+    nn.utils.weight_norm(nn.Linear(2, 3)), nn.GRU(3, 2, batch_first=True),
+).to_global(everywhere, broadcast)
+y = net(rows(4096, 2, 4, 4).requires_grad_())[0]
+scores = nn.CombinedMarginLoss(m2=0.5)(y.flatten(1), classes := rows(4096, dtype=flow.int64))
+nn.CrossEntropyLoss()(scores, classes).backward()
+small = max(sent)
+scores.numpy()
+if rank == 0:
+    print(small, max(sent), all(p.grad is not None for p in net.parameters()))
+""",
+        ranks=2,
+    )
+    without_gathering, with_gathering, has_gradients = said.split()
+    assert int(without_gathering) < 2000 < 4096 * 2 * 4 < int(with_gathering)
+    assert has_gradients == "True"
+
+
 def test_every_conversion_on_a_grid_of_ranks_keeps_value_and_gradient():
     said = run_python(
         START

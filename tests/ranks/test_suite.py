@@ -8,13 +8,15 @@ from tests.running import run_suite
 pytestmark = pytest.mark.mpi
 
 DOUBLES = "--backend=tests.ranks.doubles:"
+EVERY_CASE = ("-m", "distributed", "--profile=all")
 TWO_CASES = ("-k", "global.resample-split-0 or global.world")
 
 
 def require_conformant(backend, ranks):
-    run = run_suite(f"--backend={backend}", "-m", "distributed", ranks=ranks)
+    run = run_suite(f"--backend={backend}", *EVERY_CASE, ranks=ranks)
     assert run.status == 0, run.output
     assert (run.report["verdicts"]["distributed"], run.report["ranks"]) == ("conformant", ranks)
+    assert run.report["verdicts"]["parallel"] == "conformant"
     assert f"{len(corpus.cases_of_kind('distributed'))} passed" in run.last_line
     assert run.left_out == []
 
@@ -37,7 +39,7 @@ def test_the_distributed_clauses_pass(backend, ranks):
 def test_the_distributed_clauses_pass_with_a_gpu_for_each_rank(tmp_path):
     notes = tmp_path / "contexts"
     env = {"SPEC_REF_EMULATOR_DEVICES": "2", "CONTEXTS_FILE": str(notes)}
-    run = run_suite(DOUBLES + "notes_contexts", "-m", "distributed", ranks=2, env=env)
+    run = run_suite(DOUBLES + "notes_contexts", *EVERY_CASE, ranks=2, env=env)
     assert run.status == 0, run.output
     assert run.report["verdicts"]["distributed"] == "conformant"
     assert f"{len(corpus.cases_of_kind('distributed'))} passed" in run.last_line

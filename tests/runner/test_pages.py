@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from conformance import corpus
-from conformance.model.pages import PAGES, read_page, read_pages
+from conformance.model.pages import INDEX, PAGES, read_page, read_pages
 from conformance.operators import FIVE
 from tests.running import ROOT, python
 
@@ -27,17 +27,20 @@ def test_every_clause_has_a_sentence():
     assert [id for id, statement in clauses.items() if not statement.endswith(".")] == []
 
 
-def test_a_member_without_a_clause_fails_collection(tmp_path):
+def test_a_member_or_an_entry_without_a_clause_fails_collection(tmp_path):
     shutil.copytree(ROOT / "conformance", tmp_path / "conformance")
     shutil.copytree(ROOT / "spec_ref", tmp_path / "spec_ref")
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     page = tmp_path / "conformance" / "pages" / PAGE
     listed = "~InstanceNorm2d.zero_grad"
     page.write_text(page.read_text().replace(listed, f"{listed}\n      ~InstanceNorm2d.levitate"))
+    index = page.with_name(INDEX.name)
+    index.write_text(index.read_text().replace("   GRU\n", "   GRU\n   utils.Levitation\n"))
     # Without a report, which would first find the hash of the edited suite.
     status, output, _ = python("-m", "pytest", "conformance", "-n0", cwd=tmp_path)
     assert status != 0
     assert f"InstanceNorm2d.levitate, listed in {PAGE}, has no clause" in output
+    assert "Levitation, listed in oneflow.nn.rst, has no clause" in output
     assert not re.search(r"\d passed", output)
 
 

@@ -62,3 +62,11 @@ class WeightGradientDoubled(OracleKernels):
     def convolution_backward(self, *arguments):
         dx, dweight, dbias = super().convolution_backward(*arguments)
         return dx, 2 * dweight, dbias
+
+
+@caught_by("parameter.leaf", path="nn.Parameter")
+class CopiesItsData(nn.Parameter):
+    """A Parameter has a copy of its data."""
+
+    def __init__(self, data, requires_grad=True):
+        super().__init__(data.detach().clone(), requires_grad)

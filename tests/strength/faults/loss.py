@@ -153,3 +153,46 @@ class NeverSwapped(nn.TripletMarginLoss):
     def forward(self, anchor, positive, negative):
         self.swap = False
         return super().forward(anchor, positive, negative)
+
+
+@caught_by("ctc-loss.worked")
+class MeanOverBatchOnly(nn.CTCLoss):
+    """A mean does not divide by the targets' lengths."""
+
+    def forward(self, *operands):
+        losses = nn.functional.ctc_loss(*operands, self.blank, "none", self.zero_infinity)
+        return losses.mean() if self.reduction == "mean" else super().forward(*operands)
+
+
+@caught_by("ctc-loss.sweep-options")
+class InputLengthsIgnored(nn.CTCLoss):
+    """Every sequence is taken to have all the steps."""
+
+    def forward(self, log_probs, targets, input_lengths, target_lengths):
+        whole = [len(log_probs)] * len(input_lengths)
+        return super().forward(log_probs, targets, whole, target_lengths)
+
+
+@caught_by("ctc-loss.worked-backward")
+class PlainDerivative(nn.CTCLoss):
+    """The gradient lacks the term exp(log_probs)."""
+
+    def forward(self, log_probs, *integers):
+        total = log_probs.exp().sum()
+        return super().forward(log_probs, *integers) - (total - total.detach())
+
+
+@caught_by("combined-margin-loss.worked")
+class AngleShiftedFirst(nn.CombinedMarginLoss):
+    """It adds m2 to the angle before it multiplies by m1."""
+
+    def forward(self, x, label):
+        return nn.CombinedMarginLoss(self.m1, self.m1 * self.m2, self.m3)(x, label)
+
+
+@caught_by("combined-margin-loss.worked")
+class LabelClamped(nn.CombinedMarginLoss):
+    """A label that is out of range names the nearest class."""
+
+    def forward(self, x, label):
+        return super().forward(x, label.clamp(0, x.shape[1] - 1))

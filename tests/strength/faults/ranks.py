@@ -57,3 +57,52 @@ class SameFlipsOnEachRank(nn.CoinFlip):
     def forward(self):
         self._random = self._random or np.random.default_rng(self.seed)
         return super().forward()
+
+
+DDP = "nn.parallel.DistributedDataParallel"
+
+
+@caught_by("data-parallel.average", path=DDP)
+def sums_gradients(module, **options):
+    """The ranks' gradients are summed, and not averaged."""
+    size = ranks.world().size
+    module.register_forward_hook(lambda _, inputs, y: y * size - y.detach() * (size - 1))
+    return nn.parallel.DistributedDataParallel(module, **options)
+
+
+@caught_by("data-parallel.training", path=DDP)
+def weights_not_shared(module, **options):
+    """Each rank starts from its own weights."""
+    return nn.parallel.DistributedDataParallel(module, broadcast_parameters=False)
+
+
+@caught_by("data-parallel.first-rank", path=DDP)
+def buffers_not_shared(module, **options):
+    """Each rank keeps its own buffers."""
+    return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
+
+
+@caught_by("sync-batch-norm.joined-batch")
+class RanksApart(nn.SyncBatchNorm):
+    """Each rank normalises its own part."""
+
+    def forward(self, input):
+        return self._normalized(input)
+
+
+@caught_by("sync-batch-norm.joined-batch")
+class BackwardNotSynced(nn.SyncBatchNorm):
+    """The forward pass joins the ranks, but the gradient is that of the rank's own part."""
+
+    def forward(self, input):
+        own = nn.functional.batch_norm(input, None, None, self.weight, self.bias, True)
+        return super().forward(input).detach() + (own - own.detach())
+
+
+@caught_by("LSTM.forward-split-batch.whole")
+class BatchGathered(nn.LSTM):
+    """Every rank gathers the whole batch."""
+
+    def forward(self, input, hx=None):
+        whole = [tensor.to_global(sbp=broadcast) for tensor in (input, *hx)]
+        return super().forward(whole[0], tuple(whole[1:]))

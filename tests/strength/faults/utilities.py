@@ -188,3 +188,26 @@ def only_from_above(parameters, clip_value):
     """It leaves negative elements alone."""
     for parameter in parameters:
         parameter.grad.clamp_(max=clip_value)
+
+
+@caught_by("weight-norm.follows", path="nn.utils.weight_norm")
+def weight_set_once(module, name="weight", dim=0):
+    """The weight is found once, and not before each call."""
+    utils.weight_norm(module, name, dim)._forward_pre_hooks.clear()
+    return module
+
+
+@caught_by("weight-norm.worked-backward", path="nn.utils.weight_norm")
+def norm_detached(module, name="weight", dim=0):
+    """No gradient passes through the norm of v."""
+    (hook,) = utils.weight_norm(module, name, dim)._forward_pre_hooks.values()
+    hook.lengths = lambda v, lengths=hook.lengths: lengths(v).detach()
+    return module
+
+
+@caught_by("weight-norm.removal", path="nn.utils.remove_weight_norm")
+def keeps_stale_weight(module, name="weight"):
+    """It keeps the weight of the last call, and not that which g and v give now."""
+    stale = getattr(module, name).detach().clone()
+    getattr(utils.remove_weight_norm(module, name), name).data.copy_(stale)
+    return module
