@@ -66,7 +66,7 @@ def _replay_leaf(kit: Kit, program: Mapping[str, Any]) -> None:
     kit.last_call = f"{leaf.path}: {leaf.text(instance)}{'.backward()' * (seeds is not None)}"
     due = Due(leaf, twin_of(instance), seeds)
     result, got = instance.on_host(made(leaf, instance, seeds))
-    kit.allowance_used = due.judge(got, result)
+    kit.allowance_used = due.judge(instance, got, result)
 
 
 def case_for(program: Mapping[str, Any]) -> Case:

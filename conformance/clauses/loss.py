@@ -84,11 +84,12 @@ def _loss_or_exception(kit: Kit, scores: Any, classes: Any, due: Any) -> None:
 @contextmanager
 def unless_refused(*others: type[Exception]) -> Iterator[None]:
     """The block may end in a clear exception."""
+    refusals: tuple[type[Exception], ...] = (IndexError, ValueError, RuntimeError, *others)
     try:
         yield
     except UnsupportedOperator:
         raise
-    except (IndexError, ValueError, RuntimeError, *others):
+    except refusals:
         pass
 
 

@@ -68,7 +68,8 @@ def _called(kit: Kit, module: Any, x: Any, state: Any = ()) -> dict[str, Any]:
 def stepwise(kit: Kit, steps: int, other: bool = False, **options: Any) -> None:
     """With ordinary weights and any number of steps, each step follows from the backend's own h of
     the step before. The input of a higher layer is the backend's own output for those below it."""
-    others = {"RNN": {"nonlinearity": "relu"}, "LSTM": {"proj_size": 9}, "GRU": {"bias": False}}
+    others: dict[str, Any] = {"RNN": {"nonlinearity": "relu"}, "LSTM": {"proj_size": 9}}
+    others["GRU"] = {"bias": False}
     module = _trained(kit, 7, 24, **options, **others[_kind(kit)] if other else {})
     x = kit.normal((2, steps, 7) if module.batch_first else (steps, 2, 7))
     state = _first_state(kit, module, 2)
@@ -131,12 +132,12 @@ def initial_state(kit: Kit) -> None:
 @every("text", "__repr__")
 def text(kit: Kit) -> None:
     """It prints its two sizes, and each other argument that is not its default."""
-    shown = {"proj_size": 2} if kit.class_name == "LSTM" else {}
+    shown: dict[str, Any] = {"proj_size": 2} if kit.class_name == "LSTM" else {}
     shown |= {"num_layers": 2} if kit.class_name in GATES else {}
     shown |= {"bias": False}
     if kit.class_name in GATES:
-        shown |= {"batch_first": True, "dropout": 0.5, "bidirectional": True}  # type: ignore[dict-item]
-    shown |= {"nonlinearity": "relu"} if kit.class_name == "RNNCell" else {}  # type: ignore[arg-type]
+        shown |= {"batch_first": True, "dropout": 0.5, "bidirectional": True}
+    shown |= {"nonlinearity": "relu"} if kit.class_name == "RNNCell" else {}
     settings = ", ".join(f"{name}={value}" for name, value in shown.items())
     equal(repr(kit.make(3, 4, **shown)), f"{kit.class_name}(3, 4, {settings})")
 

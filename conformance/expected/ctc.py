@@ -47,5 +47,5 @@ def of_sample(x: np.ndarray, target: np.ndarray, blank: int, dtype: Any) -> tupl
     of_classes = shares @ (states[:, None] == np.arange(x.shape[1]))
     # A share has the drift of both passes and of the loss. A small one has a larger logarithm.
     error = 3 * drift * np.sqrt(of_classes)
-    dx: Any = np.exp(Bounded(x, 0.0, dtype)) - Bounded(of_classes, error, dtype)  # type: ignore[call-overload]
+    dx: Any = np.exp(Bounded(x, 0.0, dtype)) - Bounded(of_classes, error, dtype)
     return Bounded(loss, drift if np.isfinite(loss) else 0.0, dtype), dx

@@ -118,8 +118,8 @@ class Reference:
 def _outputs(kit: Kit, result: Any) -> dict[str, Any]:
     if kit.subject.is_of_a_family:
         items = result if isinstance(result, (tuple, list)) else [result]
-        names = [*kit.subject.outputs, *(f"y{place or ''}" for place in range(len(items)))]
-        return dict(zip(names, items, strict=False))
+        own = [*kit.subject.outputs, *(f"y{place or ''}" for place in range(len(items)))]
+        return dict(zip(own, items, strict=False))
     assert kit.subject.operator is not None
     names = kit.subject.operator.outputs
     if len(names) == 1:

@@ -17,7 +17,7 @@ MOVED = tau / 4 + 0.5
 
 def _sample(point: Point, noise: Noise) -> Sample:
     shape = point["batch"], point["classes"]
-    label = noise.random.randint(shape[1], size=shape[0]).astype(point["integers"])
+    label = np.array(noise.random.randint(shape[1], size=shape[0]), point["integers"])
     label[-1] = shape[1] - 1
     inputs = {"x": noise.uniform(shape, -0.95, 0.95), "label": label}
     return Sample({name: point[name] for name in ("m1", "m2", "m3")}, inputs)

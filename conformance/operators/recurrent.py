@@ -31,7 +31,7 @@ SHAPED_BY = ("num_layers", "bias", "batch_first", "bidirectional", "nonlinearity
 def weight_shapes(kind: str, options: Mapping[str, Any], is_cell: bool = False) -> dict[str, Any]:
     """By name, in the order of the state dict."""
     hidden, projected = options["hidden_size"], options.get("proj_size", 0)
-    rows, width, shapes = GATES[kind] * hidden, projected or hidden, {}
+    rows, width, shapes = GATES[kind] * hidden, projected or hidden, dict[str, Any]()
     directions = ["", "_reverse"][: 1 + bool(options.get("bidirectional"))]
     for layer in range(options.get("num_layers", 1)):
         inputs = width * len(directions) if layer else options["input_size"]

@@ -100,7 +100,7 @@ def _image(id: int, file_name: str, height: int, width: int, objects: list[_Obje
     boxes[:, 2:] = boxes[:, :2] + np.maximum(boxes[:, 2:] - 1, 0)
     boxes = np.clip(boxes, 0, np.array([width - 1, height - 1] * 2, np.float32))
     is_kept = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-    kept = [own for own, keeps in zip(objects, is_kept, strict=True) if keeps]
+    kept = [own for own, keeps in zip(objects, np.ravel(is_kept), strict=True) if keeps]
     polygons = [polygon for own in kept for polygon in own.polygons]
     return Image(
         *(id, file_name, height, width),

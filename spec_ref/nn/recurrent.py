@@ -60,6 +60,11 @@ def _by_samples(function: Any, *batches: Tensor | None, shared: Sequence[Any] = 
 
 
 class _Layers(Recurrence):
+    batch_first: bool
+    bidirectional: bool
+    dropout: float
+    proj_size: int
+
     def __init__(
         self,
         input_size: int,

@@ -1,11 +1,13 @@
 """The same programs and files, on OneFlow and on the reference."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import spec_ref
 from tests.photos import PHOTOS, write_photos
-from tests.running import ROOT, python, run_python
+from tests.running import run_python
 
 ONEFLOW = "import spec_ref_oneflow; import oneflow as flow"
 REFERENCE = "import spec_ref as flow"
@@ -13,12 +15,12 @@ DTYPES = ("bool", "uint8", "int8", "int32", "int64", "float16", "float32", "floa
 
 
 def one_batch(imports, pipeline, parts):
-    source = (ROOT / "examples" / "resnet50_input.py").read_text()
+    source = Path(__file__).with_name("resnet50_input.py").read_text()
     assert source.count(REFERENCE) == 1
-    program = source.replace(REFERENCE, imports).removesuffix("    main()\n")
+    program = source.replace(REFERENCE, imports)
     run_python(f"""{program}
-    images, labels = {pipeline}(Path({str(parts)!r}), {len(PHOTOS)})()
-    np.savez({str(parts / "batch.npz")!r}, pixels=as_pixels(images), labels=labels.numpy())
+images, labels = {pipeline}(Path({str(parts)!r}), {len(PHOTOS)})()
+np.savez({str(parts / "batch.npz")!r}, pixels=as_pixels(images), labels=labels.numpy())
 """)
     with np.load(parts / "batch.npz") as saved:
         return saved["pixels"].astype(int), saved["labels"].tolist()
@@ -26,11 +28,13 @@ def one_batch(imports, pipeline, parts):
 
 @pytest.fixture
 def parts(tmp_path):
-    packer, photos = ROOT / "examples" / "pack_images.py", write_photos(tmp_path / "photos")
+    photos = write_photos(tmp_path / "photos")
     # OneFlow scrambles a gray image (REC-13), and exits on a PNG (REC-14).
-    for name in ("gray.jpg", "really-a-png.JPEG"):
-        (photos / "dogs" / name).unlink()
-    assert python(packer, photos, tmp_path / "parts", "--parts=3")[0] == 0
+    colour_jpegs = [photos / name for _, _, name, *_ in PHOTOS[:6]]
+    for part in range(3):
+        with spec_ref.OFRecordWriter(tmp_path / "parts" / f"part-{part:05}") as writer:
+            for label in (part, part + 3):
+                writer.write({"encoded": colour_jpegs[label].read_bytes(), "class/label": label})
     return tmp_path / "parts"
 
 

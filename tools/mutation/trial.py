@@ -1,6 +1,7 @@
 """Runs the cases that reach a mutant's line, in a process that may crash or hang."""
 
 import ast
+import itertools
 import os
 import resource
 import signal
@@ -73,8 +74,8 @@ def _with_importers(file):
     return [file, *(f"nn/{path.name}" for path in layers if path.stem != "__init__")]
 
 
-def start(mutant, coverage, scratch):
-    """The id of a process that exits with 0 if the mutant survives."""
+def start(mutant, coverage, scratch, seconds):
+    """The id of a process that exits with 0 if the mutant survives for `seconds`."""
     if process := os.fork():
         return process
     status = 1
@@ -83,12 +84,14 @@ def start(mutant, coverage, scratch):
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
         backend = twin.backend({mutant.file: mutant.make()})
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            status = int(any(failures(backend, _timed(coverage.cases_for(mutant)), Path(folder))))
+            cases = _timed(coverage.cases_for(mutant), seconds)
+            status = int(any(failures(backend, cases, Path(folder))))
     finally:
         os._exit(status)
 
 
-def _timed(cases):
-    for case in cases:
+def _timed(cases, seconds):
+    end = time.process_time() + seconds
+    for case in itertools.takewhile(lambda _: time.process_time() < end, cases):
         signal.alarm(CASE_SECONDS)
         yield case

@@ -77,7 +77,7 @@ def over_batch(
     count, total = input.numel() // max(channels, 1), None
     if joins_ranks and input.is_local and (world := ranks.world()).size > 1:
         count = sum(world.gather(f"a batch norm of {channels} channels", count))
-        total = global_tensors.summed_over_ranks
+        total: Any = global_tensors.summed_over_ranks
     if training and count == 1:
         raise ValueError(f"a batch needs more than one value in each channel: {tuple(input.shape)}")
     updates = bool(training and tracks)

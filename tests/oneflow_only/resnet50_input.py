@@ -1,17 +1,8 @@
-"""ResNet-50's two input pipelines, with OneFlow's layers and settings. It draws one batch.
+"""ResNet-50's two input pipelines. With only its import changed, this file runs on OneFlow."""
 
-With ``import oneflow as flow`` it runs on OneFlow.
-"""
-
-from __future__ import annotations
-
-import argparse
-import math
-import sys
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 import spec_ref as flow
 
@@ -21,8 +12,6 @@ MEAN, STD = [123.68, 116.779, 103.939], [58.393, 57.12, 57.375]
 
 def reader(folder: Path, batch_size: int, shuffled: bool) -> flow.nn.OFRecordReader:
     parts = len(list(folder.glob("part-?????")))
-    if parts == 0:
-        raise FileNotFoundError(f"{folder} has no part-00000; make it with pack_images.py")
     return flow.nn.OfrecordReader(
         str(folder),
         batch_size=batch_size,
@@ -74,37 +63,3 @@ class Validation(flow.nn.Module):
 def as_pixels(images: flow.Tensor) -> np.ndarray:
     """uint8 ``(N, H, W, 3)``, as before the normalisation."""
     return np.rint(images.numpy().transpose(0, 2, 3, 1) * STD + MEAN).astype(np.uint8)
-
-
-def contact_sheet(pixels: np.ndarray, labels: list[int]) -> Image.Image:
-    columns = math.ceil(math.sqrt(len(pixels)))
-    sheet = Image.new("RGB", (columns * SIDE, math.ceil(len(pixels) / columns) * SIDE), "white")
-    for number, (image, label) in enumerate(zip(pixels, labels, strict=True)):
-        top, left = (place * SIDE for place in divmod(number, columns))
-        sheet.paste(Image.fromarray(image), (left, top))
-        ImageDraw.Draw(sheet).text(
-            (left + 4, top + 2), str(label), "white", stroke_width=2, stroke_fill="black"
-        )
-    return sheet
-
-
-def main() -> None:
-    pipelines = {"training": Training, "validation": Validation}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pipeline", choices=pipelines)
-    parser.add_argument("parts", type=Path, help="the folder that pack_images.py wrote")
-    parser.add_argument("sheet", type=Path, help="the picture to write, such as batch.png")
-    parser.add_argument("--batch-size", type=int, default=16)
-    arguments = parser.parse_args()
-    if arguments.batch_size < 1:
-        parser.error("--batch-size must be at least 1")
-    try:
-        images, labels = pipelines[arguments.pipeline](arguments.parts, arguments.batch_size)()
-        contact_sheet(as_pixels(images), labels.tolist()).save(arguments.sheet)
-    except (ValueError, OSError) as error:
-        sys.exit(f"error: {error}")
-    print(f"a batch of shape {tuple(images.shape)} is drawn in {arguments.sheet}")
-
-
-if __name__ == "__main__":
-    main()
