@@ -74,10 +74,11 @@ def over_batch(
         raise RuntimeError("give both running_mean and running_var, or neither")
     if not (training or tracks):
         raise RuntimeError("without training, batch_norm needs running_mean and running_var")
-    count, total = input.numel() // max(channels, 1), None
+    count = input.numel() // max(channels, 1)
+    total: Callable[[Tensor], Tensor] | None = None
     if joins_ranks and input.is_local and (world := ranks.world()).size > 1:
         count = sum(world.gather(f"a batch norm of {channels} channels", count))
-        total: Any = global_tensors.summed_over_ranks
+        total = global_tensors.summed_over_ranks
     if training and count == 1:
         raise ValueError(f"a batch needs more than one value in each channel: {tuple(input.shape)}")
     updates = bool(training and tracks)
