@@ -34,7 +34,7 @@ from spec_ref.kernels.protocol import DeviceKernels, UnsupportedOperator
 from spec_ref.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 from spec_ref.record_writer import OFRecordWriter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 device = _Device
 placement = _Placement

@@ -83,6 +83,28 @@ def test_inference_counts_the_cases_that_it_shares_with_other_profiles():
     assert (found["core"]["passed"], found["inference"]["passed"]) == (2, 1)
 
 
+@pytest.mark.parametrize(
+    ("forward", "backward", "word"),
+    [
+        ("passed", "passed", "yes"),
+        ("passed", "unsupported", "forward"),
+        ("passed", "known", "1 of 2"),
+        ("unsupported", "passed", "1 of 2"),
+        ("inherited", "inherited", "inherited"),
+        ("inherited", "unsupported", "no"),
+    ],
+)
+def test_an_entrys_support_follows_from_the_cases_about_its_results(forward, backward, word):
+    statuses = {
+        "GRU.forward-gru.worked-one-step-float32": forward,
+        "GRU.forward-gru.worked-backward-one-step-float32": backward,
+        "GRU.forward-gru.worked-one-step-float16": "unsupported",
+        "GRU.__init__-member.signature": "known",
+    }
+    cases = [{"id": id, "status": status} for id, status in statuses.items()]
+    assert results.support_of({"cases": cases})["GRU"] == word
+
+
 def test_a_backend_without_reports_keeps_its_record():
     before = results.load("witnesses"), results.load("results")
     shutil.rmtree(results.REPORTS / "torch")

@@ -10,7 +10,10 @@ import sys
 from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
 
+from conformance import corpus
+from conformance.model.cells import CONTIGUOUS
 from conformance.model.clause import INFERENCE
+from conformance.model.pages import read_index
 from tools.running import ROOT, run_suite
 
 if sys.version_info >= (3, 11):
@@ -37,6 +40,7 @@ NOT_RUN = "not run"
 COMMAND = "python -m tools.results"
 COMMENTS = {
     "results": "Each backend's verdicts, and its counts of cases in the recorded run.",
+    "support": "How each backend does on the float32 cases about each entry's results.",
     "witnesses": 'Of the cases of a clause that a framework can run, it passes "all", "some" or '
     '"none".',
 }
@@ -108,6 +112,37 @@ def testimony_of(framework, report):
     }
 
 
+def cases_about(entry):
+    """Those that any backend is held to, and if there are such, only those about its results."""
+    cases = [
+        case
+        for case in corpus.cases_of_entry(entry)
+        if case.clause.is_about_behaviour
+        and case.clause.layout == CONTIGUOUS
+        and not case.optional_dtypes
+    ]
+    return [case for case in cases if case.judges_values] or cases
+
+
+def _support(cases, statuses):
+    ran = [(case, statuses[case.id]) for case in cases if statuses.get(case.id, NOT_RUN) != NOT_RUN]
+    counts = Counter(status for _, status in ran)
+    right = counts["passed"] + counts["inherited"]
+    if not (counts["passed"] or counts["known"]):
+        return "inherited" if ran and right == len(ran) else "no"
+    if right == len(ran):
+        return "yes"
+    lacks_gradients = all(c.footprint.has_gradients for c, s in ran if s == "unsupported")
+    return "forward" if lacks_gradients and not counts["known"] else f"{right} of {len(ran)}"
+
+
+def support_of(report):
+    """A word, or a count, for each entry of the index."""
+    statuses = {case["id"]: case["status"] for case in report["cases"]}
+    entries = (entry for entries in read_index().values() for entry in entries)
+    return {entry: _support(cases_about(entry), statuses) for entry in entries}
+
+
 def load(name):
     return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
 
@@ -136,6 +171,12 @@ def record():
     reports = {backend: joined_report(backend) for backend in present}
     results = load("results") | {name: results_of(report) for name, report in reports.items()}
     _save("results", {name: results[name] for name in (*OURS, *FRAMEWORKS) if name in results})
+
+    support = defaultdict(dict, load("support")["entries"])
+    for name, report in reports.items():
+        for entry, word in support_of(report).items():
+            support[entry][name] = word
+    _save("support", {"entries": support})
 
     witnesses = load("witnesses")
     releases, clauses = witnesses["frameworks"], defaultdict(dict)

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from generators import api, evidence, kernels, maths, pictures, specification
+from generators import api, entries, evidence, families, kernels, maths, pictures, specification
 
 
 def _generate(app: Any) -> None:
@@ -14,8 +14,9 @@ def _generate(app: Any) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     pictures.draw_all(folder)
-    for name, text in (*api.pages(), *kernels.pages(), *specification.pages(), *evidence.pages()):
-        (folder / name).write_text(text, encoding="utf-8")
+    for generator in (api, entries, evidence, families, kernels, specification):
+        for name, text in generator.pages():
+            (folder / name).write_text(text, encoding="utf-8")
 
 
 def setup(app: Any) -> dict[str, bool]:

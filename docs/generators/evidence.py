@@ -32,7 +32,7 @@ COUNTS = {
 
 
 @cache
-def _recorded(name: str) -> dict[str, Any]:
+def recorded(name: str) -> dict[str, Any]:
     return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
 
 
@@ -40,23 +40,23 @@ def _listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
-def _testimony(clause: str) -> dict[str, str]:
-    return _recorded("witnesses")["clauses"].get(clause, {})
+def testimony(clause: str) -> dict[str, str]:
+    return recorded("witnesses")["clauses"].get(clause, {})
 
 
 def _title(witnesses: Sequence[str]) -> str:
-    names = [_recorded("witnesses")["frameworks"][w].rpartition(" ")[0] for w in witnesses]
+    names = [recorded("witnesses")["frameworks"][w].rpartition(" ")[0] for w in witnesses]
     return _listed(names) if len(names) > 1 else f"{names[0]} alone"
 
 
 def _witness_group(clause: str) -> str:
-    releases, testimony = _recorded("witnesses")["frameworks"], _testimony(clause)
+    releases, words = recorded("witnesses")["frameworks"], testimony(clause)
     # A witness with only kernels has no entry for a clause that does not judge them.
-    if releases.keys() - testimony.keys() - KERNELS_ONLY.keys():
+    if releases.keys() - words.keys() - KERNELS_ONLY.keys():
         return UNRECORDED
-    if witnesses := [name for name in releases if testimony.get(name) == "all"]:
+    if witnesses := [name for name in releases if words.get(name) == "all"]:
         return _title(witnesses)
-    return IN_PART if "some" in testimony.values() else NEITHER
+    return IN_PART if "some" in words.values() else NEITHER
 
 
 def witness_groups() -> dict[str, str]:
@@ -67,13 +67,13 @@ def witness_groups() -> dict[str, str]:
 
 
 def _witnesses_page() -> Iterator[str]:
-    releases, headings = _recorded("witnesses")["frameworks"], witness_groups()
+    releases, headings = recorded("witnesses")["frameworks"], witness_groups()
     sets = (some for n in range(len(releases), 0, -1) for some in combinations(releases, n))
     titles = [*map(_title, sets), IN_PART, NEITHER, UNRECORDED]
     groups = {title: [c for c, own in headings.items() if own == title] for title in titles}
     groups = {title: clauses for title, clauses in groups.items() if clauses}
     counts = [
-        f"{release} witnesses {sum(_testimony(c).get(name) == 'all' for c in headings)}"
+        f"{release} witnesses {sum(testimony(c).get(name) == 'all' for c in headings)}"
         for name, release in releases.items()
     ]
     yield "# Witnesses"
@@ -89,8 +89,8 @@ def _witnesses_page() -> Iterator[str]:
     yield table(["Witness", "Clauses"], ([title, len(ids)] for title, ids in groups.items()))
     yield (
         f"Under *{IN_PART}*, a framework passes some cases and is known to fail others. "
-        f"The clauses under *{NEITHER}* pin an [erratum](errata.md), or members that only OneFlow "
-        "1.0.0 has, so they rest on its documentation and source."
+        f"The clauses under *{NEITHER}* pin an [erratum](errata.md), or something that only "
+        "OneFlow 1.0.0 or a GPU has, so they rest on its documentation and source."
     )
     for title, clauses in groups.items():
         yield f"## {title}"
@@ -109,7 +109,7 @@ def _results_page() -> Iterator[str]:
         "[witnesses](witnesses.md), and the Numba backend's speed has "
         "[its own page](../cpu-speed.md)."
     )
-    for backend, run in _recorded("results").items():
+    for backend, run in recorded("results").items():
         profiles = dict(run)
         yield f"## `{backend}`"
         yield f"The recorded run has the `corpus_hash` `{profiles.pop('corpus_hash')}`."
@@ -126,7 +126,8 @@ def _errata_page() -> Iterator[str]:
     )
     by_reason = defaultdict(list)
     for e in errata.load():
-        by_reason[e.why].append([e.id, f"`{e.input}`", e.upstream, e.required, code(e.cases)])
+        anchor = f"[{e.id}]{{#{e.id.lower()}}}"
+        by_reason[e.why].append([anchor, f"`{e.input}`", e.upstream, e.required, code(e.cases)])
     for reason, rows in by_reason.items():
         yield f"## {reason.removesuffix('.')}"
         yield table(["Id", "Input", "OneFlow", "Required", "Pinned by"], rows)

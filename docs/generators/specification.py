@@ -71,7 +71,7 @@ def _section(cases: list[Case], witness: str, scratch: Path) -> Iterator[str]:
         "Applies to": classes if clause.id.startswith("member.") else f"{members} of {classes}",
         "Cases": f"{len(cases)}, in {', '.join(sorted({case.dtype for case in cases}))}",
         "Witness": witness,
-        "[Errata](errata.md)": ", ".join(errata),
+        "Errata": ", ".join(f"{{ref}}`{id} <{id.lower()}>`" for id in errata),
     }
     yield "\n".join(f"- **{label}:** {text}" for label, text in facts.items() if text)
 
@@ -107,5 +107,3 @@ def pages() -> Iterator[tuple[str, str]]:
             for id, cases in clauses.items():
                 parts += _section(cases, witnesses.get(id, ""), Path(scratch))
             yield f"chapter-{name}.md", "\n\n".join(parts) + "\n"
-    contents = "".join(f"chapter-{name}\n" for name in chapters)
-    yield "clauses.md", f"# The clauses\n\n```{{toctree}}\n:maxdepth: 1\n\n{contents}```\n"

@@ -106,6 +106,20 @@ if rank == 0:
     assert has_gradients == "True"
 
 
+def test_data_parallel_refuses_modules_that_differ_on_every_rank():
+    said = run_python(
+        START
+        + """
+try:
+    flow.nn.parallel.DistributedDataParallel(flow.nn.Linear(2, 3 + rank, bias=False))
+except RuntimeError as error:
+    sys.stdout.write(f"{error}\\n")
+""",
+        ranks=2,
+    )
+    assert said.count("the modules of ranks 0 and 1 differ in [('weight', (3, 2)") == 2
+
+
 def test_every_conversion_on_a_grid_of_ranks_keeps_value_and_gradient():
     said = run_python(
         START
