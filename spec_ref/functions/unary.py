@@ -11,6 +11,7 @@ from spec_ref.core.autograd import is_grad_enabled
 from spec_ref.core.creation import zeros_like
 from spec_ref.core.tensor import Tensor, require_tensor
 from spec_ref.functions.declaring import method, with_gradient
+from spec_ref.functions.operands import widened
 from spec_ref.kernels.unary import unary
 
 __all__ = [
@@ -45,11 +46,6 @@ Gradient = Callable[[Tensor, Tensor], Tensor]
 def as_floating(x: Tensor) -> Tensor:
     """Integers and truth values become float32."""
     return x if require_tensor(x, "x").is_floating_point() else x.float()
-
-
-def widened(x: Tensor) -> Tensor:
-    """16-bit floats become float32, so that the steps of a composed formula do not overflow."""
-    return x.float() if x.dtype.numpy.itemsize == 2 else x
 
 
 def _applied(name: str, x: Tensor, gradient: Gradient | None) -> Tensor:

@@ -28,7 +28,8 @@ def run(package, *arguments):
 
 def test_it_is_conformant_in_every_profile(package):
     verdicts = run(package, "--profile=all")["verdicts"]
-    assert {verdicts[p] for p in verdicts.keys() - {"distributed", "performance"}} == {"conformant"}
+    in_one_process = verdicts.keys() - {"distributed", "parallel", "performance"}
+    assert {verdicts[profile] for profile in in_one_process} == {"conformant"}
 
 
 def test_views_pass_on_a_device_that_refuses_to_be_misaligned(tmp_path, monkeypatch):

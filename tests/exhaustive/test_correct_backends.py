@@ -30,7 +30,7 @@ def test_a_new_starter_is_conformant_in_every_profile(starter):  # noqa: F811
     status, output, report = run(starter, "--profile=all", "-m", "not perf")
     assert status == 0, output
     verdicts = report["verdicts"]
-    declared = verdicts.keys() - {"distributed", "performance", "channels-last"}
+    declared = verdicts.keys() - {"distributed", "parallel", "performance", "channels-last"}
     assert {verdicts[profile] for profile in declared} == {"conformant"}
 
 
@@ -41,6 +41,13 @@ def test_a_shipped_backend_is_conformant(backend):
     for profile in (*RELEASED, "bfloat16", "channels-last"):
         assert found.report["verdicts"][profile] == "conformant"
     assert found.left_out == []
+
+
+def test_the_reference_passes_every_family():
+    families = [f"--profile={name}" for name in corpus.family_profiles()]
+    found = run_suite(*families, "-m", "not perf")
+    assert found.status == 0, found.output
+    assert {found.report["verdicts"][name] for name in corpus.family_profiles()} == {"conformant"}
 
 
 @pytest.mark.parametrize("backend", ["numba", "cupy-emulated"])

@@ -25,7 +25,7 @@ from spec_ref.functions.activations import (
     tanh,
     threshold,
 )
-from spec_ref.functions.unary import widened
+from spec_ref.functions.operands import widened
 from spec_ref.nn.arguments import real
 
 __all__ = [
