@@ -150,7 +150,7 @@ def removal(kit: Kit) -> None:
     crowd. If its first object has keypoints, it also needs 10 visible ones in all."""
 
     def person(id: int, visible: int) -> dict[str, Any]:
-        return thing(id, keypoints=[0, 0, 1] * visible + [5, 5, 0] * (17 - visible))
+        return thing(id, keypoints=[5, 5, 1] * visible + [5, 5, 0] * (17 - visible))
 
     things = [thing(2, iscrowd=1), thing(3, (1, 1, 1, 9)), thing(3, (1, 1, 9, 1))]
     things += [thing(4, (1, 1, 1, 1)), thing(4, (1, 1, 1.5, 1.5)), person(5, 9)]

@@ -19,7 +19,10 @@ REFUSAL = (AssertionError, IndexError, RuntimeError, TypeError, ValueError)
 
 
 def _sample(point: Point, noise: Noise) -> Sample:
-    """The first target is the longest, and the first input too. Each target can be spelt."""
+    """The first target is the longest, and the first input too. Each target can be spelt.
+
+    Padded rows are one longer than any target.
+    """
     batch, classes, longest = point["batch"], point["classes"] + 1, point["target"]
     blank, random = classes - 1 if point["last_blank"] else 0, noise.random
     lengths = np.r_[longest, random.randint(longest + 1, size=batch - 1)]
@@ -31,7 +34,7 @@ def _sample(point: Point, noise: Noise) -> Sample:
     scores = noise.normal((steps, batch, classes)).astype(np.float64)
     inputs = {
         "x": noise.array(scores - np.logaddexp.reduce(scores, -1, keepdims=True)),
-        "targets": targets if point["padded"] else targets[is_used],
+        "targets": np.hstack([targets, targets[:, :1]]) if point["padded"] else targets[is_used],
         "input_lengths": frames,
         "target_lengths": lengths,
     }
