@@ -15,6 +15,7 @@ extensions = [
     "generators",
 ]
 html_theme, html_title, html_show_copyright = "furo", project, False
+html_static_path, html_css_files = ["static"], ["site.css"]
 html_math_renderer = "mathml"
 default_role = "code"
 myst_enable_extensions = ["attrs_inline", "dollarmath"]

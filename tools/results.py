@@ -120,6 +120,8 @@ def cases_about(entry):
         if case.clause.is_about_behaviour
         and case.clause.layout == CONTIGUOUS
         and not case.optional_dtypes
+        # Each of the five classes repeats Module's cases, and only some frameworks have all five.
+        and (entry != "Module" or case.class_name == "InstanceNorm2d")
     ]
     return [case for case in cases if case.judges_values] or cases
 
@@ -136,9 +138,11 @@ def _support(cases, statuses):
     return "forward" if lacks_gradients and not counts["known"] else f"{right} of {len(ran)}"
 
 
-def support_of(report):
+def support_of(report, is_framework=False):
     """A word, or a count, for each entry of the index."""
     statuses = {case["id"]: case["status"] for case in report["cases"]}
+    if is_framework:  # It inherits only from `object`, and never from the reference.
+        statuses = {id: status.replace("inherited", "passed") for id, status in statuses.items()}
     entries = (entry for entries in read_index().values() for entry in entries)
     return {entry: _support(cases_about(entry), statuses) for entry in entries}
 
@@ -174,7 +178,7 @@ def record():
 
     support = defaultdict(dict, load("support")["entries"])
     for name, report in reports.items():
-        for entry, word in support_of(report).items():
+        for entry, word in support_of(report, name in {*FRAMEWORKS} - {*KERNELS_ONLY}).items():
             support[entry][name] = word
     _save("support", {"entries": support})
 

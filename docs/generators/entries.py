@@ -12,7 +12,7 @@ from conformance.model.pages import read_index
 from conformance.operators import SUBJECTS
 from generators import evidence
 from tools.markdown import table
-from tools.results import FRAMEWORKS, cases_about
+from tools.results import FRAMEWORKS, KERNELS_ONLY, cases_about
 
 BACKENDS = {
     "numba": "Numba",
@@ -22,8 +22,8 @@ BACKENDS = {
     "torch": "PyTorch",
 }
 KEY = """\
-- **Kernels** are the operators that an entry's cases call, forward and backward. Those in italics
-  are [plumbing](../families.md#plumbing), which a device may leave to the host.
+- **Kernels** are the operators that an entry's cases call, forward and backward. A device may
+  leave those in italics to the host: they are [plumbing](../families.md#plumbing), or read records.
 - **Witnesses** are the [independent implementations](witnesses.md) that pass some of those cases.
 - The other columns come from each backend's [recorded run](results.md) on a CPU. They count the
   float32 cases about an entry's results. The reference passes them all. CuPy has not run on a GPU.
@@ -65,12 +65,12 @@ class Entry:
         """In markup that Markdown and reStructuredText share."""
         cases = [case for case in cases_about(self.name) if case.judges_values]
         cases = [case for case in cases if ".sweep-options" in case.clause.id] or cases
-        if not (cases or self.cases[0].subject.is_module or self.name == "DistributedDataParallel"):
+        if not cases and self.path.startswith("nn.utils."):  # Every case of these is a call.
             cases = cases_about(self.name)
         called = {cell.operator for case in cases for cell in case.footprint.cells}
-        called |= {case.subject.record_kernel for case in cases} - {""}
         own = {name for case in cases for name in case.subject.kernels}
-        optional = sorted(called & _plumbing() - own)
+        records = {case.subject.record_kernel for case in cases} - {""}
+        optional = sorted(called & _plumbing() - own | records)
         names = [*sorted(called - {*optional}), *(f"*{name}*" for name in optional)]
         return ", ".join(names) or "None"
 
@@ -81,6 +81,7 @@ class Entry:
             BACKENDS[name]
             for name in FRAMEWORKS
             if self.support(name).partition(" ")[0] not in ("0", "no", "inherited")
+            and not (name in KERNELS_ONLY and self.kernels == "None")
             and any(evidence.testimony(id).get(name) in ("all", "some") for id in clauses)
         ]
         return ", ".join(found) or "None"
@@ -107,4 +108,5 @@ def pages() -> Iterator[tuple[str, str]]:
             rows.append([link, entry.kernels, entry.witnesses, *map(entry.support, BACKENDS)])
     title = f"# All {sum(map(len, by_family().values()))} entries"
     lead = "These are the classes and functions that OneFlow's index lists for `oneflow.nn`."
-    yield "entries.md", "\n\n".join([title, lead, KEY, table(header, rows)]) + "\n"
+    whole = f"```{{table}}\n:class: entries\n\n{table(header, rows)}\n```"
+    yield "entries.md", "\n\n".join([title, lead, KEY, whole]) + "\n"

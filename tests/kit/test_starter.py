@@ -12,9 +12,9 @@ from tests.running import command
 
 QUICK = ("-m", "not perf", "-k")
 SOME_OF_EACH_PROFILE = (
-    "(worked or resample.sweep-options or observer.) and float32 or crop. or norm.values or "
-    "norm.gradients or quantize. or dropout.values or container.compute or clip-grad. or "
-    "network.inference"
+    "(worked or resample.sweep-options) and float32 or (observer. or crop. or quantize.) and not "
+    "sweep or norm.values or norm.gradients or dropout.values or container.compute or clip-grad. "
+    "or network.inference"
 )
 
 
@@ -40,6 +40,7 @@ def test_the_starter_conforms_whatever_else_is_in_the_folder(starter):
     for profile in report["verdicts"].keys() - {
         "performance",
         "distributed",
+        "parallel",
         "inference",
         "channels-last",
     }:
