@@ -71,9 +71,14 @@ def with_kernels(kernels):
 
 
 def quick_run(*arguments, **options):
-    """All behaviour but the long sweeps, which tests/exhaustive has. Every case of it must pass."""
-    run = run_suite(*arguments, "-k", "not sweep or sweep-options", **options)
+    """The default profiles in float32 and float16, without the long sweeps. Every case must pass.
+
+    tests/exhaustive has the rest. Each further dtype would take a minute or more to compile.
+    """
+    left_out = (".sweep-", "bfloat16", "float64")
+    words = "(not sweep or sweep-options) and not bfloat16 and not float64"
+    run = run_suite(*arguments, "-k", words, **options)
     assert run.status == 0, run.output
     assert set(run.counts) <= {"passed", "inherited"}
-    assert all(".sweep-" in id for id in run.left_out)
+    assert all(any(word in id for word in left_out) for id in run.left_out)
     return run

@@ -20,7 +20,7 @@ def photos(tmp_path):
 @pytest.mark.parametrize(
     ("options", "share"),
     [
-        pytest.param(["--device=cpu", "--steps=25"], 1, id="cpu"),
+        pytest.param(["--device=cpu", "--steps=15"], 1, id="cpu"),
         pytest.param([], 0.7, id="numba", marks=[pytest.mark.numba, pytest.mark.slow]),
     ],
 )

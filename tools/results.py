@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 
 from conformance import corpus
 from conformance.model.cells import CONTIGUOUS
-from conformance.model.clause import INFERENCE
+from conformance.model.clause import INFERENCE, Case
 from conformance.model.pages import read_index
 from tools.running import ROOT, run_suite
 
@@ -112,7 +112,7 @@ def testimony_of(framework, report):
     }
 
 
-def cases_about(entry):
+def cases_about(entry: str) -> list[Case]:
     """Those that any backend is held to, and if there are such, only those about its results."""
     cases = [
         case

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.running import ROOT, python, run_python, run_suite
+from tests.running import ROOT, python, quick_run, run_python, run_suite
 
 pytestmark = pytest.mark.cupy
 
@@ -17,16 +17,21 @@ CASES = (
 )
 
 
-def test_the_kernels_conform_on_the_emulator():
+@pytest.mark.slow
+def test_each_kernel_variant_of_the_core_conforms():
     run = run_suite("--backend=cupy-emulated", "-k", " or ".join(CASES))
     assert run.status == 0, run.output
     assert set(run.counts) <= {"passed", "inherited"}
     assert all(".sweep-" in id for id in run.left_out)
+    assert run.report["kernel_variants"]["all"]
+    assert run.report["kernel_variants"]["idle"] == []
+
+
+def test_the_kernels_conform_on_the_emulator():
+    run = quick_run("--backend=cupy-emulated")
     assert run.report["verdicts"]["performance"] == "not run"
     assert run.report["backend"]["emulated"] is True
     assert "partial (emulated)" in run.output
-    assert run.report["kernel_variants"]["all"]
-    assert run.report["kernel_variants"]["idle"] == []
 
 
 def test_the_networks_train_on_the_emulator():

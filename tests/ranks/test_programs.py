@@ -120,6 +120,7 @@ except RuntimeError as error:
     assert said.count("the modules of ranks 0 and 1 differ in [('weight', (3, 2)") == 2
 
 
+@pytest.mark.slow
 def test_every_conversion_on_a_grid_of_ranks_keeps_value_and_gradient():
     said = run_python(
         START

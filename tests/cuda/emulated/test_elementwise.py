@@ -11,6 +11,8 @@ from spec_ref_cupy import tiles
 from spec_ref_cupy.elementwise import activations, arithmetic, indexing, ranking
 from spec_ref_cupy.walks import View
 
+pytestmark = pytest.mark.slow
+
 CUDA, CPU = kernels_for("cuda"), kernels_for("cpu")
 F16 = np.dtype(np.float16)
 

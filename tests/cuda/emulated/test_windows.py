@@ -15,6 +15,8 @@ from spec_ref_cupy.windows import blas, convolving, small_windows
 from spec_ref_cupy_emulated import KernelFault
 from spec_ref_cupy_emulated.emulator import Manner
 
+pytestmark = pytest.mark.slow
+
 
 def whole_numbers(shape, seed=0):
     """Sums of their products are exact in any order."""
