@@ -1,7 +1,6 @@
 """Runs the cases that reach a mutant's line, in a process that may crash or hang."""
 
 import ast
-import itertools
 import os
 import resource
 import signal
@@ -9,7 +8,6 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from conformance import corpus
@@ -29,46 +27,32 @@ def _is_tried(case):
     return not (case.is_timed or is_long)
 
 
-def _traced(ids, scratch):
-    """The cases that reach each line, and the time of each case."""
-    backend, reach, seconds = twin.backend({}), defaultdict(set), {}
-
-    def trace(frame, event, argument):
-        root, _, file = frame.f_code.co_filename.partition("/")
-        if root != twin.NAME:
-            return None
-        reach[file, frame.f_lineno if event == "line" else None].add(id)
-        return trace
-
-    for id in ids:
-        began = time.perf_counter()
-        sys.settrace(trace)
-        failed = list(failures(backend, [corpus.all_cases()[id]], scratch))
-        sys.settrace(None)
-        assert not failed, failed[0][1]
-        seconds[id] = time.perf_counter() - began
-    return reach, seconds
-
-
 class Coverage:
     """Which cases reach each line of the unchanged twin."""
 
     def __init__(self, scratch):
         self._cases = list(filter(_is_tried, corpus.all_cases().values()))
-        self._reach, self._cost, runs = defaultdict(set), {}, Counter()
-        ids, cores = [case.id for case in self._cases], len(os.sched_getaffinity(0))
-        twin.backend({})  # So that each fork finds it compiled.
-        with ProcessPoolExecutor(cores) as pool:
-            shares = [ids[place::cores] for place in range(cores)]
-            folders = [Path(tempfile.mkdtemp(dir=scratch)) for _ in shares]
-            for reach, seconds in pool.map(_traced, shares, folders):
-                self._cost |= seconds
-                for place, own in reach.items():
-                    self._reach[place] |= own
-        # Quick cases go first, and each clause has a turn before any has many.
+        self._reach, self._cost = defaultdict(set), {}
+        backend, runs = twin.backend({}), Counter()
         for case in self._cases:
+            began = time.perf_counter()
+            sys.settrace(self._tracer(case.id))
+            failed = list(failures(backend, [case], scratch))
+            sys.settrace(None)
+            assert not failed, failed[0][1]
+            # Quick cases go first, and each clause has a turn before any has many.
             runs[case.clause.id] += 1
-            self._cost[case.id] *= runs[case.clause.id]
+            self._cost[case.id] = (time.perf_counter() - began) * runs[case.clause.id]
+
+    def _tracer(self, case_id):
+        def trace(frame, event, argument):
+            root, _, file = frame.f_code.co_filename.partition("/")
+            if root != twin.NAME:
+                return None
+            self._reach[file, frame.f_lineno if event == "line" else None].add(case_id)
+            return trace
+
+        return trace
 
     def cases_for(self, mutant):
         tree = ast.parse((twin.PACKAGE / mutant.file).read_text())
@@ -85,12 +69,12 @@ class Coverage:
 
 def _with_importers(file):
     line = f"from spec_ref.{file.removesuffix('.py').replace('/', '.')} import"
-    layers = (path for path in twin.PACKAGE.glob("nn/**/*.py") if line in path.read_text())
-    return [file, *(str(p.relative_to(twin.PACKAGE)) for p in layers if p.stem != "__init__")]
+    layers = (path for path in twin.PACKAGE.glob("nn/*.py") if line in path.read_text())
+    return [file, *(f"nn/{path.name}" for path in layers if path.stem != "__init__")]
 
 
-def start(mutant, coverage, scratch, seconds):
-    """The id of a process that exits with 0 if the mutant survives for `seconds`."""
+def start(mutant, coverage, scratch):
+    """The id of a process that exits with 0 if the mutant survives."""
     if process := os.fork():
         return process
     status = 1
@@ -99,14 +83,12 @@ def start(mutant, coverage, scratch, seconds):
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
         backend = twin.backend({mutant.file: mutant.make()})
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            cases = _timed(coverage.cases_for(mutant), seconds)
-            status = int(any(failures(backend, cases, Path(folder))))
+            status = int(any(failures(backend, _timed(coverage.cases_for(mutant)), Path(folder))))
     finally:
         os._exit(status)
 
 
-def _timed(cases, seconds):
-    end = time.process_time() + seconds
-    for case in itertools.takewhile(lambda _: time.process_time() < end, cases):
+def _timed(cases):
+    for case in cases:
         signal.alarm(CASE_SECONDS)
         yield case
