@@ -1,4 +1,4 @@
-"""Tests a backend against the executable specification of part of oneflow.nn."""
+"""Tests a backend against the executable specification of oneflow.nn."""
 
 from __future__ import annotations
 
