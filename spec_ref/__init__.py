@@ -1,4 +1,4 @@
-"""An executable specification of part of ``oneflow.nn``: ``import spec_ref as flow``."""
+"""An executable specification of ``oneflow.nn``: ``import spec_ref as flow``."""
 
 from spec_ref import autograd, cuda, env, jit, nn, optim, sbp, utils
 from spec_ref import functions as _functions
