@@ -11,6 +11,15 @@ import os, sys, itertools, numpy as np, spec_ref as flow
 from spec_ref.sbp import split, broadcast, partial_sum
 rank, everywhere = flow.env.get_rank(), flow.placement.all("cpu")
 """
+COUNTING_BYTES = f"""{START}
+import pickle
+from spec_ref.core import ranks
+nn, sent, deliver = flow.nn, [], ranks.world()._deliver
+ranks.world()._deliver = lambda *call: sent.append(len(pickle.dumps(call))) or deliver(*call)
+
+def rows(*shape, dtype=flow.float32):
+    return flow.ones(*shape, dtype=dtype).to_global(everywhere, split(0))
+"""
 COLLECTIVE = "\nflow.ones(2).to_global(everywhere, split(0)).numpy()"
 
 
@@ -43,16 +52,8 @@ flow.ones(2).to_global(flow.placement.all("cpu"), flow.sbp.broadcast)
 
 def test_a_batch_split_layer_sends_no_batch():
     said = run_python(
-        START
+        COUNTING_BYTES
         + """
-import pickle
-from spec_ref.core import ranks
-nn, sent, deliver = flow.nn, [], ranks.world()._deliver
-ranks.world()._deliver = lambda *call: sent.append(len(pickle.dumps(call))) or deliver(*call)
-
-def rows(*shape, dtype=flow.float32):
-    return flow.ones(*shape, dtype=dtype).to_global(everywhere, split(0))
-
 def shared(thing):
     return thing.to_global(everywhere, broadcast)
 
@@ -76,16 +77,8 @@ if rank == 0:
 
 def test_the_families_send_no_batch_either():
     said = run_python(
-        START
+        COUNTING_BYTES
         + """
-import pickle
-from spec_ref.core import ranks
-nn, sent, deliver = flow.nn, [], ranks.world()._deliver
-ranks.world()._deliver = lambda *call: sent.append(len(pickle.dumps(call))) or deliver(*call)
-
-def rows(*shape, dtype=flow.float32):
-    return flow.ones(*shape, dtype=dtype).to_global(everywhere, split(0))
-
 net = nn.Sequential(
     nn.QatConv2d(2, 4, 3), nn.SyncBatchNorm(4), nn.BatchNorm2d(4), nn.PixelShuffle(2),
     nn.MaxPool2d(2), nn.GroupNorm(1, 1), nn.Dropout(), nn.Flatten(2), nn.GLU(), nn.LayerNorm(2),
