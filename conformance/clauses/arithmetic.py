@@ -88,6 +88,15 @@ def rounding_modes(kit: Kit) -> None:
         kit.expect(kit.run(kit.cls, x, other, rounding_mode=mode), due, dtype)
 
 
+@Chapter("div", ["div"])("large-integers", "forward")
+def truncates_integers(kit: Kit) -> None:
+    """With rounding_mode "trunc", a quotient of integers is exact even if no float can hold it."""
+    for dtype in ("int32", "int64"):
+        large = _large(dtype)
+        x, other = (kit.input(np.array(v, dtype)) for v in ([3 * large + 2, -3 * large - 2], [3]))
+        kit.expect(kit.run(kit.cls, x, other, rounding_mode="trunc"), [large, -large], dtype)
+
+
 @Chapter("div", ["div"])("by-zero", "forward")
 def by_zero(kit: Kit) -> None:
     """A float over 0 is an infinity with the quotient's sign, or NaN if it is 0 itself."""
@@ -106,6 +115,16 @@ def integer_powers(kit: Kit) -> None:
         kit.expect(kit.run(kit.cls, x, 3), [0, 1, 64, 729], dtype)
         kit.expect(kit.run(kit.cls, -3, x), [1, -3, 81, -19683], dtype)
         kit.expect(kit.run(kit.cls, x, 0.5), _rounded("float32", [0, 1, 2, 3]))
+
+
+@Chapter("pow", ["pow"])("negative-exponents", "forward")
+def negative_exponents(kit: Kit) -> None:
+    """With a Python int as the exponent or the base, a negative power of an integer is 0, unless
+    that is 1 or -1."""
+    for dtype in ("int32", "int64"):
+        x = kit.input(np.array([2, -3, 1, -1], dtype))
+        kit.expect(kit.run(kit.cls, x, -3), [0, 0, 1, -1], dtype)
+        kit.expect(kit.run(kit.cls, 2, x), [4, 0, 2, 0], dtype)
 
 
 @Chapter("selection", ["where", "masked_fill", "clamp"])(
@@ -189,6 +208,13 @@ def infinities(kit: Kit) -> None:
     inf = math.inf if "max" in kit.class_name else -math.inf
     found = kit.run(kit.cls, kit.input([[-inf, -inf], [-inf, 1], [1, inf]]), 1)
     kit.expect(found, *(([0, 1, 1], "int64") if "arg" in kit.class_name else ([-inf, 1, inf], "")))
+
+
+@Chapter("reduction", ["amax", "argmax"], vectors=False)("empty-batch", "forward")
+def empty_batch(kit: Kit) -> None:
+    """Where another axis is empty, the result is too, and has its usual dtype and other lengths."""
+    found = kit.run(kit.cls, kit.input(np.zeros((0, 2, 3), np.float32)), 1)
+    kit.expect(found, np.zeros((0, 3)), "int64" if kit.class_name == "argmax" else "")
 
 
 @Chapter("reduction", ["max", "min"])("ties-backward", "forward")

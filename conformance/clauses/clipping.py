@@ -92,10 +92,11 @@ def non_finite(kit: Kit) -> None:
 def value(kit: Kit) -> None:
     """Each element of each gradient is brought within [-clip_value, clip_value]."""
     gradients = [kit.normal((7, 9), spread=2), kit.array([-np.inf, -1.5, 0, 1.5, np.inf])]
-    parameters = with_gradients(kit, gradients)
-    same(_call(kit, iter(parameters), 1.5), None)
-    for parameter, values in zip(parameters, gradients, strict=True):
-        kit.expect(parameter.grad, np.clip(values.astype(np.float64), -1.5, 1.5))
+    for limit in (1.5, 0.25):
+        parameters = with_gradients(kit, gradients)
+        same(_call(kit, iter(parameters), limit), None)
+        for parameter, values in zip(parameters, gradients, strict=True):
+            kit.expect(parameter.grad, np.clip(values.astype(np.float64), -limit, limit))
 
 
 @clipping("in-place", NORM, VALUE)

@@ -253,6 +253,7 @@ def global_batch(kit: Kit, sbp: str) -> None:
     module = reader(kit, numbered(range(2 * size)), None, size, shuffle=True, **layout)
     batches = [kit.run(module) for _ in range(2)]
     equal([(t.shape[0], tuple(t.sbp)) for t in batches[0]], [(size, (ranks.sbp(sbp),))] * 7)
+    equal([tuple(t.shape) for t in batches[0][1:3]], [(size,), (size, 2)])
     own = ranks.each([id for batch in batches for id in kit.host(batch[1].to_local())])
     for epoch in own if sbp == "broadcast" else [np.ravel(own).tolist()]:
         equal(sorted(epoch), list(range(2 * size)))

@@ -187,3 +187,15 @@ def eval_alone(kit: Kit) -> None:
     if Ranks(kit).rank == 0:
         module = kit.make(1, eps=3.0, track_running_stats=False).eval()
         kit.expect(kit.run(module, kit.input([[1], [3]])), Expected([[-0.5], [0.5]], 1e-6))
+
+
+@Chapter("batch-norm-1d", ["BatchNorm1d"], kind="distributed")("local-batch", "forward")
+def local_batch(kit: Kit) -> None:
+    """Unlike SyncBatchNorm, the class and its function take a local input as the whole batch."""
+    own = 8 * Ranks(kit).rank
+    x, due = kit.input([[own + 1], [own + 3]]), Expected([[-0.5], [0.5]], 1e-5)
+    module = kit.make(1, eps=3.0, momentum=0.5)
+    kit.expect(kit.run(module, x), due)
+    kit.expect(module.running_mean, Expected([own / 2 + 1], 1e-5))
+    state = module.running_mean, module.running_var, module.weight, module.bias
+    kit.expect(kit.run(kit.nn.functional.batch_norm, x, *state, True, 0.5, 3.0), due)

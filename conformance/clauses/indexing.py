@@ -125,6 +125,16 @@ def out_of_range(kit: Kit, stray: int) -> None:
         kit.expect(y, [1, 4, 3] if kit.class_name == "scatter_add" else [0, 2])
 
 
+@_of("index_select")("no-indices", "forward")
+def no_indices(kit: Kit) -> None:
+    """With no indices the result is empty along dim, and the input's gradient is 0."""
+    x = kit.input(BLOCK, gradient=True)
+    y = kit.run(kit.cls, x, 1, kit.input(KEYS["no-indices"]))
+    kit.expect(y, np.zeros((2, 0, 4)))
+    kit.backward(y, np.zeros((2, 0, 4), np.float32))
+    kit.expect(x.grad, np.zeros_like(BLOCK))
+
+
 @_of("scatter_add")("repeatable", "forward")
 def repeatable(kit: Kit) -> None:
     """The same call gives the same bits, however many terms meet in one place."""

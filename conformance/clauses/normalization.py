@@ -100,6 +100,22 @@ def empty_batch(kit: Kit) -> None:
     _expect_filled(kit, module, FIRST_VALUES | {"num_batches_tracked": 1})
 
 
+@about("BatchNorm1d", "GroupNorm", "LayerNorm")("function-defaults", "forward")
+def function_defaults(kit: Kit) -> None:
+    """In nn.functional too, eps is 1e-05 by default, and the momentum of batch_norm is 0.1."""
+    functions, gap = kit.nn.functional, 2.0**-8
+    x, due = kit.input([[[-gap, gap]]]), np.array([[[-gap, gap]]]) / np.sqrt(gap**2 + 1e-5)
+    if kit.class_name == "BatchNorm1d":
+        mean, variance, weight, bias = (kit.tensor([value]) for value in (1.0, 1.0, 1.0, 0.0))
+        y = kit.run(functions.batch_norm, x, mean, variance, weight, bias, True)
+        kit.expect(mean, Expected([0.9], 1e-6))
+    elif kit.class_name == "GroupNorm":
+        y = kit.run(functions.group_norm, x, 1)
+    else:
+        y = kit.run(functions.layer_norm, x, (2,))
+    kit.expect(y, Expected(due, 1e-5))
+
+
 def _check_large_mean(kit: Kit, **call: Any) -> None:
     space, noise = kit.subject.space, Noise(kit.random, kit.dtype, mean=LARGE_MEAN)
     assert space is not None

@@ -51,6 +51,14 @@ def pack(kit: Kit, batch_first: bool) -> None:
         _expect_packed(kit, kit.run(kit.cls.pack_padded_sequence, x, lengths, batch_first))
 
 
+@clause("two-axes", "pack_padded_sequence", cases=LAYOUTS)
+def two_axes(kit: Kit, batch_first: bool) -> None:
+    """A step may be a single number, as in a batch of tokens."""
+    x = kit.input(kit.array(_padded(0, batch_first)[..., 0]))
+    packed = kit.run(kit.cls.pack_padded_sequence, x, LENGTHS, batch_first)
+    kit.expect(packed.data, [first for first, _ in PACKED])
+
+
 @clause("pack-backward", "pack_padded_sequence", cases=LAYOUTS)
 def pack_backward(kit: Kit, batch_first: bool) -> None:
     """Each element that was packed gets its gradient, and the padding gets 0."""

@@ -104,6 +104,19 @@ def flags(kit: Kit) -> None:
     kit.expect(kit.run(kit.cls, x, other, transpose_b=True, alpha=0.5), [[1, 1], [2, 3]])
 
 
+@matmul("empty-backward", "forward")
+def empty_backward(kit: Kit) -> None:
+    """If x has no rows, then the other operand has a gradient of zeros."""
+    for depth, columns in ((2, 3), (16, 40), (TILE, TILE + 1)):
+        # The first product leaves values that are not 0 in memory which the second may be given.
+        for rows in (1, 0):
+            shapes = (rows, depth), (depth, columns)
+            x, other = (kit.input(np.ones(shape, np.float32), gradient=True) for shape in shapes)
+            kit.backward(kit.run(kit.cls, x, other), np.ones((rows, columns), np.float32))
+            kit.expect(x.grad, np.full(shapes[0], columns))
+            kit.expect(other.grad, np.full(shapes[1], rows))
+
+
 @matmul("integers", "forward")
 def integers(kit: Kit) -> None:
     """The product of int32 matrices is exact."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from conformance.harness import forms, runs
 from conformance.harness.kit import Kit
 from conformance.harness.ranks import Ranks, SplitBatchKit
 from conformance.model.clause import Chapter
-from conformance.model.spaces import Point, Sample
+from conformance.model.spaces import Point, Sample, Space
 from conformance.numerics.checks import equal
 from conformance.numerics.draws import require_share
 from conformance.operators import SUBJECTS
@@ -27,6 +28,14 @@ def split_sample(kit: SplitBatchKit, point: Point) -> Sample:
     if kit.class_name in UNNAMED_BATCH and (x := sample.inputs["x"]).ndim > 1:
         sample.inputs["x"] = np.resize(x, (kit.batch, *x.shape[1:]))
     return sample
+
+
+def _points(space: Space, variant: str) -> Iterator[Point]:
+    """The usual one, and those of the options that move the batch axis or sum along it."""
+    yield (usual := space.usual(variant))
+    for name in ("reduction", "batch_first"):
+        values = space.options(variant).get(name, ())
+        yield from (usual | {name: value} for value in values if value != usual[name])
 
 
 def _require_split(kit: SplitBatchKit, sample: Sample) -> None:
@@ -47,8 +56,7 @@ def whole(kit: Kit) -> None:
     assert isinstance(split, SplitBatchKit) and space is not None
     try:
         for variant in space.variants:
-            usual = space.usual(variant)
-            for point in [usual, *[usual | {"reduction": "none"}] * ("reduction" in usual)]:
+            for point in _points(space, variant):
                 sample = split_sample(split, point)
                 runs.check(split, sample, dy={"seed": 0})
                 _require_split(split, sample)

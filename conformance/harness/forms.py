@@ -7,7 +7,10 @@ from collections.abc import Callable, Collection, Mapping
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from conformance.harness.kit import Kit
+from conformance.model import signatures
 from conformance.model.layer_spec import Form
 
 
@@ -28,6 +31,20 @@ def bound(
 
     call.__name__ = kit.call_text(path, (), named) if named else path
     return call
+
+
+def without_defaults(kit: Kit, form: Form | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the options that have the class's defaults, so that the form's own are tried."""
+    documented = signatures.documented(kit.class_name, "__init__")
+    defaults = {n: p.default for n, p in documented.parameters.items()} if documented else {}
+    for name, parameter in inspect.signature(form).parameters.items() if form else ():
+        if parameter.default is parameter.empty:
+            defaults.pop(name, None)
+    return {
+        name: value
+        for name, value in options.items()
+        if name not in defaults or not np.all(np.array(value, object) == defaults[name])
+    }
 
 
 def as_module(kit: Kit, options: Mapping[str, Any]) -> Any:

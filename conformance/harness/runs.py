@@ -272,8 +272,9 @@ class Run:
     def _form(self, path: str) -> Any:
         kit = self.kit
         state = {name: attrgetter(name)(self.module) for name in self._reference.state_names}
-        named = _arguments(kit, self.options) | state
-        return forms.bound(kit, path, kit.subject.forms[path], named, self.training)
+        form = kit.subject.forms[path]
+        named = _arguments(kit, forms.without_defaults(kit, form, self.options)) | state
+        return forms.bound(kit, path, form, named, self.training)
 
     def _watched(self, function: Any) -> Any:
         if (found := self.host_work) is None:

@@ -122,12 +122,11 @@ def _worked(axes: int) -> dict[str, Example]:
     }
 
 
-def _function(
-    flow: Any, x: Any, *, eps: float, momentum: float, training: bool, **state: Any
-) -> Any:
-    tensors = [state.get(name) for name in ("running_mean", "running_var", "weight", "bias")]
-    uses_batch = training or tensors[0] is None
-    return flow.nn.functional.batch_norm(x, *tensors, uses_batch, momentum, eps)
+def _function(flow: Any, x: Any, *, training: bool, **named: Any) -> Any:
+    tensors = [named.get(name) for name in ("running_mean", "running_var", "weight", "bias")]
+    options = {name: named[name] for name in ("momentum", "eps") if name in named}
+    options |= {"training": True} if training or tensors[0] is None else {}
+    return flow.nn.functional.batch_norm(x, *tensors, **options)
 
 
 def _batch_norm(rank: int, **rest: Any) -> None:

@@ -114,6 +114,7 @@ _composed(
     worked={
         "unit": Example(Sample({}, {"x": [[3, 4]]}), y=[0.6, 0.8], dy=[125, 0], dx=[16, -12]),
         "zero": Example(Sample({}, {"x": [[0, 0]]}), y=[0, 0]),
+        "short": Example(Sample({}, {"x": [[3 / 1024, 4 / 1024]]}), y=[0.6, 0.8]),
         "below-eps": Example(Sample({"eps": 0.25}, {"x": [[0.125, 0]]}), y=[0.5, 0]),
     },
     errors={"no-such-dim": Raises(REFUSAL, Sample({"dim": 2}, {"x": [[1, 2]]}))},
@@ -146,6 +147,14 @@ _composed(
 )
 
 
+def _triplet_function(
+    flow: Any, *inputs: Any, margin: float, p: float, swap: bool, reduction: str
+) -> Any:
+    """OneFlow's has no defaults."""
+    options = {"margin": margin, "p": p, "eps": 1e-6, "swap": swap, "reduction": reduction}
+    return flow.nn.functional.triplet_margin_loss(*inputs, **options)
+
+
 def _triplet(anchor: Any = None, **options: Any) -> Sample:
     """The anchor is 5 from the positive and 4 from the negative, and those are 3 apart."""
     inputs = {"x": anchor or [[0, 0]], "positive": [[3, 4]], "negative": [[0, 4]]}
@@ -169,11 +178,7 @@ _composed(
         "forward": "anchor, positive, negative",
     },
     settings={"margin": 0.5, "p": 1.0, "eps": 0.25, "swap": True, "reduction": "sum"},
-    forms={
-        "nn.functional.triplet_margin_loss": lambda flow, *inputs, **options: (
-            flow.nn.functional.triplet_margin_loss(*inputs, eps=1e-6, **options)
-        )
-    },
+    forms={"nn.functional.triplet_margin_loss": _triplet_function},
     worked={
         "plain": Example(_triplet(), y=2, dy=5, dx=[-3, 1], dpositive=[3, 4], dnegative=[0, -5]),
         "swapped": Example(_triplet(swap=True), y=3),

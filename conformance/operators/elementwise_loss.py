@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from conformance.model.layer_spec import Example, LayerSpec, Raises, Workloads
+from conformance.model.layer_spec import Example, Form, LayerSpec, Raises, Workloads
 from conformance.model.spaces import FINITE, Extent, Noise, Point, Sample, Space
 from conformance.operators.distance import REDUCTIONS, REFUSAL, broadcast_size
 from conformance.timing.layer_workload import LayerWorkload
@@ -80,6 +80,7 @@ def _loss(
     specials: Mapping[str, Any],
     settings: Mapping[str, Any] | None = None,
     errors: Mapping[str, Raises] | None = None,
+    form: Form | None = None,
     brief: bool = True,
     gradients: tuple[str, ...] = ("x", "target"),
     **fields: Any,
@@ -92,7 +93,7 @@ def _loss(
         signatures={"__init__": init, "forward": "input, target"},
         settings={"reduction": "sum", **(settings or {})},
         inputs=("x", "target"),
-        forms={f"nn.functional.{function}": None},
+        forms={f"nn.functional.{function}": form},
         errors={
             "reduction": Raises((*REFUSAL, AssertionError), _call([0.5], [0.5], "most")),
             "other-shape": Raises(REFUSAL, _call([0.5] * 2, [0.5] * 3)),
@@ -145,6 +146,7 @@ _loss(
         "sum": Example(
             _call(X, TARGET, "sum"), y=10.25, dy=1, dx=[2, -6, 0, 1], dtarget=[-2, 6, 0, -1]
         ),
+        "one-element": Example(_call([3], [1], "mean"), y=4, dy=1, dx=[4]),
         # In float16 the square is out of range, but the mean is not.
         "large-gap": Example(_call([256, 0], [0, 0], "mean"), y=32768),
     },
@@ -156,6 +158,10 @@ _loss(
     "With d = abs(x - target), each loss is d * d / (2 * beta) below beta, and else d - beta / 2.",
     "reduction='mean', beta=1.0",
     chapter="smooth-l1-loss",
+    # OneFlow's function has no defaults.
+    form=lambda flow, x, target, beta, reduction: flow.nn.functional.smooth_l1_loss(
+        x, target, beta=beta, reduction=reduction
+    ),
     choices={"beta": [1.0, 0.125, 0.0]},
     specials=GAPS,
     settings={"beta": 0.5},

@@ -270,7 +270,10 @@ structural(
         "one more than the largest class."
     ),
     differentiable=False,
-    worked={"counted": Example(Sample({}, {"x": longs(2, 0)}), y=longs([0, 0, 1], [1, 0, 0]))},
+    worked={
+        "counted": Example(Sample({}, {"x": longs(2, 0)}), y=longs([0, 0, 1], [1, 0, 0])),
+        "one-element": Example(Sample({}, {"x": longs(1)}), y=longs([0, 1])),
+    },
     errors={"floating": Raises(REFUSAL, Sample({}, {"x": [1.0]}))},
     elements_made=lambda options, step: (
         np.size(step.get("x", ()))

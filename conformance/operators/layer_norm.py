@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from conformance.harness.kit import Kit
-from conformance.model.layer_spec import Example, LayerSpec, Raises, Workloads
+from conformance.model.layer_spec import Example, Form, LayerSpec, Raises, Workloads
 from conformance.model.spaces import FINITE, NON_FINITE, Extent, Noise, Point, Sample, Space
 from conformance.timing.layer_workload import LayerWorkload
 from spec_ref.kernels.group_norm import group_norm
@@ -107,10 +107,14 @@ def _over_last_axes(name: str, parameters: tuple[str, ...], **rest: Any) -> None
     )
 
 
-def _layer_norm(
-    flow: Any, x: Any, normalized_shape: Any, eps: float, weight: Any = None, bias: Any = None
-) -> Any:
-    return flow.nn.functional.layer_norm(x, normalized_shape, weight, bias, eps)
+def _function(name: str, first: str) -> Form:
+    """`first` is the option that follows the input."""
+
+    def form(flow: Any, x: Any, **named: Any) -> Any:
+        rest = {key: named[key] for key in ("weight", "bias", "eps") if key in named}
+        return getattr(flow.nn.functional, name)(x, named[first], **rest)
+
+    return form
 
 
 FIVE_WIDE = EXACT | {"normalized_shape": 5}
@@ -153,7 +157,7 @@ _over_last_axes(
             y=[-0.5, -0.5, -0.5, -0.5, 2],
         ),
     },
-    forms={"nn.functional.layer_norm": _layer_norm},
+    forms={"nn.functional.layer_norm": _function("layer_norm", "normalized_shape")},
     workloads=Workloads(
         Tokens,
         large={
@@ -243,12 +247,6 @@ def _group_sample(point: Point, noise: Noise) -> Sample:
     return Sample(options, {"x": x.reshape(batch, channels, *plane)}, state)
 
 
-def _group_norm(
-    flow: Any, x: Any, num_groups: int, eps: float, weight: Any = None, bias: Any = None
-) -> Any:
-    return flow.nn.functional.group_norm(x, num_groups, weight, bias, eps)
-
-
 TWO_GROUPS = EXACT | {"num_groups": 2, "num_channels": 4}
 # The groups' means are 2 and 4, and their deviations 1 and 4.
 GROUPS = {"x": [[[1, 1], [3, 3], [0, 8], [8, 0]]]}
@@ -282,6 +280,9 @@ LayerSpec(
             dbias=[1, 0, 0, 2],
         ),
         "two-axes": Example(Sample(TWO_GROUPS, {"x": [[1, 3, 8, 0]]}), y=[-1, 1, 1, -1]),
+        "one-channel": Example(
+            Sample(EXACT | {"num_groups": 1, "num_channels": 1}, {"x": [[[1, 3]]]}), y=[-1, 1]
+        ),
     },
     errors={
         "unequal-groups": Raises(
@@ -316,6 +317,6 @@ LayerSpec(
             "28x28-backward": {"shape": (32, 256, 28, 28), "backward": True},
         },
     ),
-    forms={"nn.functional.group_norm": _group_norm},
+    forms={"nn.functional.group_norm": _function("group_norm", "num_groups")},
     elements_made=lambda options, step: abs(options["num_channels"]),
 )

@@ -92,7 +92,7 @@ def _padding(kind: str, rank: int, example: Example, **fields: Any) -> None:
         arguments={"padding": 1} | ({"value": 0} if takes_value else {}),
         extra_repr="" if mode == "constant" else str((1,) * (2 * rank)),
         settings={"padding": (1, 2) * rank, "value": 3} if takes_value else {},
-        worked={"plain": example},
+        worked={"plain": example, **fields.pop("worked", {})},
         forms={"nn.functional.pad": function},
         elements_made=partial(_elements, rank),
         space=Space(
@@ -176,6 +176,7 @@ _padding(
     "Replication",
     1,
     Example(_call(ROW, (2, 1)), y=[1, 1, 1, 2, 3, 3], dy=POWERS, dx=[7, 8, 48]),
+    worked={"one-element": Example(_call([[[5]]], (1, 0)), y=[5, 5], dy=POWERS[:2], dx=[3])},
 )
 _padding(
     "Replication",

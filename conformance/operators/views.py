@@ -250,7 +250,11 @@ declare(
     settings={"start_dim": 2, "end_dim": 3},
     extra_repr="start_dim=1, end_dim=-1",
     errors={"start-after-end": refusal(start_dim=1, end_dim=0), "no-such-axis": refusal((3,))},
-    forms={"flatten": None, **as_method("flatten")},
+    # Their default start_dim is 0, and the class's is 1.
+    forms={
+        "flatten": lambda flow, x, start_dim, **end: flow.flatten(x, start_dim, **end),
+        "Tensor.flatten": lambda flow, x, start_dim, **end: x.flatten(start_dim, **end),
+    },
     **LAYER,
 )
 

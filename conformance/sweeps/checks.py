@@ -134,7 +134,8 @@ class Sweep:
         return [work for work in found if not work.startswith(BY_DEFAULT)]
 
     def forms(self, path: str) -> None:
-        """Its forms as a function or as a method of Tensor give the same results."""
+        """Its forms as a function or as a method of Tensor give the same results, also where
+        options are left at their defaults."""
         for point in points.each_option(self._space, self._variant):
             self._check(self._sample(point), form=path)
 
