@@ -1,16 +1,17 @@
-"""Prints the score, and fails unless the survivors are those that survivors.toml explains."""
+"""Prints the score, and fails if a mutant survives that survivors.toml does not explain."""
 
+import argparse
 import difflib
-import os
+import math
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 
 import tomllib
 
-from tools.mutation import trial
-from tools.mutation.mutants import mutants_of
+from tools.mutation.mutants import Mutant, mutants_of
+from tools.mutation.reach import Reach
+from tools.mutation.trial import Trials
 from tools.mutation.twin import PACKAGE
 
 EXPLAINED = Path(__file__).with_name("survivors.toml")
@@ -18,60 +19,69 @@ EXPLAINED = Path(__file__).with_name("survivors.toml")
 LEFT_OUT = {
     "__init__",
     "arrays",
-    "protocol",
-    "linear",
-    "sequential",
+    "device_array",
+    "dlpack",
+    "introspection",
+    "linear_memory",
     "parameter",
+    "protocol",
     "record_encoding",
 }
 
 
-def all_files():
-    paths = [*PACKAGE.glob("kernels/*.py"), *PACKAGE.glob("nn/*.py"), PACKAGE / "core/apply.py"]
+def all_files() -> list[str]:
+    paths = [*PACKAGE.glob("kernels/*.py"), *PACKAGE.glob("nn/**/*.py"), PACKAGE / "core/apply.py"]
     return sorted(str(path.relative_to(PACKAGE)) for path in paths if path.stem not in LEFT_OUT)
 
 
-def survivors_among(mutants, scratch):
-    coverage, waiting, running = trial.Coverage(scratch), list(mutants), {}
-    while waiting or running:
-        while waiting and len(running) < len(os.sched_getaffinity(0)):
-            running[trial.start(waiting[0], coverage, scratch)] = waiting[0]
-            del waiting[0]
-        process, status = os.wait()
-        mutant = running.pop(process)
-        if status == 0:
-            yield mutant
+def listed_in(files: list[str]) -> set[tuple[str, str, int]]:
+    return {
+        (file, text, number)
+        for group in tomllib.loads(EXPLAINED.read_text()).values()
+        for file in files
+        for text, numbers in group.get(file, {}).items()
+        for number in numbers
+    }
 
 
-def change(mutant):
-    """The line that was changed, and what it became."""
+def changed_line(mutant: Mutant) -> str:
     old = (PACKAGE / mutant.file).read_text().splitlines()
     lines = difflib.unified_diff(old, mutant.make().splitlines(), n=0)
-    added = [line[1:].strip() for line in lines if line[0] == "+" and line[:3] != "+++"]
-    return old[mutant.line - 1].strip(), " ".join(added)
+    return " ".join(line[1:].strip() for line in lines if line[0] == "+" and line[:3] != "+++")
 
 
-def main(files):
-    explained = Counter()
-    for group in tomllib.loads(EXPLAINED.read_text()).values():
-        for file in files:
-            explained.update({(file, line): n for line, n in group.get(file, {}).items()})
-    mutants = [m for file in files for m in mutants_of(file, (PACKAGE / file).read_text())]
-    survived = unexplained = 0
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.mutation", description=__doc__)
+    parser.add_argument("files", nargs="*", default=all_files(), help="paths in spec_ref")
+    parser.add_argument("--listed", action="store_true", help="try the listed survivors too")
+    parser.add_argument(
+        "--seconds", type=float, default=math.inf, help="how long a mutant must live to survive"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.files) - set(all_files()):
+        parser.error(f"not among the files that are mutated: {', '.join(sorted(unknown))}")
+
+    mutants = [m for f in options.files for m in mutants_of(f, (PACKAGE / f).read_text())]
+    listed = listed_in(options.files)
+    if stale := listed - {mutant.name for mutant in mutants}:
+        for file, text, number in sorted(stale):
+            print(f"{file}: a listed mutant does not exist: {text!r} = [{number}]")
+        return 1
+
+    tried = [mutant for mutant in mutants if options.listed or mutant.name not in listed]
+    survivors = set() if options.listed else set(listed)
     with tempfile.TemporaryDirectory() as scratch:
-        for mutant in survivors_among(mutants, Path(scratch)):
-            old, new = change(mutant)
-            survived += 1
-            explained[mutant.file, old] -= 1
-            if explained[mutant.file, old] < 0:
-                unexplained += 1
-                print(f"{mutant.file}:{mutant.line} survives\n  - {old}\n  + {new}", flush=True)
-    for (file, line), count in (+explained).items():
-        print(f"{file}: {count} fewer survive than are listed at: {line}")
-    killed = len(mutants) - survived
-    print(f"killed {killed} of {len(mutants)} ({killed / len(mutants):.1%}); {unexplained} new")
-    return int(bool(unexplained or +explained))
+        for mutant in Trials(Reach(Path(scratch)), Path(scratch), options.seconds).survivors(tried):
+            survivors.add(mutant.name)
+            if mutant.name not in listed:
+                print(f"{mutant.file}:{mutant.line}: mutant {mutant.number} survives")
+                print(f"  - {mutant.text}\n  + {changed_line(mutant)}", flush=True)
+    for file, text, number in sorted(listed - survivors):
+        print(f"{file}: a listed mutant is killed: {text!r} = [{number}]")
+    killed, new = len(mutants) - len(survivors), len(survivors - listed)
+    print(f"killed {killed} of {len(mutants)} ({killed / len(mutants):.1%}); {new} new survivors")
+    return int(survivors != listed)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or all_files()))
+    sys.exit(main())

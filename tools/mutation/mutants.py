@@ -2,7 +2,8 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -42,7 +43,15 @@ OTHERS = {
 class Mutant(NamedTuple):
     file: str
     line: int
+    text: str
+    # Its place among the mutants of the file's lines that have this text.
+    number: int
     make: Callable[[], str]
+
+    @property
+    def name(self) -> tuple[str, str, int]:
+        """It stays the same when other lines of the file change."""
+        return self.file, self.text, self.number
 
 
 def _operators():
@@ -77,13 +86,21 @@ def _inert_spans(tree):
             yield (part.lineno, part.col_offset), (part.end_lineno, part.end_col_offset)
 
 
-def mutants_of(file, source):
+def _changes(source):
     tree, nodes = ast.parse(source), list(ast_nodes(get_ast(source)))
     inert = list(_inert_spans(tree))
     for operator in _operators():
         places = [start for node in nodes for start, _ in operator.mutation_positions(node)]
         for occurrence, place in enumerate(places):
             if not any(begin <= place < end for begin, end in inert):
-                yield Mutant(file, place[0], partial(mutate_code, source, operator, occurrence))
+                yield place[0], partial(mutate_code, source, operator, occurrence)
     for statement in filter(_is_an_effect, ast.walk(tree)):
-        yield Mutant(file, statement.lineno, partial(_without, source, statement))
+        yield statement.lineno, partial(_without, source, statement)
+
+
+def mutants_of(file: str, source: str) -> Iterator[Mutant]:
+    lines, seen = source.splitlines(), Counter()
+    for line, make in sorted(_changes(source), key=lambda change: change[0]):
+        text = lines[line - 1].strip()
+        seen[text] += 1
+        yield Mutant(file, line, text, seen[text], make)
