@@ -124,7 +124,7 @@ def _worked(axes: int) -> dict[str, Example]:
 
 def _function(flow: Any, x: Any, *, training: bool, **named: Any) -> Any:
     tensors = [named.get(name) for name in ("running_mean", "running_var", "weight", "bias")]
-    options = {name: named[name] for name in ("momentum", "eps") if name in named}
+    options: dict[str, Any] = {name: named[name] for name in ("momentum", "eps") if name in named}
     options |= {"training": True} if training or tensors[0] is None else {}
     return flow.nn.functional.batch_norm(x, *tensors, **options)
 
