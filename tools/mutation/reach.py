@@ -12,6 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from conformance import corpus
+from conformance.timing.bandwidth import usable_cores
 from spec_ref import Backend
 from tools.mutation import twin
 from tools.mutation.mutants import Mutant
@@ -64,8 +65,7 @@ class Reach:
         self._signatures = [n for n, case in enumerate(cases) if case.clause.kind == "signature"]
         self._cases: dict[Place, set[int]] = defaultdict(set)
         turns = Counter()
-        cores = len(os.sched_getaffinity(0))
-        with multiprocessing.get_context("fork").Pool(cores, limit_memory) as pool:
+        with multiprocessing.get_context("fork").Pool(usable_cores(), limit_memory) as pool:
             traces = pool.imap(partial(_trace, scratch), self.ids, chunksize=20)
             for index, (places, seconds) in enumerate(traces):
                 for place in places:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from conformance import corpus
+from conformance.timing.bandwidth import usable_cores
 from tools.mutation import twin
 from tools.mutation.mutants import Mutant
 from tools.mutation.reach import Reach, limit_memory
@@ -37,7 +38,7 @@ class Trials:
     def survivors(self, mutants: Iterable[Mutant]) -> Iterator[Mutant]:
         waiting, running = list(mutants), {}
         while waiting or running:
-            while waiting and len(running) < len(os.sched_getaffinity(0)):
+            while waiting and len(running) < usable_cores():
                 running[self._start(waiting[0])] = waiting[0]
                 del waiting[0]
             process, status = os.wait()
