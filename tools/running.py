@@ -59,7 +59,8 @@ def run_suite(*arguments, cwd=ROOT, env=None, ranks=1):
             env=os.environ | {"COLUMNS": "120"} | (env or {}),
             capture_output=True,
             text=True,
-            timeout=1200,
+            # Against a hang. Every profile on the emulator takes over a quarter of an hour.
+            timeout=3600,
         )
         path = Path(folder, "report.json")
         report = json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
