@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 import spec_ref
 from tools.running import ROOT as ROOT
+from tools.running import TIMEOUT
 from tools.running import Run as Run
 from tools.running import failures as failures
 from tools.running import launcher as launcher
 from tools.running import run_suite as run_suite
 
 
-def python(*arguments, env=None, ranks=1, seconds=600, cwd=None, paths=()):
+def python(*arguments, env=None, ranks=1, seconds=TIMEOUT, cwd=None, paths=()):
     paths = os.pathsep.join(map(str, [ROOT, ROOT / "backends", *paths]))
     done = subprocess.run(
         [*launcher(ranks), *map(str, arguments)],

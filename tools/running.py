@@ -14,6 +14,8 @@ from conformance.model.outcome import Status
 from tools.threads import run_on_ranks
 
 ROOT = Path(__file__).parent.parent
+# Seconds, and only against a hang: a run of every profile can take over a quarter of an hour.
+TIMEOUT = 3600
 
 
 @dataclass
@@ -59,8 +61,7 @@ def run_suite(*arguments, cwd=ROOT, env=None, ranks=1):
             env=os.environ | {"COLUMNS": "120"} | (env or {}),
             capture_output=True,
             text=True,
-            # Against a hang. Every profile on the emulator takes over a quarter of an hour.
-            timeout=3600,
+            timeout=TIMEOUT,
         )
         path = Path(folder, "report.json")
         report = json.loads(path.read_text(encoding="utf-8")) if path.exists() else None

@@ -77,5 +77,5 @@ except spec_ref.BackendUnavailable as error:
 @pytest.mark.parametrize("marks", ["", pytest.param("slow", marks=pytest.mark.slow)])
 def test_what_needs_the_emulator_as_its_gpu(marks):
     folder = ROOT / "tests" / "cuda" / "emulated"
-    status, output, errors = python("-m", "pytest", "-q", "-m", marks, folder, seconds=1800)
+    status, output, errors = python("-m", "pytest", "-q", "-m", marks, folder)
     assert status == 0, output + errors

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import spec_ref as flow
+from conformance import corpus
 from spec_ref.kernels.floats import BFLOAT16
 from tests.kit.c_packages import edit, load, new_starter
 from tests.long_sums import each_long_sum
@@ -38,7 +39,10 @@ def test_views_pass_on_a_device_that_refuses_to_be_misaligned(tmp_path, monkeypa
     edit(package / "device.c", "    memcpy(", "    if (size % 128) abort();\n    memcpy(")
     edit(package / "plain.h", "+ tensor->offset;", "+ tensor->offset / 128 * 128;")
     cases = run(package, "--profile=all", "-k", "views or on-device or channels-last")["cases"]
-    assert {case["status"] for case in cases} <= {"passed", "inherited", "not run"}
+    others = [case for case in cases if case["status"] not in ("passed", "inherited", "not run")]
+    # The starter declares that layout for the core alone.
+    assert all("does not declare channels-last" in case["message"] for case in others)
+    assert {case["profile"] for case in others} <= set(corpus.family_profiles())
 
 
 @each_long_sum

@@ -31,7 +31,6 @@ def test_the_rehearsal_runs_every_stage_and_goes_on_past_a_failed_one(tmp_path):
     status, output, errors = python(
         *("-m", "benchmarks.gpu", "--rehearse", f"--report-dir={tmp_path}", "-k", "on-device"),
         env=path,
-        seconds=3000,
     )
     passed = ("compile", "behaviour", "beyond-int32", "memcheck", "compile-torch", "performance")
     others = ("families", "channels-last", "layers", "networks", "sweep")
