@@ -103,7 +103,7 @@ def _loss(
         space=Space(
             build=partial(_sample, *draws),
             choices={"reduction": REDUCTIONS, **choices}
-            | {"batch": Extent(3, 2, 16384, costly=True), "width": Extent(5, 4, 16384)},
+            | {"batch": Extent(3, 2, 16384), "width": Extent(5, 4, 16384)},
             specials=specials,
             long_sums=[{"batch": 1000, "width": 30}],
             huge={} if brief else {"rows": {"width": 4096, "reduction": "none"}},

@@ -112,7 +112,7 @@ SCATTER_ERRORS = {
 _function(
     **_spellings("gather"),
     operator=gather,
-    dtypes=("float16", "float32"),
+    brief=False,  # Embedding gives the kernel only one table, and whole rows of it.
     statement=(
         "For dim 1, y[i, j, k] is x[i, index[i, j, k], k], exactly, and so for any other dim. The "
         "index may be shorter than x along the other axes. Gradients of a repeated index add up."
@@ -127,7 +127,8 @@ _function(
     errors={name: Raises(REFUSAL, sample) for name, sample in MISTAKES.items()},
     space=Space(
         build=_gathering,
-        choices={**INDICES, "spare": [0, 1], **LENGTHS},
+        choices={**INDICES, "spare": [0, 1], **LENGTHS}
+        | {"length": Extent(5, 4, 65536, costly=True), "count": Extent(7, 4, 4096, costly=True)},
         specials=COPIED,
         huge={"rows": {"length": 1024, "count": 1024, "inner": 2}},
     ),
@@ -172,7 +173,7 @@ _function(
     space=Space(
         build=_adding,
         choices={**INDICES, "spare": 0}
-        | {"batch": Extent(2, 1, 4096, costly=True), "inner": Extent(3, 2, 4096, costly=True)}
+        | {"batch": Extent(2, 1, 1024), "inner": Extent(3, 2, 1024)}
         | {"length": Extent(5, 4, 65536, costly=True), "count": Extent(3, 4, 4096)},
         specials={"x": (0.0,)},
         long_sums=[{"count": 3000, "length": 2}],

@@ -295,7 +295,7 @@ LayerSpec(
         build=_group_sample,
         choices={
             "affine": [True, False],
-            "groups": [2, 1, 32],
+            "groups": [2, 1, 32, 4096],
             "eps": EPS,
             "axes": [2, 1, 3],
             "batch": Extent(2, 1, 1024),

@@ -144,9 +144,10 @@ LayerSpec(
             "4d": {
                 **IGNORED,
                 "classes": Extent(3, 4, 1024),
-                "batch": Extent(2, 1, 1024, costly=True),
-            }
-            | {"height": Extent(1, 2, 2048, costly=True), "width": Extent(3, 2, 2048)},
+                "batch": Extent(2, 1, 1024),
+                "height": Extent(1, 2, 2048),
+                "width": Extent(3, 2, 2048),
+            },
             "probabilities": {
                 "batch": Extent(3, 2, 16384, costly=True),
                 "classes": Extent(5, 4, 65536, costly=True),

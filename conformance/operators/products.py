@@ -177,13 +177,12 @@ def _product_elements(options: Mapping[str, Any], step: Mapping[str, Any]) -> in
 
 
 def _product(name: str, statement: str, build: Any, choices: Any, **more: Any) -> None:
-    usual: dict[str, Any] = {"inputs": ("x", "other"), "dtypes": ("float32",)}
+    usual: dict[str, Any] = {"inputs": ("x", "other"), "dtypes": ("float32",), "brief": True}
     LayerSpec(
         path=name,
         profile="tensor",
         is_module=False,
         operator=matmul,
-        brief=True,
         statement=statement,
         gradients=(usual | more)["inputs"],
         axes=("batch",),
@@ -218,6 +217,7 @@ _product(
         ],
         "transposed": ["nn", "nt", "tn", "tt"],
     },
+    brief=False,  # Linear gives the kernel no batch of matrices.
     dtypes=LayerSpec.dtypes,
     call=_spelled(lambda flow, x, other: flow.matmul(x, other)),
     forms={

@@ -42,6 +42,11 @@ def _distinct(point: Point, noise: Noise) -> Sample:
     return sample
 
 
+def _at_least_k(point: Point, noise: Noise) -> Sample:
+    along = list(LENGTHS)[point["dim"]]
+    return _distinct(point | {along: max(point[along], point["k"])}, noise)
+
+
 def _shifted(by: float) -> Callable[[Sample, Noise], None]:
     def edit(sample: Sample, noise: Noise) -> None:
         sample.inputs["x"] = noise.array(sample.inputs["x"].astype(np.float64) + by)
@@ -179,9 +184,9 @@ _reduction(
     "topk",
     "The results are the k largest or smallest elements along dim, the most extreme first, and "
     "their places.",
-    {"k": [2, 1], **ONE_DIM, "largest": [True, False]},
+    {"k": Extent(2, 1, 2048), **ONE_DIM, "largest": [True, False]},
     {"x": _unchanged, **SIGNED},
-    build=_distinct,
+    build=_at_least_k,
     worked={
         "rows": Example(_call(k=2), 1, y=[7, 4, -2, -5], y1=[[1, 2], [0, 2]], dx=[0, 1, 1, 1, 0, 1])
     },

@@ -17,7 +17,7 @@ from spec_ref.kernels.unary import unary
 Draw = Callable[[Noise, list[int]], np.ndarray]
 
 SWEPT_IN_FULL = "sqrt"
-SHAPES = {"axes": [True], "batch": 3, "width": Extent(7, 16, 2**16)}
+SHAPES = {"axes": [True], "batch": Extent(3, 3, 2**14, costly=True), "width": Extent(7, 16, 2**16)}
 WITH_A_FORM_IN_PLACE = ("sin", "erfinv", "floor", "ceil", "round")
 STEPS = ("sign", "floor", "ceil", "round")
 HALVES = [whole + 0.5 for whole in (-3, -2, -1, 0, 1, 2)]

@@ -18,7 +18,8 @@ from tests.running import failures, with_kernels
 from tests.strength.faults import all_faults
 from tests.strength.faults.every_kernel import spoil
 
-KERNELS = {kernel.name: kernel for operator in OPERATORS.values() for kernel in operator.kernels}
+# One spoiled element of a random result may be just another draw.
+KERNELS = {k.name: k for op in OPERATORS.values() if not op.is_random for k in op.kernels}
 FAULTS = {fault.name: fault for fault in all_faults() if fault.cls.__module__.endswith(".sweeps")}
 
 PAST = 1024
@@ -31,6 +32,16 @@ OTHER_LIMITS = {
     "*fold* windows.?.[dba]*": 64,
     "*convolution* windows.?.stride": 32,
     "*convolution* windows.?.[dba]*": 64,
+    "*_pool* windows.?.padding": 8,
+    "average_pool* windows.?.dilation": None,
+    "*_pool* windows.?.[tsd]*": 32,
+    "average_pool* divisor": None,
+    "pad* margins.0.*": 16,
+    "pad* margins.1.*": 128,
+    "select 1d other.2": None,
+    "select 1d condition.1": None,
+    # Only topk and cumsum vary it, in float32. The fault RanksOnly32 stands for it.
+    "reduce * count": None,
     "*crop* images.3": None,
     "observe *moving_m*": None,
     "observe *step*": None,

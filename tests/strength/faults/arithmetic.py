@@ -47,6 +47,17 @@ class FirstMatrixForAll(OracleKernels):
         return super().matmul(x, other[:1], *rest)
 
 
+@caught_by("matmul.sweep-sizes")
+class FewMatricesIn16Bits(OracleKernels):
+    """Its 16-bit products have room for a batch of 1,024 matrices."""
+
+    def matmul(self, x, *rest):
+        y = super().matmul(x, *rest)
+        if x.itemsize == 2:
+            y[1024:] = 0
+        return y
+
+
 @caught_by("linear.sweep-sizes")
 class LastTermsDropped(OracleKernels):
     """A long sum leaves out the terms past its last whole block of 32."""
@@ -128,6 +139,17 @@ class LastOfEqualPlaces(OracleKernels):
         if function != "argmax":
             return super().reduce(x, function, count)
         return x.shape[1] - 1 - super().reduce(x[:, ::-1], function, count)
+
+
+@caught_by("topk.sweep-sizes")
+class RanksOnly32(OracleKernels):
+    """It has room to rank 32 values of a line, and repeats the last."""
+
+    def reduce(self, x, function, count):
+        y = super().reduce(x, function, count)
+        if function.startswith("arg"):
+            y[:, 32:] = y[:, 31:32]
+        return y
 
 
 @caught_by("add.sweep-views")

@@ -63,6 +63,14 @@ class UnbiasedRowVariance(OracleKernels):
         return super().group_norm(x, gain, bias, groups, eps * share, centred)
 
 
+@caught_by("group-norm.sweep-sizes")
+class RoomFor32Groups(OracleKernels):
+    """It takes more than 32 groups for one."""
+
+    def group_norm(self, x, weight, bias, groups, *rest):
+        return super().group_norm(x, weight, bias, groups if groups <= 32 else 1, *rest)
+
+
 @caught_by("group-norm.worked")
 class InterleavedGroups(OracleKernels):
     """A group has every num_groups-th channel, not adjacent ones."""
