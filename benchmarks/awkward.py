@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from benchmarks import best_torch
@@ -46,10 +45,10 @@ class Races(NamedTuple):
 def measure(name: str) -> Races:
     arguments, operator = SHAPES[name], name.partition("-")[0]
     case, peers = corpus.matching(f"speed.{operator}")[0], [best_torch.backend()]
+    class_name = None
     if operator == "norm":
-        case = replace(case, class_name=f"InstanceNorm{len(arguments['shape']) - 2}d")
-        peers = best_torch.norm_forms()
-    forward = race(case, arguments, peers)
+        class_name, peers = f"InstanceNorm{len(arguments['shape']) - 2}d", best_torch.norm_forms()
+    forward = race(case, arguments, peers, class_name)
     if operator == "crop":
         return Races(forward, None)
-    return Races(forward, race(case, arguments | {"backward": True}, peers))
+    return Races(forward, race(case, arguments | {"backward": True}, peers, class_name))

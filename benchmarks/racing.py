@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from conformance.timing.contestant import Contestant
 from conformance.timing.estimates import estimate
 from conformance.timing.workload import Workload
 
+BACKEND = "numba"
 ROUNDS = 7
 # A round has as many calls as it takes to move this much, so that no cache holds it all.
 ROUND_BYTES = 64 * 2**20
@@ -52,9 +54,15 @@ def _race(kits: list[Kit], kind: type[Workload], arguments: Mapping[str, Any]) -
     return Race(seconds, min(others) / seconds)
 
 
-def race(case: Case, arguments: Mapping[str, Any], peers: Sequence[spec_ref.Backend]) -> Race:
-    """The workload of a timed case, with these arguments."""
+def race(
+    case: Case,
+    arguments: Mapping[str, Any],
+    peers: Sequence[spec_ref.Backend],
+    class_name: str | None = None,
+) -> Race:
+    """The workload of a timed case with these arguments, on its own class or the one named."""
+    subject = replace(case, class_name=class_name or case.class_name)
     with tempfile.TemporaryDirectory() as scratch:
-        backends = spec_ref.load_backend("numba"), *peers
-        kits = [Kit(backend, case, Path(scratch)) for backend in backends]
+        backends = spec_ref.load_backend(BACKEND), *peers
+        kits = [Kit(backend, subject, Path(scratch)) for backend in backends]
         return _race(kits, Workload.of(case), arguments)
