@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from operator import attrgetter
 from typing import Any
 
@@ -250,7 +250,8 @@ class Run:
         result = kit.run(self._watched(function), *tensors)
         outputs = _outputs(kit, result)
 
-        bounds = self._due(before, inputs, outputs)
+        chosen, *tied = self._fitting(before, inputs, outputs)
+        bounds = self._reference.call(before, inputs, self.training, chosen)
         if len(outputs) != len(bounds) - len(before):
             raise Mismatch(got=f"{len(outputs)} outputs", expected=str(len(bounds) - len(before)))
         if form:  # A function keeps no count of its calls.
@@ -267,7 +268,13 @@ class Run:
             names = kit.subject.outputs if is_drawn and kit.subject.outputs else ["y"]
             first = [_drawn(dy, bounds[name], kit.dtype) for name in names]
             passes = [first, [np.asarray(-np.flip(seed)) for seed in first]][: 1 + twice]
-            self._queue_backward([outputs[n] for n in names], leaves, passes, dy_layout, literals)
+            allowed = [[self._reference.gradients(*seeds)] for seeds in passes]
+            for other in tied:
+                self._reference.call(before, inputs, self.training, other)
+                for choices, seeds in zip(allowed, passes, strict=True):
+                    choices.append(self._reference.gradients(*seeds))
+            ys = [outputs[name] for name in names]
+            self._queue_backward(ys, leaves, passes, allowed, dy_layout, literals)
 
     def _form(self, path: str) -> Any:
         kit = self.kit
@@ -287,39 +294,55 @@ class Run:
         vars(watched)["__wrapped__"], watched.__name__ = function, self.kit.text(function)
         return watched
 
-    def _due(self, state: Any, inputs: list[Any], outputs: dict[str, Any]) -> dict[str, Any]:
-        """If several results are allowed, the one that the backend gave, so its gradient is due."""
-        *others, last = self._reference.functions(inputs[0].shape)
-        for function in others:
+    def _fitting(self, state: Any, inputs: list[Any], outputs: dict[str, Any]) -> list[Any]:
+        """The allowed functions that give the backend's output, so that their gradient is due.
+
+        On some inputs, such as a constant one, several do. If none does, it is the last alone.
+        """
+
+        def fits(function: Any) -> bool:
             bounds = self._reference.call(state, inputs, self.training, function)
-            with suppress(Mismatch):
-                compare(self.kit.host(outputs["y"]), bounds["y"].expected())
-                return bounds
-        return self._reference.call(state, inputs, self.training, last)
+            return self._are_within({"y": outputs["y"]}, bounds)
+
+        *others, last = functions = self._reference.functions(inputs[0].shape)
+        return [*filter(fits, functions if others else [])] or [last]
+
+    def _are_within(self, tensors: Mapping[str, Any], bounds: Mapping[str, Any]) -> bool:
+        try:
+            for name, tensor in tensors.items():
+                got = self.kit.host(tensor)
+                compare(got, expected_of(got, bounds[name]))
+        except Mismatch:
+            return False
+        return True
 
     def _queue_backward(
         self,
         outputs: list[Any],
         inputs: Any,
         passes: list[list[np.ndarray]],
+        allowed: list[list[dict[str, Any]]],
         layout: str,
         literals: Mapping[str, Any],
     ) -> None:
+        """For each pass, `allowed` has the sets of gradients among which the backend may choose."""
         kit, call, leaves = self.kit, self.kit.last_call, _leaves(self.module, inputs)
-        gradients = [self._reference.gradients(*seeds) for seeds in passes]
 
         def check() -> None:
             kit.last_call = call
-            for seeds, bounds in zip(passes, gradients, strict=True):
+            for seeds, choices in zip(passes, allowed, strict=True):
                 for leaf in leaves.values():
                     leaf.grad = None
                 with nullcontext() if self.host_work is None else noting_host_work(self.host_work):
                     for y, seed in zip(outputs, seeds, strict=True):
                         options = {} if seed is passes[-1][-1] else {"retain_graph": True}
                         kit.backward(y, seed, layout if seed.ndim else "dense", **options)
-                equal(list(leaves), list(bounds))
-                for name, leaf in leaves.items():
-                    expect(kit, name, leaf.grad, bounds[name], literals.get(name))
+                *others, last = choices
+                equal(list(leaves), list(last))
+                found = {name: leaf.grad for name, leaf in leaves.items()}
+                bounds = next((b for b in others if self._are_within(found, b)), last)
+                for name, gradient in found.items():
+                    expect(kit, name, gradient, bounds[name], literals.get(name))
 
         self.pending.append(check)
 
